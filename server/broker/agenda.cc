@@ -6,18 +6,20 @@ namespace gantry::broker {
 
 void Agenda::ringDue() {
   if (held_) return;
-  constexpr int kMaxAtOnce = 256;
+  constexpr std::size_t kStepsPerAlarm = Slice::kSteps / 256;
   const std::uint64_t setBefore = settings_;
   for (const Timeline timeline : {Timeline::kCalendar, Timeline::kSteady}) {
     auto& pending = alarms(timeline);
     if (pending.empty()) continue;
     const std::int64_t nowMs = now(timeline);
-    for (int rung = 0; rung < kMaxAtOnce && !pending.empty(); ++rung) {
+    slice_ = Slice(clock_);
+    while (!slice_.spent() && !pending.empty()) {
       const auto [key, alarm] = *pending.begin();
       if (key.first > nowMs || key.second >= setBefore) break;
       alarm->cancel();
       const std::function<void()> ring = alarm->ring_;
       ring();
+      slice_.spend(kStepsPerAlarm);
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "server/broker/clock.h"
+#include "server/broker/slice.h"
 
 namespace gantry::broker {
 
@@ -18,11 +19,14 @@ class Alarm;
 /// All that the broker will do unprompted, by time.
 class Agenda {
  public:
-  explicit Agenda(const Clock& clock) : clock_(clock) {}
+  explicit Agenda(const Clock& clock) : clock_(clock), slice_(clock) {}
 
-  /// Rings the alarms that are due. Those set meanwhile wait for the next call, and so do the
-  /// last of a crowd, so that requests get their turn.
+  /// Rings the alarms that are due. Those set meanwhile wait for the next call, and so do those
+  /// that find the slice spent, so that requests get their turn.
   void ringDue();
+  /// For an alarm as it rings. The alarms of one timeline share it, so that many cost no more than
+  /// one, and each finds it unspent.
+  [[nodiscard]] Slice& slice() { return slice_; }
   /// While it is held, ringDue() rings none.
   void hold(bool held) { held_ = held; }
   /// 0 if an alarm is due. At most a second, which bounds the harm of a calendar jump.
@@ -42,6 +46,7 @@ class Agenda {
   }
 
   const Clock& clock_;
+  Slice slice_;
   std::array<absl::btree_map<Key, Alarm*>, 2> alarms_;
   std::uint64_t settings_ = 0;
   bool held_ = false;
