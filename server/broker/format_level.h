@@ -18,8 +18,8 @@
 namespace gantry::broker {
 
 /// Adds `expire_unfinished`, dismissed and carried dead letters, deleted subscriptions and dropped
-/// filters. `Hold.abandoned`, `Open.lent` and fingerprints are written at any level: version 0.1
-/// ignores them, and as a master then behaves as it always has.
+/// filters. `Hold.abandoned`, `Open.lent`, `opening_ms` and fingerprints are written at any level:
+/// version 0.1 ignores them, and as a master then behaves as it always has.
 inline constexpr std::uint32_t kFormatLevel2 = 2;
 /// The highest level that this program reads, and the one that it raises a log to.
 inline constexpr std::uint32_t kNewestFormatLevel = kFormatLevel2;

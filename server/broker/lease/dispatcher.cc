@@ -204,8 +204,8 @@ Status Dispatcher::changeFilter(Member& member, const v1::Filter& filter) {
 }
 
 std::uint32_t Dispatcher::addFilter(const v1::Filter& filter, FilterSet::Compiled compiled) {
-  // The review is logged first, so that a crash cannot leave the filter back without it.
-  if (filters_.isDropped(filter)) amend(&LeaseBook::reviewPassedOver);
+  // The review is logged first, so that a crash cannot leave the filter known without it.
+  if (filters_.owesPassedOver(filter)) amend(&LeaseBook::reviewPassedOver);
   return filters_.add(filter, std::move(compiled));
 }
 
@@ -233,6 +233,7 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
   const bool drops = mayDropFilters();
   const FilterSet::Drop drop = drops ? filters_.drop(absentMs) : FilterSet::Drop();
   if (!drops) filters_.generalize();
+  filters_.advanceOpening();
   record::Subscription def = subscription_.def;
   filters_.describe(def);
   if (!drops) def.clear_absent_ms();
@@ -241,6 +242,9 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
   absence_.cancel();
   if (const std::int64_t dueMs = filters_.nextDropMs(); dueMs != kNever) {
     absence_.ringBy(std::min(core_.clock.afterMs(kAbsenceLogMs), drops ? dueMs : kNever));
+  }
+  if (const std::int64_t endMs = filters_.openingEndMs(); endMs != kNever) {
+    absence_.ringBy(std::min(core_.clock.afterMs(kAbsenceLogMs), endMs));
   }
   if (drop.dropped.empty()) return;
   announce(drop);

@@ -29,7 +29,8 @@ bool sameFilter(const v1::Filter& one, const v1::Filter& other) {
   return one.has_sql() == other.has_sql() && one.sql() == other.sql() && tags(one) == tags(other);
 }
 
-FilterSet::FilterSet(const Clock& clock, const record::Subscription& def) : clock_(clock) {
+FilterSet::FilterSet(const Clock& clock, const record::Subscription& def)
+    : clock_(clock), openingUntilMs_(def.opening_ms()) {
   for (int i = 0; i < def.filters_size(); ++i) {
     remembered_.push_back({.source = def.filters(i),
                            .filter = compileLogged(def.filters(i)),
@@ -57,6 +58,9 @@ std::uint32_t FilterSet::add(const v1::Filter& source, Compiled compiled) {
   auto known = std::ranges::find_if(
       remembered_, [&](const Remembered& each) { return sameFilter(each.source, source); });
   if (known == remembered_.end()) {
+    if (remembered_.empty() && dropped_.empty() && !compiled->takesAll()) {
+      openingUntilMs_ = attendedMs() + kRememberedMs;
+    }
     std::erase_if(dropped_,
                   [&](const Dropped& each) { return sameFilter(each.logged.filter(), source); });
     known = remembered_.insert(known, {.source = source, .filter = std::move(compiled)});
@@ -108,6 +112,10 @@ FilterSet::Drop FilterSet::drop(std::int64_t absentMs) {
   return drop;
 }
 
+void FilterSet::advanceOpening() {
+  if (attendedMs() >= openingUntilMs_) openingUntilMs_ = 0;
+}
+
 void FilterSet::forgetOldest(std::vector<v1::Filter>& forgotten) {
   std::size_t bytes = 0;
   for (const Dropped& dropped : dropped_) bytes += dropped.logged.ByteSizeLong();
@@ -140,9 +148,18 @@ std::vector<v1::Filter> FilterSet::absent() const {
 
 bool FilterSet::anyAbsent() const { return std::ssize(remembered_) > std::popcount(bits_); }
 
-bool FilterSet::isDropped(const v1::Filter& source) const {
+bool FilterSet::owesPassedOver(const v1::Filter& source) const {
+  if (openingUntilMs_ != 0) {
+    return std::ranges::none_of(
+        remembered_, [&](const Remembered& known) { return sameFilter(known.source, source); });
+  }
   return std::ranges::any_of(
       dropped_, [&](const Dropped& each) { return sameFilter(each.logged.filter(), source); });
+}
+
+std::int64_t FilterSet::openingEndMs() const {
+  if (openingUntilMs_ == 0 || bits_ == 0) return kNever;
+  return changedMs_ + openingUntilMs_ - attendedBeforeMs_;
 }
 
 std::int64_t FilterSet::nextDropMs() const {
@@ -163,13 +180,13 @@ FilterSet::Interest FilterSet::interestIn(std::uint32_t tagHash) const {
     (known.source.has_sql() ? absentSql : absentTag) = true;
   }
   if (absentTag) return Interest::kAbsent;
-  if (absentSql) return Interest::kUnknown;
-  return droppedMayMatch(tagHash) ? Interest::kDropped : Interest::kNone;
+  return absentSql ? Interest::kUnknown : Interest::kNone;
 }
 
-bool FilterSet::droppedMayMatch(std::uint32_t tagHash) const {
-  return std::ranges::any_of(dropped_,
-                             [&](const Dropped& each) { return each.filter->mayMatch(tagHash); });
+bool FilterSet::mayBeOwed(std::uint32_t tagHash) const {
+  return openingUntilMs_ != 0 || std::ranges::any_of(dropped_, [&](const Dropped& each) {
+           return each.filter->mayMatch(tagHash);
+         });
 }
 
 std::uint32_t FilterSet::refusals(const wire::MessageView& message) const {
@@ -197,6 +214,7 @@ void FilterSet::describe(record::Subscription& def) const {
   }
   if (std::ranges::count(def.absent_ms(), 0) == def.absent_ms_size()) def.clear_absent_ms();
   for (const Dropped& dropped : dropped_) *def.add_dropped_filters() = dropped.logged;
+  def.set_opening_ms(openingUntilMs_ == 0 ? 0 : std::max<std::int64_t>(openingUntilMs_ - nowMs, 1));
 }
 
 }  // namespace gantry::broker

@@ -16,6 +16,9 @@ namespace gantry::broker {
 
 /// The filters that a subscription knows. One is live while a member has it, and is then known by
 /// a bit. After that it is absent, and still remembered, until it is dropped.
+///
+/// The members of a first deployment start one by one, so a subscription's first ten minutes with
+/// members are its opening: a filter that joins then is owed what the others have passed over.
 class FilterSet {
  public:
   /// A filter is due to be dropped once the group has had members for this long without it.
@@ -26,8 +29,7 @@ class FilterSet {
   enum class Interest {
     kUnknown,  ///< A live filter may, or only the message itself can tell.
     kAbsent,
-    kDropped,  ///< No remembered filter does, and a dropped one may.
-    kNone,
+    kNone,  ///< No remembered filter does.
   };
   struct Drop {
     std::vector<v1::Filter> dropped;
@@ -45,6 +47,8 @@ class FilterSet {
   void remove(std::uint32_t bit);
   /// Drops those that have been absent for so long, and the longest absent if there are too many.
   Drop drop(std::int64_t absentMs);
+  /// Ends the opening if its time is up.
+  void advanceOpening();
   /// For a group that may not drop filters. If it has too many, `*` replaces the absent ones.
   void generalize();
 
@@ -54,18 +58,21 @@ class FilterSet {
   [[nodiscard]] bool takesAll(std::uint32_t bit) const { return live(bit).filter->takesAll(); }
   [[nodiscard]] std::vector<v1::Filter> absent() const;
   [[nodiscard]] bool anyAbsent() const;
-  [[nodiscard]] bool isDropped(const v1::Filter& source) const;
+  /// Whether a member that joins with this filter is owed what has been passed over.
+  [[nodiscard]] bool owesPassedOver(const v1::Filter& source) const;
   /// When the next one is due to be dropped if members stay, or kNever.
   [[nodiscard]] std::int64_t nextDropMs() const;
+  /// When the opening ends if members stay, or kNever.
+  [[nodiscard]] std::int64_t openingEndMs() const;
 
   [[nodiscard]] Interest interestIn(std::uint32_t tagHash) const;
-  /// False only if no dropped filter can match a message with this tag.
-  [[nodiscard]] bool droppedMayMatch(std::uint32_t tagHash) const;
+  /// False only if no filter that joins later can be owed a passed-over message with this tag.
+  [[nodiscard]] bool mayBeOwed(std::uint32_t tagHash) const;
   /// The bits of the live filters that the message fails.
   [[nodiscard]] std::uint32_t refusals(const wire::MessageView& message) const;
   [[nodiscard]] bool absentMatches(const wire::MessageView& message) const;
 
-  /// Sets `filters`, `absent_ms` and `dropped_filters`.
+  /// Sets `filters`, `absent_ms`, `dropped_filters` and `opening_ms`.
   void describe(record::Subscription& def) const;
 
  private:
@@ -91,6 +98,7 @@ class FilterSet {
   std::vector<Remembered> remembered_;
   std::deque<Dropped> dropped_;  ///< Oldest first.
   std::uint32_t bits_ = 0;
+  std::int64_t openingUntilMs_ = 0;  ///< On the scale of attendedMs(). 0 outside the opening.
   /// attendedMs() and the calendar when `bits_` last changed.
   std::int64_t attendedBeforeMs_ = 0;
   std::int64_t changedMs_ = 0;

@@ -69,7 +69,7 @@ class LeaseBook {
   void setAside(std::int32_t id, std::uint64_t offset, const Error& cause);
   /// Judges every unfinished message anew.
   void filtersChanged();
-  /// A dropped filter is about to return, so what was passed over is to be judged anew too.
+  /// Judges anew what was passed over, for a filter that is about to join and is owed it.
   void reviewPassedOver();
 
   /// Returns how many of its messages were refused because their lease had ended.

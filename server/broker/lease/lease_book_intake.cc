@@ -82,7 +82,7 @@ bool LeaseBook::sweep(std::int32_t id) {
 bool LeaseBook::sort(std::int32_t id, const Lane& window, std::uint64_t offset, const Slot& slot) {
   using Interest = FilterSet::Interest;
   const Interest interest = filters_.interestIn(slot.entry.tagHash);
-  if (interest == Interest::kDropped || interest == Interest::kNone) {
+  if (interest == Interest::kNone) {
     notePassedOver(id, offset, slot);
     return false;
   }
@@ -102,7 +102,7 @@ void LeaseBook::shelve(std::int32_t id, const Lane& window, std::uint64_t offset
 void LeaseBook::notePassedOver(std::int32_t id, std::uint64_t offset, const Slot& slot) {
   if (!slot.passedOver) ++passedOver_;
   // One that has been on the shelf keeps a mark, so that a trace can tell what became of it.
-  if (slot.shelved || filters_.droppedMayMatch(slot.entry.tagHash)) {
+  if (slot.shelved || (shelves_.usable() && filters_.mayBeOwed(slot.entry.tagHash))) {
     shelves_.set(id, offset, Mark::kPassedOver);
   }
 }

@@ -13,7 +13,7 @@ namespace gantry::broker {
 enum class Mark : std::uint8_t {
   kNone,
   kWaiting,     ///< Unfinished: it waits for an absent filter, or behind a message that does.
-  kPassedOver,  ///< Finished, unless a dropped filter that matches it returns.
+  kPassedOver,  ///< Finished, unless a filter joins that is owed it.
   kTaken,       ///< It was on the shelf, and has been offered to the members again.
 };
 

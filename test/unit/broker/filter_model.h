@@ -25,6 +25,11 @@ class FilterModel {
     noteLapses();
   }
   void join(const std::string& letters) {
+    if (filters_.empty() && letters != "ABCD") openingMs_ = kRememberedMs;
+    for (Item& item : open_) {
+      const bool matches = letters.find(item.tag) != std::string::npos;
+      if (openingMs_ > 0 && matches && !item.removed) item.owedTo.insert(letters);
+    }
     Filter& filter = filters_[letters];
     filter = {.members = filter.members + 1};
   }
@@ -33,6 +38,7 @@ class FilterModel {
     if (std::ranges::none_of(filters_, [](const auto& each) { return each.second.members > 0; })) {
       return;
     }
+    openingMs_ -= ms;
     for (auto& [letters, filter] : filters_) {
       if (filter.members > 0) continue;
       filter.absentMs += ms;
@@ -47,7 +53,8 @@ class FilterModel {
   /// Retention may have removed a message that was passed over, and no other.
   void keepOnly(const std::set<std::string>& stored) {
     for (Item& item : open_) {
-      if (item.lapsed && !stored.contains(item.id)) item.owedTo.clear();
+      item.removed = item.lapsed && !stored.contains(item.id);
+      if (item.removed) item.owedTo.clear();
     }
   }
 
@@ -95,10 +102,12 @@ class FilterModel {
     std::string id;
     std::string key;
     char tag = 0;
-    /// The filters that matched it and that the group had had, when it was sent.
+    /// The filters that matched it and that the group had had when it was sent, or got in its
+    /// opening.
     std::set<std::string> owedTo;
     /// At some time no remembered filter matched it, so the group may have passed over it.
     bool lapsed = false;
+    bool removed = false;
   };
 
   template <typename Which>
@@ -116,6 +125,7 @@ class FilterModel {
   }
 
   bool ordered_;
+  std::int64_t openingMs_ = 0;  ///< The time with members that is left of the opening.
   std::map<std::string, Filter> filters_;
   std::vector<Item> open_;
 };

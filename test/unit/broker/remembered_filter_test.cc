@@ -111,6 +111,31 @@ TEST_F(RememberedFilterTest, MessagesWaitForAMemberThatRestarts) {
   EXPECT_EQ(lag(), 0);
 }
 
+TEST_F(RememberedFilterTest, EveryMemberOfAFirstDeploymentGetsItsBacklog) {
+  send({"A1", "B1", "C1", "D1"});
+  EXPECT_THAT(consumeWith("mistyped"), IsEmpty());
+  EXPECT_THAT(consumeWith("A"), ElementsAre("A1"));
+  sim_.advance(24h);
+  rebuild();
+  Consumer first(sim_, with("A"), 10);
+  send({"A2", "B2"});
+  EXPECT_THAT(consume(first), ElementsAre("A2"));
+  sim_.advance(10min - 1ms);
+  EXPECT_THAT(consumeWith("B"), ElementsAre("B1", "B2"));
+  EXPECT_THAT(consumeWith("TAGS IN ('A', 'C')"), ElementsAre("C1"));
+  EXPECT_EQ(lag(), 0);
+}
+
+TEST_F(RememberedFilterTest, AFilterThatIsAddedToARunningGroupStartsWhereTheGroupIs) {
+  Consumer first(sim_, with("A"), 10);
+  send({"B1"});
+  sim_.advance(10min);
+  send({"B2"});
+  Consumer added(sim_, with("B"), 10);
+  send({"B3"});
+  EXPECT_THAT(consume(added), ElementsAre("B3"));
+}
+
 TEST_F(RememberedFilterTest, ANarrowerMemberTakesNothingFromAGroupThatIsDown) {
   visit("*");
   send({"A1", "B1"});
