@@ -2,11 +2,15 @@
 
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <limits>
+#include <optional>
 
 namespace gantry::broker {
 
 inline constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
+/// A calendar that jumps by more than this has made a step. Smaller jumps are simply followed.
+inline constexpr std::int64_t kClockStepMs = 10 * 60'000L;
 
 /// The broker's only source of time. The calendar dates what is stored; the steady clock times
 /// what happens within this process.
@@ -19,6 +23,11 @@ class Clock {
   /// The steady clock, as finely as it goes. It is for measurements, and for any thread.
   [[nodiscard]] virtual std::chrono::microseconds stopwatch() const {
     return std::chrono::milliseconds(steadyMs());
+  }
+  /// What the calendar is checked against. It cannot be set, and counts while the machine sleeps.
+  /// Nothing for a calendar that is moved on purpose, whose jumps are never steps.
+  [[nodiscard]] virtual std::optional<std::chrono::microseconds> sinceBoot() const {
+    return std::nullopt;
   }
 
   [[nodiscard]] std::int64_t nowMs() const {
@@ -44,6 +53,11 @@ class SystemClock : public Clock {
     return std::chrono::floor<std::chrono::microseconds>(
         std::chrono::steady_clock::now().time_since_epoch());
   }
+  [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
+    timespec now{};
+    if (clock_gettime(CLOCK_BOOTTIME, &now) != 0) return stopwatch();
+    return std::chrono::seconds(now.tv_sec) + std::chrono::microseconds(now.tv_nsec / 1000);
+  }
 };
 
 /// A calendar that moves only when it is told to, beside the real steady clock.
@@ -51,6 +65,9 @@ class ManualCalendar : public SystemClock {
  public:
   explicit ManualCalendar(std::int64_t nowMs) : now_(nowMs) {}
   [[nodiscard]] std::chrono::microseconds calendar() const override { return now_; }
+  [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
+    return std::nullopt;
+  }
   void advance(std::chrono::milliseconds by) { now_ += by; }
 
  private:
