@@ -25,7 +25,7 @@ const v1::Roster::Member* findMember(const v1::Roster& roster, std::uint64_t id)
 
 /// Of two torn logs, the greater has all that the other has. The id makes just one of them bid.
 auto rankOf(const v1::Presence& torn) {
-  return std::tuple(torn.torn().epoch(), torn.torn().log_end(), torn.id());
+  return std::tuple(torn.unproven().epoch(), torn.unproven().log_end(), torn.id());
 }
 
 }  // namespace
@@ -37,9 +37,10 @@ void Election::announce(bool settled) {
   const bool torn = context_.identity.torn();
   const std::uint64_t epoch = context_.epoch().number();
   const std::uint64_t end = raw(context_.log().end());
-  const bool moved = announced_.torn().epoch() != epoch || announced_.torn().log_end() != end;
+  const bool moved =
+      announced_.unproven().epoch() != epoch || announced_.unproven().log_end() != end;
   if (announced_.id() == context_.identity.id() && announced_.has_log() == context_.hasLog() &&
-      announced_.has_torn() == torn && (!torn || settled || !moved)) {
+      announced_.has_unproven() == torn && (!torn || settled || !moved)) {
     return;
   }
   v1::Presence presence;
@@ -48,8 +49,8 @@ void Election::announce(bool settled) {
   presence.set_has_log(context_.hasLog());
   presence.set_format_level(broker::kNewestFormatLevel);
   if (torn) {
-    presence.mutable_torn()->set_epoch(epoch);
-    presence.mutable_torn()->set_log_end(end);
+    presence.mutable_unproven()->set_epoch(epoch);
+    presence.mutable_unproven()->set_log_end(end);
   }
   coordinator_.announce(announced_ = std::move(presence));
 }
@@ -65,7 +66,7 @@ void Election::saw(const std::optional<Coordinator::View>& view) {
   if (!view) return;
   // A master that is back with a torn log does not lead until it is elected again.
   const v1::Presence* leader = view->roster ? presenceOf(view->roster->master()) : nullptr;
-  if (leader != nullptr && !leader->has_torn()) {
+  if (leader != nullptr && !leader->has_unproven()) {
     vacantSinceMs_.reset();
   } else if (!vacantSinceMs_) {
     vacantSinceMs_ = context_.nowMs();
@@ -102,13 +103,13 @@ bool Election::present(std::uint64_t id) const { return view_ && presenceOf(id) 
 
 // A committed record is on every in-sync replica, and damage is taken to hit only one of them.
 bool Election::whole() const {
-  if (!announced_.has_torn()) return true;
+  if (!announced_.has_unproven()) return true;
   bool compared = false;
   bool awaited = false;
   for (const v1::Roster::Member& member : view_->roster->members()) {
     if (!member.in_sync() || member.id() == announced_.id()) continue;
     if (const v1::Presence* other = presenceOf(member.id())) {
-      if (!other->has_torn() || rankOf(*other) > rankOf(announced_)) return false;
+      if (!other->has_unproven() || rankOf(*other) > rankOf(announced_)) return false;
       compared = true;
     } else {
       // One that is back under another id has no log to compare with.
@@ -249,7 +250,7 @@ std::string Election::obstacle() const {
   const auto candidate = std::ranges::find_if(members, up);
   if (candidate != members.end()) {
     const bool alone = std::ranges::count_if(members, up) == 1;
-    if (!alone || !presenceOf(candidate->id())->has_torn()) return "";
+    if (!alone || !presenceOf(candidate->id())->has_unproven()) return "";
     return fmt::format(
         "the only in-sync replica that is up, at {}, has a torn log. Bring another back to show "
         "that it is whole, or trust its disk with `gantry cluster promote`",

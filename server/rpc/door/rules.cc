@@ -233,6 +233,7 @@ std::vector<Rule> makeRules() {
       Method<v1::TransferRequest>("/gantry.v1.ClusterService/Transfer", kAdmin),
       Method<v1::PromoteRequest>("/gantry.v1.ClusterService/Promote", kAdmin),
       Method<v1::RejoinRequest>("/gantry.v1.ClusterService/Rejoin", kAdmin),
+      Method<v1::ForgetRequest>("/gantry.v1.ClusterService/Forget", kAdmin),
       Method<v1::FollowRequest>("/gantry.v1.ReplicationService/Follow", kServer, kEnds),
       Method<v1::RegisterRequest>("/gantry.v1.RegistryService/Register", kServer, kEnds),
   };
