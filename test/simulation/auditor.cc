@@ -35,10 +35,10 @@ void Auditor::inspect(Replica& replica) {
   };
   Result<store::LogOffset> read = journal.log().scan(from, until, visit);
   // Bits are flipped only in what has been audited.
-  if (!read && replica.flipped()) {
+  if (!read && replica.logDamaged()) {
     read = journal.log().scan(std::min(committed_, until), until, visit);
   }
-  require(read || replica.flipped(), "{} cannot read what it has committed: {}", replica.address,
+  require(read || replica.logDamaged(), "{} cannot read what it has committed: {}", replica.address,
           read ? "" : read.error().message());
   from = until;
   if (read) committed_ = std::max(committed_, until);

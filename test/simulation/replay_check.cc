@@ -92,7 +92,7 @@ bool checkViewsEqualReplay(Replica& replica, const History& history, const Audit
     replayed.apply(broker::parseChecked<record::Change>(record.change), record);
     return Status();
   });
-  require(read || replica.flipped(), "{} cannot replay its log: {}", replica.address,
+  require(read || replica.logDamaged(), "{} cannot replay its log: {}", replica.address,
           read ? "" : read.error().message());
   if (!read) return false;
 

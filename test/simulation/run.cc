@@ -180,7 +180,7 @@ class Run {
     });
     if (std::cmp_not_equal(inSync + 1, group_.size())) return description.ShortDebugString();
     for (std::size_t i = 0; i < group_.size(); ++i) {
-      if (!group_[i].flipped()) continue;
+      if (!group_[i].logDamaged()) continue;
       if (!group_[i].up()) return "a damaged replica is down";
       // As its next scrub would, this makes it notice.
       const store::CommitLog& log = group_[i].broker().journal().log();

@@ -12,10 +12,11 @@ namespace {
 constexpr std::int64_t kLeaseMs = 2000;
 }  // namespace
 
-SimulatedGroup::SimulatedGroup(std::uint64_t seed, const std::vector<ha::Role>& roles)
+SimulatedGroup::SimulatedGroup(std::uint64_t seed, const std::vector<ha::Role>& roles,
+                               std::size_t electors)
     : random_(seed), elects_(roles.empty()) {
   if (std::getenv("GANTRY_LOG") == nullptr) spdlog::set_level(spdlog::level::off);
-  for (std::size_t i = 0; i < (elects_ ? 3 : roles.size()); ++i) {
+  for (std::size_t i = 0; i < (elects_ ? electors : roles.size()); ++i) {
     replicas_.push_back(std::make_unique<Replica>(*this, "replica" + std::to_string(i) + ":1",
                                                   elects_ ? ha::Role::kAsyncMaster : roles[i]));
   }
@@ -55,10 +56,6 @@ void SimulatedGroup::step() {
 
 void SimulatedGroup::after(std::int64_t delayMs, Event event) {
   planned_.emplace(steadyMs_ + delayMs, std::move(event));
-}
-
-void SimulatedGroup::skipCalendar(Milliseconds by) {
-  for (const auto& replica : replicas_) replica->calendarLead += by;
 }
 
 template <typename Frame>
@@ -127,10 +124,12 @@ void SimulatedGroup::tellOfReplicas() {
   std::vector<v1::Replica> registered;
   std::string encoded;
   for (const auto& replica : replicas_) {
-    if (replica->up()) registered.emplace_back(replica->node().replica()).AppendToString(&encoded);
+    if (!replica->up() || !replica->reachesNameServer) continue;
+    registered.emplace_back(replica->node().replica()).AppendToString(&encoded);
   }
   for (const auto& replica : replicas_) {
-    if (!replica->running() || std::exchange(replica->seenReplicas_, encoded) == encoded) continue;
+    if (!replica->running() || !replica->reachesNameServer) continue;
+    if (std::exchange(replica->seenReplicas_, encoded) == encoded) continue;
     replica->node().sawReplicas(registered);
     replica->poll();
   }
@@ -187,7 +186,7 @@ void SimulatedGroup::heal() {
   cuts_.clear();
   for (const auto& replica : replicas_) {
     replica->frozen = false;
-    replica->reachesEtcd = true;
+    replica->reachesEtcd = replica->reachesNameServer = true;
     replica->swapDelay = replica->diskDelay = replica->packetDelay = {};
   }
 }
@@ -196,6 +195,17 @@ void SimulatedGroup::wipeEtcd() {
   roster_.reset();
   leases_.clear();
   rosterRevision_ = 0;
+  ++etcdRevision_;
+}
+
+void SimulatedGroup::backUpEtcd() { backup_ = {roster_, rosterRevision_, leases_}; }
+
+void SimulatedGroup::restoreEtcd() {
+  roster_ = backup_.roster;
+  rosterRevision_ = backup_.rosterRevision;
+  leases_ = backup_.leases;
+  for (auto& [id, lease] : leases_) lease.expiryMs = steadyMs_ + kLeaseMs;
+  swaps_.clear();
   ++etcdRevision_;
 }
 

@@ -26,8 +26,9 @@ class SimulatedGroup {
   using Milliseconds = std::chrono::milliseconds;
   using Event = std::function<void()>;
 
-  /// With no roles, three replicas elect their master. None is started.
-  explicit SimulatedGroup(std::uint64_t seed, const std::vector<ha::Role>& roles = {});
+  /// With no roles, `electors` replicas elect their master. None is started.
+  explicit SimulatedGroup(std::uint64_t seed, const std::vector<ha::Role>& roles = {},
+                          std::size_t electors = 3);
   ~SimulatedGroup();
 
   Replica& operator[](std::size_t index) { return *replicas_[index]; }
@@ -41,7 +42,13 @@ class SimulatedGroup {
   bool runUntil(const std::function<bool()>& condition);
   /// Makes `event` one of those that can happen once `delayMs` have passed.
   void after(std::int64_t delayMs, Event event);
-  void skipCalendar(Milliseconds by);
+  /// Time passes that steady clocks do not count, as when machines are suspended.
+  void skipCalendar(Milliseconds by) { skipped_ += by; }
+  [[nodiscard]] Milliseconds skipped() const { return skipped_; }
+  /// What a calendar shows that is right.
+  [[nodiscard]] std::int64_t trueTimeMs() const {
+    return 1'800'000'000'000 + steadyMs_ + skipped_.count();
+  }
   [[nodiscard]] std::int64_t steadyMs() const { return steadyMs_; }
   /// From 0 to `bound` - 1, by the seed.
   std::uint64_t below(std::uint64_t bound) { return random_() % bound; }
@@ -55,6 +62,12 @@ class SimulatedGroup {
   void cut(const Replica& one, const Replica& other);
   void heal();
   void wipeEtcd();
+  void backUpEtcd();
+  /// Puts back the roster and the presences of the last backUpEtcd(), or none.
+  void restoreEtcd();
+  [[nodiscard]] std::uint64_t backedUpEpoch() const {
+    return backup_.roster ? backup_.roster->epoch() : 0;
+  }
 
   /// Runs after each event in a replica.
   std::function<void(Replica&)> onPoll = [](Replica&) {};
@@ -66,6 +79,11 @@ class SimulatedGroup {
   struct Lease {
     v1::Presence presence;
     std::int64_t expiryMs = 0;
+  };
+  struct EtcdBackup {
+    std::optional<v1::Roster> roster;
+    std::int64_t rosterRevision = 0;
+    std::map<std::uint64_t, Lease> leases;
   };
 
   void listEvents(Wire& wire, std::vector<Event>& events);
@@ -80,6 +98,7 @@ class SimulatedGroup {
   std::mt19937_64 random_;
   const bool elects_;
   std::int64_t steadyMs_ = 1;
+  Milliseconds skipped_{0};
   std::multimap<std::int64_t, Event> planned_;
   std::list<std::shared_ptr<Wire>> wires_;
   std::set<std::pair<const Replica*, const Replica*>> cuts_;
@@ -90,6 +109,7 @@ class SimulatedGroup {
   std::map<std::uint64_t, Lease> leases_;
   /// Swaps on their way to etcd, with the times at which they arrive. They outlive their senders.
   std::multimap<std::int64_t, std::pair<std::int64_t, v1::Roster>> swaps_;
+  EtcdBackup backup_;
 
   std::vector<std::unique_ptr<Replica>> replicas_;
 };
@@ -101,8 +121,8 @@ class SimulatedGroup::Replica : public broker::Clock,
  public:
   Replica(SimulatedGroup& group, std::string name, ha::Role role);
 
-  /// It stays down if a fault that it was given keeps it from starting. Any other failure of a
-  /// replica, now or later, is thrown.
+  /// It stays down if a failing disk or damage keeps it from starting. Any other failure of a
+  /// replica, now or later, is thrown, and so is one for a full disk.
   void start();
   void kill();
   void cutPower();
@@ -112,27 +132,34 @@ class SimulatedGroup::Replica : public broker::Clock,
   void wipe();
   /// Damages the byte at `position` of a file in `commitlog/`.
   void flipBit(const std::string& file, std::uint64_t position);
-  void damageViews();
+  /// Says that its log has been damaged through files(), or has been put right.
+  void setLogDamaged(bool damaged) { disk_->logDamaged = damaged; }
+  /// Reads fail until the views are cleared. With a sound checkpoint, a start may not notice.
+  void damageViews(bool sparesCheckpoint = false);
   /// For a replica that is down.
   void deleteViews();
 
   [[nodiscard]] std::chrono::microseconds calendar() const override {
-    return Milliseconds(1'800'000'000'000 + steadyMs()) + calendarLead;
+    return Milliseconds(group_.trueTimeMs()) + calendarLead + excursion;
   }
   [[nodiscard]] std::int64_t steadyMs() const override { return group_.steadyMs_; }
+  [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
+    return Milliseconds(steadyMs()) + group_.skipped_;
+  }
 
   [[nodiscard]] bool up() const { return node_ != nullptr; }
   [[nodiscard]] bool running() const { return up() && !frozen && !hung && !failing_; }
   [[nodiscard]] bool leads() const { return up() && node_->replica().master(); }
-  /// Whether a bit has been flipped on this disk.
-  [[nodiscard]] bool flipped() const { return disk_->flipped; }
-  [[nodiscard]] bool viewsDamaged() const { return disk_->viewsDamaged; }
+  /// Whether a log on this disk has been damaged. It may have healed since.
+  [[nodiscard]] bool logDamaged() const { return disk_->logDamaged; }
+  [[nodiscard]] bool viewsDamaged() const { return disk_->views.damaged(); }
   [[nodiscard]] store::Path logDirectory() const {
     return brokerOptions.dataDirectory / "commitlog";
   }
   [[nodiscard]] broker::Broker& broker() { return *broker_; }
   [[nodiscard]] ha::Node& node() { return *node_; }
   [[nodiscard]] FaultyFileSystem& files() { return disk_->files; }
+  [[nodiscard]] MemoryViewDisk& views() { return disk_->views; }
   v1::DescribeReplicaResponse describe();
   /// The ids of the messages that readers see in queue 0 of topic "t".
   std::vector<std::string> visible();
@@ -171,6 +198,9 @@ class SimulatedGroup::Replica : public broker::Clock,
   bool hung = false;  ///< Its thread is stuck, and its presence is renewed.
   bool diskHung = false;
   bool reachesEtcd = true;
+  bool reachesNameServer = true;
+  /// Whether a power cut may follow when a failure ends its process.
+  bool mayLosePower = true;
   /// Each swap takes up to this long to reach etcd, which may be after it has timed out.
   Milliseconds swapDelay{0};
   /// Each task of its disk takes up to this long.
@@ -178,6 +208,8 @@ class SimulatedGroup::Replica : public broker::Clock,
   /// Its packets, and the news from etcd, are held up for as long as this. Some arrive twice.
   Milliseconds packetDelay{0};
   Milliseconds calendarLead{0};
+  /// A further lead, which ends with the process.
+  Milliseconds excursion{0};
 
  private:
   friend class SimulatedGroup;
@@ -186,8 +218,9 @@ class SimulatedGroup::Replica : public broker::Clock,
     explicit Disk(std::uint64_t seed) : files(seed) {}
     FaultyFileSystem files;
     MemoryViewDisk views{files};
-    bool flipped = false;
-    bool viewsDamaged = false;
+    bool logDamaged = false;
+    bool viewsWereDamaged = false;  ///< At any time since the process started.
+    int exitsForViews = 0;          ///< Since they were last damaged.
   };
   struct Task {
     std::function<void()> work;

@@ -1,11 +1,13 @@
 #include <stdexcept>
 
 #include "server/broker/journal.h"
+#include "server/broker/state/view_key.h"
 #include "test/support/group/wire.h"
 
 namespace gantry::testing {
 namespace {
 constexpr std::int64_t kSwapTimeoutMs = 1000;
+constexpr int kMaxExitsForViews = 2;
 }  // namespace
 
 class SimulatedGroup::Replica::OwnLink : public Link {
@@ -40,12 +42,13 @@ void SimulatedGroup::Replica::wipe() {
 
 void SimulatedGroup::Replica::flipBit(const std::string& file, std::uint64_t position) {
   disk_->files.flipBit(logDirectory() / file, position);
-  disk_->flipped = true;
+  disk_->logDamaged = true;
 }
 
-void SimulatedGroup::Replica::damageViews() {
-  disk_->views.setDamaged(true);
-  disk_->viewsDamaged = true;
+void SimulatedGroup::Replica::damageViews(bool sparesCheckpoint) {
+  disk_->views.setDamaged(true, sparesCheckpoint ? broker::viewKey(broker::View::kCheckpoint) : "");
+  disk_->viewsWereDamaged = true;
+  disk_->exitsForViews = 0;
 }
 
 void SimulatedGroup::Replica::deleteViews() {
@@ -56,7 +59,7 @@ void SimulatedGroup::Replica::start() {
   auto opened = broker::Broker::openReplica(
       brokerOptions, {disk_->files, disk_->views, *this, *this, group_.random_()});
   if (!opened) return fail(opened.error());
-  disk_->viewsDamaged = false;
+  disk_->viewsWereDamaged = viewsDamaged();
   broker_ = std::move(*opened);
   broker_->whenInterrupted([this] { group_.dropCalls(*this); });
   auto started = ha::Node::start(
@@ -74,11 +77,17 @@ void SimulatedGroup::Replica::start() {
 }
 
 void SimulatedGroup::Replica::fail(const Error& cause) {
+  const bool corrupt = cause.code() == ErrorCode::kCorruption;
+  // Damaged views may end a process, but must not end each one after it.
   const bool explained =
-      disk_->files.failed() || cause.message().find("no space left") != std::string::npos ||
-      (cause.code() == ErrorCode::kCorruption && (disk_->flipped || disk_->viewsDamaged));
-  if (!explained) throw std::runtime_error(address + " has failed: " + cause.message());
-  group_.below(2) == 0 ? cutPower() : kill();
+      disk_->files.failed() || (corrupt && disk_->logDamaged) ||
+      (corrupt && disk_->viewsWereDamaged && ++disk_->exitsForViews <= kMaxExitsForViews);
+  if (!explained) {
+    const bool repeated = disk_->exitsForViews > kMaxExitsForViews;
+    throw std::runtime_error(address + (repeated ? " keeps failing: " : " has failed: ") +
+                             cause.message());
+  }
+  group_.below(2) == 0 && mayLosePower ? cutPower() : kill();
 }
 
 void SimulatedGroup::Replica::kill() {
@@ -98,6 +107,7 @@ void SimulatedGroup::Replica::kill() {
   seenRevision_ = -1;
   news_.reset();
   seenReplicas_.clear();
+  excursion = {};
   frozen = failing_ = false;
 }
 

@@ -1,5 +1,7 @@
 #include "test/support/store/memory_view_disk.h"
 
+#include <utility>
+
 namespace gantry::testing {
 namespace {
 
@@ -7,9 +9,15 @@ Error damage() { return {ErrorCode::kCorruption, "injected damage to the views"}
 
 }  // namespace
 
-void MemoryViewDisk::setDamaged(bool damaged) {
+void MemoryViewDisk::setDamaged(bool damaged, std::string spared) {
   const std::lock_guard lock(mutex_);
   damaged_ = damaged;
+  spared_ = std::move(spared);
+}
+
+bool MemoryViewDisk::damaged() const {
+  const std::lock_guard lock(mutex_);
+  return damaged_;
 }
 
 std::size_t MemoryViewDisk::size() const {
@@ -19,7 +27,7 @@ std::size_t MemoryViewDisk::size() const {
 
 Result<std::optional<std::string>> MemoryViewDisk::get(std::string_view key) {
   const std::lock_guard lock(mutex_);
-  if (damaged_) return damage();
+  if (unreadable(key)) return damage();
   const auto found = values_.find(key);
   if (found == values_.end()) return std::nullopt;
   return found->second;
@@ -27,7 +35,7 @@ Result<std::optional<std::string>> MemoryViewDisk::get(std::string_view key) {
 
 Status MemoryViewDisk::scan(const store::KeyRange& range, const store::KeyVisitor& visit) {
   const std::lock_guard lock(mutex_);
-  if (damaged_) return damage();
+  if (unreadable(range.begin)) return damage();
   auto at = values_.lower_bound(range.begin);
   while (at != values_.end() && at->first < range.end && visit(at->first, at->second)) ++at;
   return {};

@@ -23,8 +23,10 @@ class MemoryViewDisk final : public store::ViewDisk {
   /// A commit is refused while the device is full.
   explicit MemoryViewDisk(FaultyFileSystem& device) : device_(&device) {}
 
-  /// While set, reads fail with kCorruption. clear() unsets it.
-  void setDamaged(bool damaged);
+  /// While set, reads fail with kCorruption, but for those of keys that start with `spared`, unless
+  /// that is empty. clear() unsets it.
+  void setDamaged(bool damaged, std::string spared = "");
+  [[nodiscard]] bool damaged() const;
   /// How many keys it holds.
   [[nodiscard]] std::size_t size() const;
 
@@ -36,11 +38,15 @@ class MemoryViewDisk final : public store::ViewDisk {
 
  private:
   Status mutate(const std::function<void()>& apply);
+  [[nodiscard]] bool unreadable(std::string_view key) const {
+    return damaged_ && (spared_.empty() || !key.starts_with(spared_));
+  }
 
   FaultyFileSystem* device_ = nullptr;
   mutable std::recursive_mutex mutex_;  // A visitor may read.
   std::map<std::string, std::string, std::less<>> values_;
   bool damaged_ = false;
+  std::string spared_;
 };
 
 }  // namespace gantry::testing
