@@ -19,7 +19,8 @@ std::size_t digestOf(const store::RecordView& record) {
 }  // namespace
 
 void Auditor::inspect(Replica& replica) {
-  history_.clockShows(replica.nowMs());
+  history_.clockShows(believableTimeMs(replica));
+  if (paused_) return;
   const broker::Journal& journal = replica.broker().journal();
   const store::LogOffset until = journal.committed();
   store::LogOffset& from = inspected_[&replica];
@@ -34,7 +35,7 @@ void Auditor::inspect(Replica& replica) {
     return Status();
   };
   Result<store::LogOffset> read = journal.log().scan(from, until, visit);
-  // Bits are flipped only in what has been audited.
+  // Only what has been audited is damaged.
   if (!read && replica.logDamaged()) {
     read = journal.log().scan(std::min(committed_, until), until, visit);
   }
@@ -44,7 +45,27 @@ void Auditor::inspect(Replica& replica) {
   if (read) committed_ = std::max(committed_, until);
 }
 
-void Auditor::compare(const Replica& replica, const store::RecordView& record) {
+void Auditor::resume() {
+  paused_ = false;
+  inspected_.clear();
+}
+
+void Auditor::forgetFrom(store::LogOffset offset) {
+  digests_.erase(digests_.lower_bound(offset), digests_.end());
+  committed_ = offset;
+  historyEnded_ = true;
+}
+
+std::vector<store::LogOffset> Auditor::recordsIn(store::LogOffset from,
+                                                 store::LogOffset until) const {
+  std::vector<store::LogOffset> offsets;
+  for (auto at = digests_.lower_bound(from); at != digests_.end() && at->first < until; ++at) {
+    offsets.push_back(at->first);
+  }
+  return offsets;
+}
+
+void Auditor::compare(Replica& replica, const store::RecordView& record) {
   const std::size_t digest = digestOf(record);
   if (record.offset >= committed_) {
     digests_[record.offset] = digest;
@@ -52,14 +73,35 @@ void Auditor::compare(const Replica& replica, const store::RecordView& record) {
     return learn(record);
   }
   const auto known = digests_.find(record.offset);
-  require(known != digests_.end() && known->second == digest,
-          "{} has committed another record at log offset {} than was committed there before",
-          replica.address, raw(record.offset));
+  if (known != digests_.end() && known->second == digest) return;
+  const std::uint64_t own = replica.broker().journal().state().epoch().number();
+  require(!replica.leads() || own > epoch_,
+          "there are two masters: {} commits in epoch {}, and another has in epoch {}",
+          replica.address, own, epoch_);
+  violation(fmt::format(
+      "{} has committed another record at log offset {} than was committed there before",
+      replica.address, raw(record.offset)));
 }
 
 void Auditor::learn(const store::RecordView& record) {
   fingerprint(record.change);
   const auto change = broker::parseChecked<record::Change>(record.change);
+  for (const record::Memo& memo : change.memos()) memoKeys_.insert(memo.key());
+  if (change.has_trim()) {
+    count("segments trimmed");
+    trimmedTo_ = store::LogOffset{change.trim().log_offset()};
+  }
+  if (change.has_epoch()) {
+    count("epochs");
+    require(historyEnded_ || change.epoch().number() > epoch_,
+            "there are two masters: epoch {} has begun after epoch {}", change.epoch().number(),
+            epoch_);
+    epoch_ = change.epoch().number();
+  }
+  if (!historyEnded_) tellHistory(change, record.entries);
+}
+
+void Auditor::tellHistory(const record::Change& change, std::span<const store::Entry> entries) {
   for (const record::Topic& topic : change.topics()) topics_[topic.id()] = topic.name();
   for (const record::Group& group : change.groups()) groups_[group.id()] = group.name();
   for (const record::Subscription& subscription : change.subscriptions()) {
@@ -67,7 +109,6 @@ void Auditor::learn(const store::RecordView& record) {
       history_.dropFilter(groups_.at(subscription.group()), dropped.filter().tags());
     }
   }
-  std::span<const store::Entry> entries = record.entries;
   for (const record::Run& run : change.runs()) {
     if (run.topic() != 0) learnEntries(topics_.at(run.topic()), entries.first(run.count()));
     entries = entries.subspan(run.count());
@@ -78,18 +119,16 @@ void Auditor::learn(const store::RecordView& record) {
     holds_[hold.id()] = hold.kind();
   }
   for (const std::uint64_t id : change.released_holds()) holds_.erase(id);
-  for (const record::Memo& memo : change.memos()) memoKeys_.insert(memo.key());
   for (const record::QueueOffsets& firsts : change.trim().firsts()) {
     if (topics_.at(firsts.topic()) != kTopic) continue;
     for (int queue = 0; queue < firsts.offsets_size(); ++queue) {
       history_.expire({static_cast<std::uint32_t>(queue), firsts.offsets(queue)});
     }
   }
-  if (change.has_trim()) count("segments trimmed");
-  if (change.has_epoch()) count("epochs");
 }
 
 void Auditor::learnEntries(const std::string& topic, std::span<const store::Entry> entries) {
+  if (topic == kProbeTopic) return;
   for (const store::Entry& entry : entries) {
     const MessageId id = history_.identify(broker::parseChecked<v1::Message>(entry.message));
     if (topic == kTopic) {

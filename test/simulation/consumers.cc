@@ -23,7 +23,8 @@ std::vector<std::optional<v1::Outcome>> listen(World& world, const GroupRules& g
     const MessageId id = world.history.identify(message);
     const std::string key =
         message.message_group().empty() ? std::to_string(lent.lane) : message.message_group();
-    const bool poison = !group.ordered && id % 16 == 0;
+    const bool poison =
+        !group.ordered && (id % 16 == 0 || (world.listenersFail && world.chance(80)));
     if (blocked.contains(key)) {
       outcomes.emplace_back();
     } else if (world.calm || !(poison || world.chance(group.ordered ? 5 : 12))) {

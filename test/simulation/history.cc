@@ -21,6 +21,7 @@ void History::clockShows(std::int64_t timeMs) { latestTimeMs_ = std::max(latestT
 void History::clockFellBack(std::int64_t timeMs) {
   // A delay counts from when the broker receives the message, which may be yet to come.
   for (Message& message : messages_) {
+    if (!message.place) message.sentMs = std::min(message.sentMs, timeMs);
     if (message.acknowledged || message.sent.delay_ms() == 0) continue;
     message.notBeforeMs = std::min(message.notBeforeMs, timeMs + message.sent.delay_ms());
   }
@@ -31,7 +32,7 @@ MessageId History::submit(v1::Message message, int producer, bool transactional,
   message.set_id(std::to_string(size()));
   const std::int64_t notBeforeMs =
       message.delay_ms() > 0 ? earliestTimeMs + message.delay_ms() : message.deliver_time_ms();
-  messages_.push_back({std::move(message), producer, transactional, notBeforeMs});
+  messages_.push_back({std::move(message), producer, transactional, notBeforeMs, earliestTimeMs});
   return size() - 1;
 }
 
@@ -79,9 +80,10 @@ void History::publish(MessageId id, Place place, std::int64_t storeTimeMs) {
   Message& message = messages_[id];
   require(!message.place, "message {} is stored twice", id);
   checkMayAppear(message);
+  const std::int64_t firedMs = std::min(storeTimeMs, latestTimeMs_);
+  require(firedMs >= message.notBeforeMs, "the timer of message {} has fired {} ms early", id,
+          message.notBeforeMs - firedMs);
   require(storeTimeMs <= latestTimeMs_, "message {} is dated in the future", id);
-  require(storeTimeMs >= message.notBeforeMs, "the timer of message {} has fired {} ms early", id,
-          message.notBeforeMs - storeTimeMs);
   std::vector<MessageId>& queue = queues_[place.queue];
   require(place.offset == queue.size(), "message {} leaves a gap in queue {}", id, place.queue);
   queue.push_back(id);
@@ -120,8 +122,8 @@ void History::expire(Place first) {
   require(first.offset <= queue.size(), "queue {} is trimmed past its end", first.queue);
   for (std::uint64_t offset = 0; offset < first.offset; ++offset) {
     Message& message = messages_[queue[offset]];
-    require(message.storeTimeMs + retentionMs_ <= latestTimeMs_, "message {} has expired early",
-            queue[offset]);
+    require(std::max(message.storeTimeMs, message.sentMs) + retentionMs_ <= latestTimeMs_,
+            "message {} has expired early", queue[offset]);
     message.expired = true;
   }
 }

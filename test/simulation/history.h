@@ -15,6 +15,8 @@
 namespace gantry::simulation {
 
 inline constexpr const char* kTopic = "orders";
+/// No group consumes it, and the history leaves it out.
+inline constexpr const char* kProbeTopic = "probes";
 
 /// A message's id is its index in the history, in decimal.
 using MessageId = std::size_t;
@@ -42,6 +44,7 @@ class History {
     int producer = 0;
     bool transactional = false;
     std::int64_t notBeforeMs = 0;  ///< The earliest that it can fall due, or 0.
+    std::int64_t sentMs = 0;       ///< No broker may date it earlier.
 
     // What its producer asked and heard.
     bool acknowledged = false;
@@ -79,11 +82,11 @@ class History {
   std::uint64_t nextMoment() { return ++moment_; }
   [[nodiscard]] std::int64_t latestTimeMs() const { return latestTimeMs_; }
 
-  /// A broker's calendar shows this time.
+  /// A broker may believe that it is this late.
   void clockShows(std::int64_t timeMs);
   void clockFellBack(std::int64_t timeMs);
 
-  /// Gives it its id. `earliestTimeMs` is what the slowest calendar shows.
+  /// Gives it its id. No broker may believe that it is before `earliestTimeMs`.
   MessageId submit(v1::Message message, int producer, bool transactional,
                    std::int64_t earliestTimeMs);
   /// Without a receipt, only that it was stored.

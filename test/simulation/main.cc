@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <exception>
 #include <map>
 #include <thread>
 
@@ -33,16 +34,30 @@ struct Totals {
 Totals* totals = nullptr;
 std::uint64_t runningSeed = 0;
 std::uint64_t runFingerprint = 0;
-std::vector<std::string> leftOut;
+Selection selection;
 
 pid_t forkRun(std::uint64_t seed) {
   const pid_t child = fork();
   if (child != 0) return child;
   alarm(kRunLimitSeconds);
   runningSeed = seed;
-  runSeed(seed, leftOut);
+  try {
+    runSeed(seed, selection);
+  } catch (const std::exception& failure) {
+    violation(failure.what());
+  }
   totals->fingerprint += runFingerprint;
   std::exit(0);
+}
+
+/// The options that have narrowed the runs, as they were typed.
+std::string selectionText() {
+  std::string text;
+  for (const std::string& part : selection.only) text += fmt::format(" --only \"{}\"", part);
+  for (const std::string& part : selection.without) text += fmt::format(" --without \"{}\"", part);
+  if (!selection.layout.empty()) text += " --layout " + selection.layout;
+  if (!selection.flush.empty()) text += " --flush " + selection.flush;
+  return text;
 }
 
 /// Returns how many seeds have failed.
@@ -63,9 +78,11 @@ std::uint64_t runSeeds(std::uint64_t first, std::uint64_t seeds, unsigned jobs,
     count("seeds");
     if (status == 0) continue;
     ++failures;
-    fmt::print(stderr, "FAILED: seed {0}{1}. To repeat it: GANTRY_LOG=1 ./dev faults --seed {0}\n",
+    fmt::print(stderr,
+               "FAILED: seed {0}{1}. To repeat it: GANTRY_LOG=1 ./dev faults --seed {0}{2}\n",
                ended.mapped(),
-               WIFSIGNALED(status) ? fmt::format(" ({})", strsignal(WTERMSIG(status))) : "");
+               WIFSIGNALED(status) ? fmt::format(" ({})", strsignal(WTERMSIG(status))) : "",
+               selectionText());
   }
 }
 
@@ -120,7 +137,13 @@ int main(int argc, char** argv) {
   app.add_option("--max-failures", maxFailures, "Stop after this many")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
-  app.add_option("--without", leftOut, "Leave out the faults with this text in their name");
+  app.add_option("--only", selection.only, "Strike only the faults with this text in their name");
+  app.add_option("--without", selection.without,
+                 "Leave out the faults with this text in their name");
+  app.add_option("--layout", selection.layout, "Give every run this layout")
+      ->check(CLI::IsMember(layoutNames()));
+  app.add_option("--flush", selection.flush, "Give every run this flush mode")
+      ->check(CLI::IsMember({"sync", "async"}));
   CLI11_PARSE(app, argc, argv);
   if (*only && !*many) seeds = 1;
 

@@ -1,39 +1,43 @@
 #pragma once
 
-#include <string>
+#include <functional>
 #include <vector>
 
-#include "test/simulation/world.h"
+#include "test/simulation/incidents.h"
 
 namespace gantry::simulation {
 
 /// Strikes faults. Each run has only some of the kinds, which lets each of them go deep.
 class Nemesis {
  public:
-  Nemesis(World& world, const std::vector<std::string>& without);
+  /// The group must have a master.
+  Nemesis(World& world, Operator& admin, const Selection& selection);
 
   void strike();
-  /// Ends every fault and starts what is down.
-  void relent();
+  /// Ends the run with the fault that its setup is allowed to lose records to, if there is one.
+  void strikeLast();
 
  private:
   struct Fault {
     const char* name;
-    bool needsGroup;  ///< A lone broker has no such fault, or would not outlive it.
+    bool fits;  ///< Whether this setup can have it, and is promised to outlive it.
     /// Returns false if it cannot happen now.
-    bool (*strike)(Nemesis&, Replica&);
+    std::function<bool(Replica& victim)> strike;
   };
 
-  static std::vector<Fault> faults();
+  std::vector<Fault> processFaults();
+  std::vector<Fault> diskFaults();
+  std::vector<Fault> dataFaults();
+  std::vector<Fault> clockFaults();
+  std::vector<Fault> clientFaults();
+  std::vector<Fault> groupFaults();
   bool sendMembersAway();
   bool blackout();
-  bool flipBit();
-  bool moveClock(Replica& replica, std::int64_t byMs);
 
   World& world_;
+  Operator& admin_;
+  Incidents incidents_;
   std::vector<Fault> chosen_;
-  /// Only one replica loses data: a group outlives that, and not the loss of two.
-  Replica& unlucky_;
 };
 
 }  // namespace gantry::simulation

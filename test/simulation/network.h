@@ -42,8 +42,9 @@ class Network {
   void call(Replica& replica, std::function<void(broker::Broker&, broker::Reply<Response>)> make,
             OnAnswer<Response> onAnswer) {
     const auto awaiting = std::make_shared<OnAnswer<Response>>(std::move(onAnswer));
-    const auto answer = [awaiting](const std::optional<Response>& response, History::Source from) {
-      if (*awaiting) std::exchange(*awaiting, nullptr)(response, from);
+    const auto answer = [this, awaiting](const std::optional<Response>& response,
+                                         History::Source from) {
+      if (*awaiting && !closed) std::exchange(*awaiting, nullptr)(response, from);
     };
     group_.after(kTimeoutMs, [answer] { answer(std::nullopt, {}); });
     for (int copies = mishap() ? 2 : 1; copies > 0; --copies) {
@@ -67,6 +68,8 @@ class Network {
   }
 
   bool faulty = false;
+  /// Clients hear nothing more.
+  bool closed = false;
 
  private:
   struct Breakable {
@@ -117,7 +120,7 @@ class Network::Stream final : public broker::Peer<Response>,
   /// Whether the client knows it to be over.
   [[nodiscard]] bool ended() const { return ended_; }
   void send(Request request) {
-    if (ended_) return;
+    if (ended_ || network_.closed) return;
     if (network_.mishap() && network_.group_.below(8) == 0) return hangUp();
     requests_.push_back(std::move(request));
     network_.arrive(replica_, [self = this->shared_from_this()] { self->takeRequest(); });
@@ -171,7 +174,7 @@ class Network::Stream final : public broker::Peer<Response>,
       const auto [response, source] = std::move(self->responses_.front());
       self->responses_.pop_front();
       if (!response) self->hangUp();
-      if (!self->ended_) self->onFrame_(*response, source);
+      if (!self->ended_ && !self->network_.closed) self->onFrame_(*response, source);
     });
   }
 

@@ -55,7 +55,7 @@ v1::Message Producer::compose(bool transactional) {
   if (world_.chance(transactional ? 15 : 25)) {
     const std::int64_t delayMs = 1 + world_.below(world_.chance(70) ? 5000 : kLongWaitMs);
     world_.chance(50) ? message.set_delay_ms(delayMs)
-                      : message.set_deliver_time_ms(world_.earliestTimeMs() + delayMs);
+                      : message.set_deliver_time_ms(world_.calendars.earliestMs() + delayMs);
   }
   if (guard_ == Guard::kDedupKey) message.set_dedup_key(std::to_string(world_.history.size()));
   return message;
@@ -67,7 +67,7 @@ void Producer::makeRequest() {
   request.call.set_topic(kTopic);
   for (auto left = 1 + world_.below(3); left > 0; --left) {
     const MessageId id = world_.history.submit(compose(transactional), number_, transactional,
-                                               world_.earliestTimeMs());
+                                               world_.calendars.earliestMs());
     request.ids.push_back(id);
     *request.call.add_messages() = world_.history[id].sent;
     if (!transactional) continue;

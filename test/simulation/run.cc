@@ -1,9 +1,11 @@
 #include "test/simulation/run.h"
 
 #include <list>
+#include <optional>
 
 #include "test/simulation/consumers.h"
 #include "test/simulation/nemesis.h"
+#include "test/simulation/prober.h"
 #include "test/simulation/producer.h"
 #include "test/simulation/replay_check.h"
 #include "test/simulation/verdict.h"
@@ -13,11 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 using broker::Broker;
-using Milliseconds = std::chrono::milliseconds;
 
 constexpr int kRounds = 14;
-/// In simulated time, once faults have stopped.
-constexpr std::int64_t kDrainLimitMs = 120'000;
 
 std::vector<GroupRules> groups() {
   return {{.name = "plain"},
@@ -48,15 +47,16 @@ Response mustSucceed(Replica& master,
 
 class Run {
  public:
-  /// One in six is a lone broker, and in half retention is short enough to matter.
-  Run(std::uint64_t seed, const std::vector<std::string>& without)
-      : world_(seed, seed % 6 == 0 ? std::vector{ha::Role::kAsyncMaster} : std::vector<ha::Role>(),
-               seed / 6 % 2 == 0 ? 60'000 : Milliseconds(72h).count()),
-        group_(world_.group),
-        nemesis_(world_, without) {
+  Run(std::uint64_t seed, const Selection& selection)
+      : world_(seed, selection), group_(world_.group) {
+    narrate(0, fmt::format("{}, {}, retention of {} ms", world_.setup.layout.name,
+                           world_.setup.asyncFlush ? "ASYNC_FLUSH" : "SYNC_FLUSH",
+                           world_.setup.retentionMs));
     configure();
     group_.startAll();
     define(group_.awaitMaster(group_.size() - 1));
+    nemesis_.emplace(world_, admin_, selection);
+    prober_.emplace(world_);
     producers_.emplace_back(world_, 1, Producer::Guard::kSequence);
     producers_.emplace_back(world_, 2, Producer::Guard::kDedupKey);
     const std::vector<GroupRules> rules = groups();
@@ -81,28 +81,30 @@ class Run {
       const std::size_t sent = world_.history.size();
       for (int steps = 0; steps < 200 && world_.history.size() == sent; ++steps) group_.step();
       for (auto steps = world_.below(30); steps > 0; --steps) group_.step();
-      Replica& replica = group_[group_.below(group_.size())];
+      Replica& replica = world_.anyReplica();
       if (world_.chance(10) && replica.running()) {
         checkViewsEqualReplay(replica, world_.history, world_.auditor);
       }
       if (round == kRounds / 2) addQueue();
-      nemesis_.strike();
+      nemesis_->strike();
     }
   }
 
   void drain() {
     world_.calm = true;
-    for (std::size_t i = 0; i < group_.size(); ++i) world_.history.clockShows(group_[i].nowMs());
-    for (std::size_t i = 0; i < group_.size(); ++i) {
-      group_[i].calendarLead += Milliseconds(world_.history.latestTimeMs() - group_[i].nowMs());
-    }
+    world_.calendars.agree();
     // First without the long waits: those of timers, retries and abandoned transactions.
     awaitRest(/*holdsLeft=*/true);
     compareViews();
-    group_.skipCalendar(Milliseconds(kLongWaitMs));
+    world_.calendars.skip(kLongWaitMs);
     awaitRest(/*holdsLeft=*/false);
     world_.history.checkPublished();
     world_.auditor.checkHoldsReleased();
+    compareViews();
+  }
+
+  void finish() {
+    nemesis_->strikeLast();
     compareViews();
   }
 
@@ -111,8 +113,10 @@ class Run {
     broker::Options options = group_[0].brokerOptions;
     options.segmentBytes = 4096 << world_.below(4);
     options.checkpointBytes = 2000 << world_.below(7);
-    options.retention = Milliseconds(world_.retentionMs);
-    options.diskReservedBytes = 64 << 10;
+    options.retention = Milliseconds(world_.setup.retentionMs);
+    if (world_.setup.asyncFlush) options.flushMode = broker::FlushMode::kAsync;
+    // So that the reserve file has room for all that a segment may have to carry forward.
+    options.diskReservedBytes = 16 * options.segmentBytes;
     options.transactionTimeout = 1s;
     options.transactionCheckInterval = 2s;
     options.transactionCheckMax = 3;
@@ -124,6 +128,10 @@ class Run {
     topic.set_name(kTopic);
     topic.mutable_settings()->set_queues(1 + world_.below(3));
     topic.mutable_settings()->set_dedup_window_ms(Milliseconds(24h).count());
+    mustSucceed(master, &Broker::putTopic, topic);
+    topic.set_name(kProbeTopic);
+    topic.mutable_settings()->set_queues(1);
+    topic.mutable_settings()->set_dedup_window_ms(DedupProber::kWindowMs);
     mustSucceed(master, &Broker::putTopic, topic);
     for (const GroupRules& rules : groups()) {
       v1::PutGroupRequest group;
@@ -172,21 +180,9 @@ class Run {
 
   /// What has yet to come to rest, or nothing. Then the groups' progress has been checked too.
   std::string unrest(bool holdsLeft) {
+    if (std::string flaw = admin_.flaw(); !flaw.empty()) return flaw;
     Replica* master = group_.master();
-    if (master == nullptr) return "there is no master";
-    const v1::DescribeReplicaResponse description = master->describe();
-    const auto inSync = std::ranges::count_if(description.slaves(), [](const auto& slave) {
-      return slave.in_sync() && slave.lag_bytes() == 0;
-    });
-    if (std::cmp_not_equal(inSync + 1, group_.size())) return description.ShortDebugString();
-    for (std::size_t i = 0; i < group_.size(); ++i) {
-      if (!group_[i].logDamaged()) continue;
-      if (!group_[i].up()) return "a damaged replica is down";
-      // As its next scrub would, this makes it notice.
-      const store::CommitLog& log = group_[i].broker().journal().log();
-      const auto read = log.scan(log.begin(), log.written(), [](auto&) { return Status(); });
-      if (!read || log.damage() != nullptr) return "a damaged replica has not healed";
-    }
+    if (!admin_.slavesHaveAll()) return master->describe().ShortDebugString();
     if (!std::ranges::all_of(producers_, &Producer::idle)) return "a producer awaits an answer";
     const auto topic = peek(*master, &Broker::describeTopic, kTopic);
     if (!topic) return "the master does not answer";
@@ -214,13 +210,8 @@ class Run {
   }
 
   void awaitRest(bool holdsLeft) {
-    const std::int64_t deadlineMs = group_.steadyMs() + kDrainLimitMs;
-    for (std::string cause = "?"; !cause.empty(); cause = unrest(holdsLeft)) {
-      require(group_.steadyMs() < deadlineMs, "the faults have stopped, and it does not drain: {}",
-              cause);
-      nemesis_.relent();  // As a supervisor would, it starts a replica that has met an old fault.
-      group_.run(430ms);
-    }
+    admin_.await("the faults have stopped, and it does not drain",
+                 [&] { return unrest(holdsLeft); });
   }
 
   void compareViews() {
@@ -231,7 +222,9 @@ class Run {
 
   World world_;
   testing::SimulatedGroup& group_;
-  Nemesis nemesis_;
+  Operator admin_{world_};
+  std::optional<Nemesis> nemesis_;
+  std::optional<DedupProber> prober_;
   std::list<Producer> producers_;
   std::list<StreamConsumer> streaming_;
   std::list<PollingConsumer> polling_;
@@ -239,10 +232,11 @@ class Run {
 
 }  // namespace
 
-void runSeed(std::uint64_t seed, const std::vector<std::string>& without) {
-  Run run(seed, without);
+void runSeed(std::uint64_t seed, const Selection& selection) {
+  Run run(seed, selection);
   run.suffer();
   run.drain();
+  run.finish();
 }
 
 }  // namespace gantry::simulation

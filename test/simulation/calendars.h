@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "test/simulation/auditor.h"
+#include "test/simulation/history.h"
+
+namespace gantry::simulation {
+
+/// Makes the replicas' calendars wrong, and tells the history which of their times a broker may
+/// believe. In a run without such faults that is only the true time.
+class Calendars {
+ public:
+  Calendars(testing::SimulatedGroup& group, History& history) : group_(group), history_(history) {}
+
+  /// No broker may take it to be earlier than this.
+  [[nodiscard]] std::int64_t earliestMs() const { return group_.trueTimeMs() + leastLeadMs_; }
+  /// How far apart the jumps have taken the calendars, at most.
+  [[nodiscard]] std::int64_t spreadMs() const { return mostLeadMs_ - leastLeadMs_; }
+
+  /// A lasting step, small enough that a broker believes it.
+  void jump(Replica& replica, std::int64_t byMs);
+  /// A step of over ten minutes, which is undone within ten and so must harm nothing. Returns false
+  /// unless the replica runs, and has no other.
+  bool stray(Replica& replica, std::int64_t byMs, std::int64_t forMs);
+  /// Restarts the replica under a calendar that is far ahead, which it cannot know. Returns once
+  /// that has been put right.
+  void startAhead(Replica& replica, std::int64_t byMs, std::int64_t forMs);
+  /// Lets true time pass at a stroke.
+  void skip(std::int64_t byMs);
+  /// Skips to the latest time that a broker has believed, and makes all calendars show that.
+  void agree();
+
+ private:
+  testing::SimulatedGroup& group_;
+  History& history_;
+  std::int64_t leastLeadMs_ = 0;
+  std::int64_t mostLeadMs_ = 0;
+  std::map<Replica*, std::int64_t> strayedAtMs_;
+};
+
+}  // namespace gantry::simulation
