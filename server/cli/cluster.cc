@@ -70,6 +70,16 @@ Status rejoin(const Arguments& arguments) {
   return {};
 }
 
+Status forget(const Arguments& arguments) {
+  const std::string address = arguments.text("ADDRESS");
+  const std::string action = fmt::format("stop counting {} as a replica of its group", address);
+  if (Status confirmed = confirmOnTerminal(arguments, action); !confirmed) return confirmed;
+  if (Status forgot = connectAdmin(arguments).forgetReplica(address); !forgot) return forgot;
+  printResult(arguments, JsonObject().add("address", address).add("forgotten", true),
+              address + " is forgotten");
+  return {};
+}
+
 }  // namespace
 
 Command clusterCommand() {
@@ -93,6 +103,10 @@ Command clusterCommand() {
                         "Let a diverged replica drop what its master lacks",
                         {address, kYesOption},
                         rejoin}),
+          adminCommand({"forget",
+                        "Stop counting and reporting a replica that is gone for good",
+                        {address, kYesOption},
+                        forget}),
       }};
 }
 

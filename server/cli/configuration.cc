@@ -272,10 +272,10 @@ void Configuration::settleRoles() {
 void Configuration::checkReplication() const {
   const ha::Options& replication = options_.replication;
   const bool slave = replication.role == ha::Role::kSlave;
-  const bool asynchronous = replication.role == ha::Role::kAsyncMaster;
+  const bool needsNoSlave = !replication.role || replication.role == ha::Role::kAsyncMaster;
   if (!options_.etcd.endpoints.empty()) {
     constexpr Text kElected = "contradicts etcdEndpoints, with which roles and ids are elected";
-    require(asynchronous, "brokerRole", kElected);
+    require(needsNoSlave, "brokerRole", kElected);
     require(replication.brokerId == 0, "brokerId", kElected);
     return;
   }
@@ -289,7 +289,7 @@ void Configuration::checkReplication() const {
           "is above 0, which needs brokerRole=SLAVE. A master needs brokerId=0");
   require(!slave || !options_.nameServers.empty(), "brokerRole",
           "is SLAVE, which finds its master through name servers. Run `gantry broker -n ADDR`");
-  require(!asynchronous || replication.minInSync <= 1U, "minInSyncReplicas",
+  require(!needsNoSlave || replication.minInSync <= 1U, "minInSyncReplicas",
           "above 1 needs brokerRole=SYNC_MASTER or etcdEndpoints");
 }
 

@@ -299,7 +299,8 @@ std::vector<Setting> clusterSettings() {
                                              "The same, with the port of `--listen`"),
       setting<kReplication, &ha::Options::role>(
           "brokerRole", oneOf<ha::Role>({"ASYNC_MASTER", "SYNC_MASTER", "SLAVE"}),
-          "Its fixed role. A `SYNC_MASTER` waits for its slaves. Not with `etcdEndpoints`"),
+          "Its fixed role. Unset: a master that waits for the slaves that keep up, and goes on "
+          "without any. Not with `etcdEndpoints`"),
       setting<kReplication, &ha::Options::brokerId>(
           "brokerId", integer(0, INT32_MAX),
           "0 for a master, and from 1 for its slaves. Not with `etcdEndpoints`"),

@@ -1,30 +1,44 @@
 #pragma once
 
+#include <optional>
 #include <random>
+#include <string>
+#include <vector>
 
 #include "gantry/v1/cluster.pb.h"
+#include "server/ha/inquiry.h"
+#include "server/ha/roster_file.h"
 #include "server/ha/succession.h"
 
 namespace gantry::ha {
 
 /// Fixed roles: `brokerRole` names the master, until an operator names another. Replicas learn of
-/// each other from name servers, and the highest epoch wins.
+/// each other from name servers, and the highest epoch wins. A master that restarts checks its log
+/// against those of its slaves before it leads.
 class Appointment final : public Succession {
  public:
   /// A new master's epochs start at the next multiple, so its predecessor's restarts stay behind.
   static constexpr std::uint64_t kEpochsPerMaster = 1'000'000;
 
-  Appointment(const Context& context, bool hasNameServers, std::uint64_t seed);
+  Appointment(const Context& context, store::FileSystem& files, bool hasNameServers,
+              std::uint64_t seed);
 
   /// The group's replicas, as the name servers that are in reach have them.
   void saw(const std::vector<v1::Replica>& replicas);
 
-  [[nodiscard]] bool elects() const override { return false; }
+  /// For a master that has just admitted a slave: the epoch that it must begin in order to wait for
+  /// slaves, if any. Until then a master with no role has none of the costs of that.
+  std::optional<v1::Epoch> epochForSlaves();
+  /// For a master, once all of its log is synced.
+  void close() { file_.close(); }
+
   std::optional<Mandate> claim(const Follower& follower, std::uint64_t highestEpoch) override;
   bool uphold(Master& master) override;
   void handOver(Master& master, std::uint64_t successor) override;
   Status force() override;
   void heardOf(std::uint64_t epoch) override { heardOf_ = std::max(heardOf_, epoch); }
+  void leave() override { inquiry_.reset(); }
+  [[nodiscard]] bool checking() const override { return inquiry_.has_value(); }
   [[nodiscard]] const std::string& masterAddress() const override { return masterAddress_; }
   [[nodiscard]] std::vector<std::string> replicas() const override;
   [[nodiscard]] std::uint32_t brokerId(bool /*master*/) const override {
@@ -36,17 +50,35 @@ class Appointment final : public Succession {
   [[nodiscard]] bool entitled() const;
   /// Another replica that has, or has seen, a better claim than that of `epoch`.
   [[nodiscard]] const v1::Replica* rival(std::uint64_t epoch) const;
+  /// A replica under this group's name that takes part in elections, or null.
+  [[nodiscard]] const v1::Replica* elector() const;
+  /// Starts, advances or ends the inquiry of a master that has yet to lead.
+  void inquire(const Follower& follower);
+  /// Whether a rival would be known by now, as far as that can be had.
+  [[nodiscard]] bool informed() const;
+  /// Whether a slave that was in sync has shown its log.
+  [[nodiscard]] bool proven() const;
+  [[nodiscard]] bool showedItsLog(const v1::Roster::Member& slave) const;
+  /// After an unclean stop: a slave that was in sync and has not answered, while none has shown its
+  /// log. Otherwise null.
+  [[nodiscard]] const v1::Roster::Member* awaitedSlave() const;
+  /// Whether the inquiry allows this master to lead.
+  [[nodiscard]] bool cleared() const;
+  [[nodiscard]] Mandate mandate(bool ordered, std::uint64_t highestEpoch);
 
   const Context& context_;
+  RosterFile file_;
+  std::optional<Inquiry> inquiry_;
   std::mt19937_64 random_;
   std::vector<v1::Replica> others_;
   std::string masterAddress_;
   std::uint64_t heardOf_ = 0;
-  /// Until a name server has answered, or this time has passed, a rival may merely be unknown.
-  std::optional<std::int64_t> uninformedUntilMs_;
+  /// Since when it has waited for a name server's first answer.
+  std::optional<std::int64_t> uninformedSinceMs_;
   std::int64_t yieldingUntilMs_ = kLongAgo;
   /// Whatever its `brokerRole`, a replica that has had a master does not replace it unasked.
   bool followed_ = false;
+  bool hasLed_ = false;  ///< Since the process started.
   bool handedOver_ = false;
   bool forced_ = false;
 };

@@ -32,6 +32,7 @@ struct Context {
   Network& network;
   Identity& identity;
   Healing& healing;
+  bool elects = false;  ///< Otherwise roles are fixed.
 
   [[nodiscard]] broker::Journal& journal() const { return broker.journal(); }
   [[nodiscard]] const store::CommitLog& log() const { return journal().log(); }
@@ -43,5 +44,17 @@ struct Context {
   [[nodiscard]] const std::string& group() const { return broker.options().brokerName; }
   [[nodiscard]] std::int64_t nowMs() const { return broker.steadyMs(); }
 };
+
+/// How a replica that knows of `highestEpoch` opens a Follow stream.
+inline v1::FollowRequest::Hello helloOf(const Context& context, std::uint64_t highestEpoch) {
+  v1::FollowRequest::Hello hello;
+  hello.set_broker(context.group());
+  hello.set_replica(context.identity.id());
+  hello.set_address(context.address);
+  hello.set_epoch(highestEpoch);
+  hello.set_format_level(broker::kNewestFormatLevel);
+  hello.set_elects(context.elects);
+  return hello;
+}
 
 }  // namespace gantry::ha

@@ -15,6 +15,8 @@ namespace {
 constexpr std::int64_t kLeaseGraceMs = 3000;
 /// Lets the replicas that have a log show themselves, before one without founds the group.
 constexpr std::int64_t kFoundingPauseMs = 1000;
+/// When all have restarted, lets the last in-sync replicas show their logs too.
+constexpr std::int64_t kComparingPauseMs = 2000;
 constexpr std::int64_t kSwapPauseMs = 100;
 constexpr std::int64_t kForcedMs = 5000;
 
@@ -23,9 +25,17 @@ const v1::Roster::Member* findMember(const v1::Roster& roster, std::uint64_t id)
   return found == roster.members().end() ? nullptr : &*found;
 }
 
-/// Of two torn logs, the greater has all that the other has. The id makes just one of them bid.
-auto rankOf(const v1::Presence& torn) {
-  return std::tuple(torn.unproven().epoch(), torn.unproven().log_end(), torn.id());
+/// Whether both are of one epoch, and `one` is the older.
+bool precedes(const v1::Roster& one, const v1::Roster& other) {
+  // A roster that names a successor has no id.
+  const bool sameEpoch =
+      one.epoch() == other.epoch() && (one.epoch_id() == other.epoch_id() || other.epoch_id() == 0);
+  return sameEpoch && one.version() < other.version();
+}
+
+/// Of two unproven logs, the greater has all that the other has. The id makes just one of them bid.
+auto rankOf(const v1::Presence& replica) {
+  return std::tuple(replica.unproven().epoch(), replica.unproven().log_end(), replica.id());
 }
 
 }  // namespace
@@ -33,26 +43,33 @@ auto rankOf(const v1::Presence& torn) {
 Election::Election(const Context& context, Coordinator& coordinator, std::uint64_t seed)
     : context_(context), coordinator_(coordinator), random_(seed), bid_(random_() | 1) {}
 
-void Election::announce(bool settled) {
-  const bool torn = context_.identity.torn();
-  const std::uint64_t epoch = context_.epoch().number();
+void Election::announce(bool settled, std::uint64_t highestEpoch) {
+  const bool unproven = context_.identity.unproven();
+  const std::uint64_t lastEpoch = context_.epoch().number();
   const std::uint64_t end = raw(context_.log().end());
-  const bool moved =
-      announced_.unproven().epoch() != epoch || announced_.unproven().log_end() != end;
-  if (announced_.id() == context_.identity.id() && announced_.has_log() == context_.hasLog() &&
-      announced_.has_unproven() == torn && (!torn || settled || !moved)) {
-    return;
+  const std::uint64_t logId = context_.healing.logId();
+  const v1::Presence::Tail& tail = announced_.unproven();
+  const bool moved = unproven && !settled && (tail.epoch() != lastEpoch || tail.log_end() != end);
+  const bool changed = moved || announced_.id() != context_.identity.id() ||
+                       announced_.has_log() != context_.hasLog() ||
+                       announced_.has_unproven() != unproven ||
+                       announced_.epoch() != highestEpoch || announced_.log_id() != logId;
+  if (changed) {
+    v1::Presence presence;
+    presence.set_id(context_.identity.id());
+    presence.set_address(context_.address);
+    presence.set_has_log(context_.hasLog());
+    presence.set_format_level(broker::kNewestFormatLevel);
+    presence.set_epoch(highestEpoch);
+    presence.set_log_id(logId);
+    if (unproven) {
+      presence.mutable_unproven()->set_epoch(lastEpoch);
+      presence.mutable_unproven()->set_log_end(end);
+      presence.mutable_unproven()->set_unsynced(context_.identity.unsynced());
+    }
+    coordinator_.announce(announced_ = std::move(presence));
   }
-  v1::Presence presence;
-  presence.set_id(context_.identity.id());
-  presence.set_address(context_.address);
-  presence.set_has_log(context_.hasLog());
-  presence.set_format_level(broker::kNewestFormatLevel);
-  if (torn) {
-    presence.mutable_unproven()->set_epoch(epoch);
-    presence.mutable_unproven()->set_log_end(end);
-  }
-  coordinator_.announce(announced_ = std::move(presence));
+  if (std::exchange(settled_, settled) != settled || changed) judgeView();
 }
 
 void Election::saw(const std::optional<Coordinator::View>& view) {
@@ -63,35 +80,69 @@ void Election::saw(const std::optional<Coordinator::View>& view) {
   }
   view_ = view;
   masterHasView_ = false;
-  if (!view) return;
-  // A master that is back with a torn log does not lead until it is elected again.
-  const v1::Presence* leader = view->roster ? presenceOf(view->roster->master()) : nullptr;
+  judgeView();
+}
+
+std::uint64_t Election::knownEpoch() const {
+  std::uint64_t highest = announced_.epoch();
+  // An operator may have started the group afresh, with another log and other epochs.
+  for (const v1::Presence& other : view_->present) {
+    if (other.log_id() != 0 && other.log_id() == announced_.log_id()) {
+      highest = std::max(highest, other.epoch());
+    }
+  }
+  return highest;
+}
+
+void Election::judgeView() {
+  roster_ = nullptr;
+  if (!view_) return;
+  const std::optional<v1::Roster>& stored = view_->roster;
+  if (stored) {
+    if (stored->epoch() >= knownEpoch() && !precedes(*stored, latest_)) {
+      roster_ = &*stored;
+      latest_ = *stored;
+    }
+    settledEpoch_ = stored->epoch();
+  }
+  // A master that has restarted does not lead until it is elected again.
+  const v1::Presence* leader = roster_ != nullptr ? presenceOf(roster_->master()) : nullptr;
   if (leader != nullptr && !leader->has_unproven()) {
     vacantSinceMs_.reset();
   } else if (!vacantSinceMs_) {
     vacantSinceMs_ = context_.nowMs();
   }
-  if (!view->roster) return;
-  const v1::Roster& roster = *view->roster;
-  settledEpoch_ = roster.epoch();
-  const v1::Roster::Member* master = findMember(roster, roster.master());
+  // An old roster is still worth a try for want of a master, since a follower checks its epoch.
+  if (!stored || (roster_ == nullptr && settled_)) return;
+  const v1::Roster::Member* master = findMember(*stored, stored->master());
   const bool another = master != nullptr && master->address() != context_.address &&
                        master->id() != context_.identity.id();
   masterAddress_ = another ? master->address() : "";
-  if (const auto* self = findMember(roster, context_.identity.id())) {
+  if (const auto* self = findMember(*stored, context_.identity.id())) {
     brokerId_ = std::max(self->broker_id(), 1U);
   }
 }
 
 // Following the wrong one is harmless, for a follower checks its master's epoch.
 void Election::saw(const std::vector<v1::Replica>& replicas) {
-  if (view_) return;
+  fixed_.clear();
   std::uint64_t highest = settledEpoch_;
   for (const v1::Replica& other : replicas) {
-    if (!other.master() || other.epoch() < highest || other.address() == context_.address) continue;
-    highest = other.epoch();
-    masterAddress_ = other.address();
+    if (other.address() == context_.address) continue;
+    if (!other.elects()) {
+      fixed_.push_back(other);
+    } else if (!view_ && other.master() && other.epoch() >= highest) {
+      highest = other.epoch();
+      masterAddress_ = other.address();
+    }
   }
+}
+
+const v1::Replica* Election::fixedMaster() const {
+  const auto found = std::ranges::find_if(fixed_, [this](const v1::Replica& other) {
+    return other.master() && other.epoch() >= announced_.epoch();
+  });
+  return found == fixed_.end() ? nullptr : &*found;
 }
 
 const v1::Presence* Election::presenceOf(std::uint64_t id) const {
@@ -101,46 +152,64 @@ const v1::Presence* Election::presenceOf(std::uint64_t id) const {
 
 bool Election::present(std::uint64_t id) const { return view_ && presenceOf(id) != nullptr; }
 
-// A committed record is on every in-sync replica, and damage is taken to hit only one of them.
-bool Election::whole() const {
-  if (!announced_.has_unproven()) return true;
-  bool compared = false;
+// A committed record is on every in-sync replica, and damage is taken to hit only one of them. A
+// power cut under ASYNC_FLUSH may hit any number.
+Election::Proof Election::proofOf(const v1::Presence& candidate) const {
+  if (!candidate.has_unproven()) return Proof::kComplete;
+  int synced = candidate.unproven().unsynced() ? 0 : 1;
   bool awaited = false;
-  for (const v1::Roster::Member& member : view_->roster->members()) {
-    if (!member.in_sync() || member.id() == announced_.id()) continue;
+  for (const v1::Roster::Member& member : roster_->members()) {
+    if (!member.in_sync() || member.id() == candidate.id()) continue;
     if (const v1::Presence* other = presenceOf(member.id())) {
-      if (!other->has_unproven() || rankOf(*other) > rankOf(announced_)) return false;
-      compared = true;
+      if (!other->has_unproven() || rankOf(*other) > rankOf(candidate)) return Proof::kLacking;
+      synced += other->unproven().unsynced() ? 0 : 1;
     } else {
       // One that is back under another id has no log to compare with.
       awaited |= std::ranges::count(view_->present, member.address(), &v1::Presence::address) == 0;
     }
   }
-  return compared || !awaited;
+  if (!awaited) return Proof::kComplete;
+  return synced >= 2 ? Proof::kSome : Proof::kLacking;
+}
+
+bool Election::whole() const {
+  const Proof proof = proofOf(announced_);
+  return proof == Proof::kComplete ||
+         (proof == Proof::kSome &&
+          context_.nowMs() - vacantSinceMs_.value_or(revisionSinceMs_) >= kComparingPauseMs);
 }
 
 bool Election::inSync() const {
   const v1::Roster::Member* self =
-      view_ && view_->roster ? findMember(*view_->roster, context_.identity.id()) : nullptr;
+      roster_ != nullptr ? findMember(*roster_, context_.identity.id()) : nullptr;
   return self != nullptr && self->in_sync();
+}
+
+Status Election::checkEligible() const {
+  if (!view_) return Error(ErrorCode::kUnavailable, "it cannot reach etcd");
+  const v1::Presence* self = presenceOf(context_.identity.id());
+  if (inSync() && self != nullptr && !self->has_unproven()) return {};
+  return Error(ErrorCode::kUnavailable, "etcd does not show it as in sync yet");
 }
 
 std::optional<Mandate> Election::claim(const Follower& follower, std::uint64_t highestEpoch) {
   const std::uint64_t self = context_.identity.id();
   if (!view_) return std::nullopt;
-  const std::optional<v1::Roster>& roster = view_->roster;
-  if (roster && roster->master() == self && roster->epoch_id() == bid_) {
-    Mandate mandate{.roster = *roster};
-    mandate.epoch.set_number(roster->epoch());
+  if (roster_ != nullptr && roster_->master() == self && roster_->epoch_id() == bid_) {
+    Mandate mandate{.roster = *roster_};
+    mandate.epoch.set_number(roster_->epoch());
     mandate.epoch.set_id(std::exchange(bid_, random_() | 1));
     mandate.epoch.set_master(self);
     mandate.epoch.set_synchronous(true);
-    mastersRevision_ = view_->revision;
+    const bool alone = std::ranges::count_if(roster_->members(), &v1::Roster::Member::in_sync) == 1;
+    mandate.epoch.set_unproven(context_.identity.unproven() && context_.epoch().master() == self &&
+                               (alone || context_.nowMs() < forcedUntilMs_));
     masterHasView_ = false;
     forcedUntilMs_ = kLongAgo;
     return mandate;
   }
-  if (maySwap() && present(self) && (roster ? maySucceed(follower) : mayFound(follower))) {
+  if (maySwap() && present(self) && fixedMaster() == nullptr &&
+      (roster_ != nullptr ? maySucceed(follower) : mayFound(follower))) {
     bid(highestEpoch);
   }
   return std::nullopt;
@@ -153,14 +222,14 @@ bool Election::anyHasLog() const {
 // Without a roster, only a running master knows which logs are complete. It stores its own again.
 bool Election::mayFound(const Follower& follower) const {
   if (context_.nowMs() < forcedUntilMs_) return true;
-  return !follower.hasMaster() && !anyHasLog() &&
+  return !follower.hasMaster() && !anyHasLog() && fixed_.empty() &&
          context_.nowMs() - *vacantSinceMs_ >= kFoundingPauseMs;
 }
 
 bool Election::maySucceed(const Follower& follower) const {
   if (vacantSinceMs_ && context_.nowMs() < forcedUntilMs_) return true;
   if (!whole()) return false;
-  if (view_->roster->master() == context_.identity.id()) return true;
+  if (roster_->master() == context_.identity.id()) return true;
   if (!vacantSinceMs_) {
     // Other threads renew a presence, so it outlasts a master that hangs.
     return inSync() &&
@@ -182,31 +251,35 @@ void Election::bid(std::uint64_t highestEpoch) {
     member.set_in_sync(member.id() == self || (member.in_sync() && inSync()));
     if (member.id() == self) member.set_address(context_.address);
   }
-  roster.set_epoch(std::max(roster.epoch(), highestEpoch) + 1);
+  roster.set_epoch(std::max({roster.epoch(), highestEpoch, knownEpoch()}) + 1);
   roster.set_epoch_id(bid_);
   roster.set_master(self);
   swap(roster);
 }
 
 bool Election::uphold(Master& master) {
+  if (fixedMaster() != nullptr) return false;
   const bool fresh = !std::exchange(masterHasView_, true);
   if (!view_) {
     if (fresh) master.sawPresent(nullptr);
     return true;
   }
-  const std::optional<v1::Roster>& roster = view_->roster;
+  const v1::Roster& own = master.roster();
   if (fresh) {
-    if (roster && (roster->master() != context_.identity.id() ||
-                   roster->epoch_id() != master.roster().epoch_id())) {
-      return false;
-    }
+    const bool replaced = roster_ != nullptr && (roster_->master() != context_.identity.id() ||
+                                                 roster_->epoch_id() != own.epoch_id());
+    if (replaced || knownEpoch() > own.epoch()) return false;
     master.sawPresent(&view_->present);
-    if (std::exchange(mastersRevision_, view_->revision) != view_->revision && roster) {
-      master.stored(*roster);
-    }
+    if (roster_ != nullptr && roster_->version() != own.version()) master.stored(*roster_);
   }
-  if (maySwap() && (!roster || master.proposal())) {
-    swap(roster ? *master.proposal() : master.roster());
+  if (!maySwap()) return true;
+  if (roster_ == nullptr) {
+    // Past any proposal, which slaves may have seen stored before etcd lost it.
+    v1::Roster restored = own;
+    restored.set_version(own.version() + 2);
+    swap(restored);
+  } else if (master.proposal()) {
+    swap(*master.proposal());
   }
   return true;
 }
@@ -221,6 +294,9 @@ void Election::swap(const v1::Roster& roster) {
 
 Status Election::force() {
   if (!view_) return Error(ErrorCode::kUnavailable, "this replica cannot reach etcd");
+  if (const v1::Replica* other = fixedMaster()) {
+    return Error(ErrorCode::kConflict, mixedGroup(other->address(), /*elects=*/true));
+  }
   if (!vacantSinceMs_) {
     return Error(
         ErrorCode::kConflict,
@@ -240,21 +316,27 @@ std::vector<std::string> Election::replicas() const {
 
 std::string Election::obstacle() const {
   if (!view_) return "etcd is out of reach";
-  if (!view_->roster && anyHasLog()) {
-    return "etcd has no roster that says which log is complete. Start all replicas, and run "
-           "`gantry cluster promote` on the one that is furthest along";
-  }
-  if (!view_->roster || !vacantSinceMs_) return "";
-  const auto up = [&](const auto& member) { return member.in_sync() && present(member.id()); };
-  const auto& members = view_->roster->members();
-  const auto candidate = std::ranges::find_if(members, up);
-  if (candidate != members.end()) {
-    const bool alone = std::ranges::count_if(members, up) == 1;
-    if (!alone || !presenceOf(candidate->id())->has_unproven()) return "";
+  if (const v1::Replica* other = fixedMaster()) return mixedGroup(other->address(), true);
+  if (roster_ == nullptr && anyHasLog()) {
     return fmt::format(
-        "the only in-sync replica that is up, at {}, has a torn log. Bring another back to show "
-        "that it is whole, or trust its disk with `gantry cluster promote`",
-        wire::quoted(candidate->address()));
+        "etcd has {} which log is complete. Start all replicas, and run `gantry cluster promote` "
+        "on the one that is furthest along",
+        view_->roster ? "gone back to an old roster, which does not say" : "no roster that says");
+  }
+  if (roster_ == nullptr) return fixed_.empty() ? "" : mixedGroup(fixed_.front().address(), true);
+  if (!vacantSinceMs_) return "";
+  const v1::Presence* best = nullptr;
+  for (const v1::Roster::Member& member : roster_->members()) {
+    const v1::Presence* up = member.in_sync() ? presenceOf(member.id()) : nullptr;
+    if (up == nullptr) continue;
+    if (proofOf(*up) != Proof::kLacking) return "";
+    if (best == nullptr || rankOf(*up) > rankOf(*best)) best = up;
+  }
+  if (best != nullptr) {
+    return fmt::format(
+        "the replica at {} has restarted, and may have lost the end of its log. Bring another "
+        "in-sync replica back to compare with, or trust its disk with `gantry cluster promote`",
+        wire::quoted(best->address()));
   }
   return "no in-sync replica is up. Bring one back, or accept a loss with `gantry cluster promote`";
 }

@@ -15,16 +15,17 @@ class Election final : public Succession {
   Election(const Context& context, Coordinator& coordinator, std::uint64_t seed);
 
   void saw(const std::optional<Coordinator::View>& view);
-  /// The name servers' list, which tells where the master is while there is no view.
+  /// The name servers' list, which tells where the master is while there is no view, and shows
+  /// replicas with fixed roles.
   void saw(const std::vector<v1::Replica>& replicas);
   /// Keeps the presence in step with the replica. While it is `settled`, its log's end is no news.
-  void announce(bool settled);
+  void announce(bool settled, std::uint64_t highestEpoch);
 
-  [[nodiscard]] bool elects() const override { return true; }
   std::optional<Mandate> claim(const Follower& follower, std::uint64_t highestEpoch) override;
   bool uphold(Master& master) override;
   void handOver(Master& master, std::uint64_t successor) override { master.offer(successor); }
   Status force() override;
+  [[nodiscard]] Status checkEligible() const override;
   [[nodiscard]] const std::string& masterAddress() const override { return masterAddress_; }
   [[nodiscard]] std::uint64_t settledEpoch() const override { return settledEpoch_; }
   [[nodiscard]] std::vector<std::string> replicas() const override;
@@ -34,9 +35,23 @@ class Election final : public Succession {
   [[nodiscard]] std::string obstacle() const override;
 
  private:
+  /// What the other in-sync replicas show of a log that is unproven.
+  enum class Proof {
+    kLacking,   ///< Another log is better, or too few can be compared.
+    kSome,      ///< It is the best of enough logs, though not all are up.
+    kComplete,  ///< It is the best of all that are left.
+  };
+
+  /// Decides whether the view's roster counts, and what follows from it.
+  void judgeView();
+  /// The highest epoch that this replica, or a present one with the same log, knows of.
+  [[nodiscard]] std::uint64_t knownEpoch() const;
+  /// A master with a fixed role that is not behind this group's epochs, or null.
+  [[nodiscard]] const v1::Replica* fixedMaster() const;
   [[nodiscard]] bool present(std::uint64_t id) const;
   [[nodiscard]] const v1::Presence* presenceOf(std::uint64_t id) const;
   [[nodiscard]] bool inSync() const;
+  [[nodiscard]] Proof proofOf(const v1::Presence& candidate) const;
   /// Whether this log has all that is committed, if it is in sync.
   [[nodiscard]] bool whole() const;
   [[nodiscard]] bool anyHasLog() const;
@@ -50,8 +65,12 @@ class Election final : public Succession {
   Coordinator& coordinator_;
   std::mt19937_64 random_;
   std::optional<Coordinator::View> view_;  ///< Absent while the coordinator is out of reach.
+  /// The view's, unless that is older than what replicas know: then etcd has been put back.
+  const v1::Roster* roster_ = nullptr;
+  v1::Roster latest_;               ///< The last that has counted.
+  std::vector<v1::Replica> fixed_;  ///< Registered under this group's name, with fixed roles.
+  bool settled_ = false;
   bool masterHasView_ = false;
-  std::int64_t mastersRevision_ = 0;
   v1::Presence announced_;
 
   std::string masterAddress_;

@@ -12,10 +12,29 @@ namespace {
 constexpr std::uint64_t kMaxUnconfirmedBytes = 32 << 20;
 /// Records that are copied only as the transport can take them are still in the cache when sent.
 constexpr std::size_t kMaxQueuedBytes = 1 << 20;
+/// This long after a silent slave has fallen out of sync, its stream and its buffers are given up.
+constexpr std::int64_t kSilenceMs = 30'000;
 
 }  // namespace
 
-void Feed::poll() {
+v1::FollowResponse welcomeOf(const Context& context) {
+  const broker::State& state = context.journal().state();
+  v1::FollowResponse response;
+  v1::FollowResponse::Welcome& welcome = *response.mutable_welcome();
+  welcome.set_log_id(context.log().id());
+  welcome.mutable_epochs()->Add(state.epochs().begin(), state.epochs().end());
+  welcome.set_log_begin(state.segments().front().log_offset());
+  welcome.set_log_end(raw(context.log().end()));
+  welcome.set_damaged(context.healing.damage() != nullptr);
+  welcome.set_replica(context.identity.id());
+  return response;
+}
+
+void Feed::poll(bool inSync) {
+  inSync_ = inSync;
+  if (open() && context_.nowMs() - heardMs_ > context_.options.lagLimit.count() + kSilenceMs) {
+    return fail({ErrorCode::kUnavailable, "the slave has been silent for too long"});
+  }
   const std::optional<LogOffset> until = context_.journal().shippable();
   if (!open() || !until) return;
   if (!welcomed_) welcome(*until);
@@ -42,15 +61,7 @@ void Feed::welcome(LogOffset shippable) {
   welcomed_ = true;
   target_ = shippable;
   targetMs_ = context_.nowMs();
-  const broker::State& state = context_.journal().state();
-  v1::FollowResponse response;
-  v1::FollowResponse::Welcome& welcome = *response.mutable_welcome();
-  welcome.set_log_id(context_.log().id());
-  welcome.mutable_epochs()->Add(state.epochs().begin(), state.epochs().end());
-  welcome.set_log_begin(state.segments().front().log_offset());
-  welcome.set_log_end(raw(context_.log().end()));
-  welcome.set_damaged(context_.healing.damage() != nullptr);
-  peer_->write(std::move(response));
+  peer_->write(welcomeOf(context_));
 }
 
 void Feed::copyInBackground(LogOffset until) {
@@ -73,6 +84,7 @@ void Feed::ship(Result<store::Stretch> stretch) {
   v1::FollowResponse::Records& records = *response.mutable_records();
   records.set_log_offset(raw(shipped_));
   records.set_segment(raw(stretch->segment));
+  records.set_out_of_sync(!inSync_);
   records.set_committed(raw(toldCommitted_ = context_.journal().committed()));
   shipped_ = shipped_ + stretch->bytes.size();
   records.set_bytes(std::move(stretch->bytes));

@@ -8,6 +8,9 @@
 
 namespace gantry::ha {
 
+/// Describes this replica's log, which must not be empty.
+v1::FollowResponse welcomeOf(const Context& context);
+
 /// The master's end of one Follow stream: it ships the log, and knows how far the slave is.
 class Feed : public std::enable_shared_from_this<Feed> {
  public:
@@ -16,8 +19,8 @@ class Feed : public std::enable_shared_from_this<Feed> {
   Feed(const Context& context, std::shared_ptr<Peer> peer)
       : context_(context), peer_(std::move(peer)) {}
 
-  /// Writes what is due. Call it after anything has happened.
-  void poll();
+  /// Writes what is due, and tells the slave whether it is `inSync`. Call it after every event.
+  void poll(bool inSync);
   void confirm(LogOffset offset);
   void end(v1::FollowResponse lastFrame);
   /// The stream has ended at the slave's end.
@@ -43,6 +46,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   std::shared_ptr<Peer> peer_;
   bool welcomed_ = false;
   bool copying_ = false;
+  bool inSync_ = false;
   std::optional<LogOffset> confirmed_;
   LogOffset shipped_{};
   LogOffset toldCommitted_{};

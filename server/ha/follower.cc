@@ -42,23 +42,19 @@ Status Follower::poll() {
   }
   if (stage_ != Stage::kFollowing) return {};
   confirm();
-  if (confirmed_ >= mastersEnd_) context_.identity.forgetTear();
+  if (confirmed_ >= mastersEnd_) context_.identity.prove();
   return {};
 }
 
 void Follower::dial() {
   stage_ = Stage::kGreeting;
+  counted_ = false;
   deadlineMs_ = context_.nowMs() + context_.options.lagLimit.count();
   link_ = context_.network.dial(
       address_, {.onMessage = [this](const v1::FollowResponse& response) { hear(response); },
                  .onClosed = [this](const std::string& why) { hangUp(why, kTickMs); }});
   v1::FollowRequest request;
-  v1::FollowRequest::Hello& hello = *request.mutable_hello();
-  hello.set_broker(context_.group());
-  hello.set_replica(context_.identity.id());
-  hello.set_address(context_.address);
-  hello.set_epoch(highestEpoch_);
-  hello.set_format_level(broker::kNewestFormatLevel);
+  *request.mutable_hello() = helloOf(context_, highestEpoch_);
   link_->write(std::move(request));
 }
 
@@ -70,6 +66,7 @@ void Follower::hear(const v1::FollowResponse& response) {
   if (stage_ == Stage::kGreeting && response.welcome().epochs_size() > 0) {
     consider(response.welcome());
   } else if (stage_ == Stage::kFollowing && response.has_records()) {
+    counted_ = !response.records().out_of_sync();
     append(response.records());
   } else if (stage_ == Stage::kFollowing && response.has_take_over()) {
     toldToTakeOver_ = true;

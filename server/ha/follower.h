@@ -31,6 +31,10 @@ class Follower {
   /// Since an accepted master last spoke, or since this began.
   [[nodiscard]] std::int64_t silenceMs() const { return context_.nowMs() - heardMs_; }
   [[nodiscard]] bool diverged() const { return diverged_; }
+  /// Whether the master counts it as in sync, and it has caught up since it connected.
+  [[nodiscard]] bool inSync() const {
+    return stage_ == Stage::kFollowing && counted_ && confirmed_ >= mastersEnd_;
+  }
   [[nodiscard]] bool toldToTakeOver() const { return toldToTakeOver_; }
   /// Why it does not follow, or nothing.
   [[nodiscard]] std::string trouble() const;
@@ -61,6 +65,7 @@ class Follower {
   std::int64_t confirmedMs_ = kLongAgo;
   std::string lastFailure_;
   bool diverged_ = false;
+  bool counted_ = false;  ///< As in sync, by the master's last word.
   bool lossAllowed_ = false;
   bool toldToTakeOver_ = false;
 };

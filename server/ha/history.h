@@ -11,7 +11,7 @@ namespace gantry::ha {
 /// What a slave must do to its log to make it a prefix of its master's.
 struct Alignment {
   std::optional<broker::LogCut> cut;
-  /// The cut takes records that clients have been told are stored.
+  /// The cut takes records that clients have been told, or may have been told, are stored.
   bool losesCommitted = false;
 };
 

@@ -56,13 +56,15 @@ Status Identity::load(std::uint64_t logId, bool fragile) {
   if (!text) return text.error();
   id_ = idIn(*text);
   demoted_ = text->ends_with("copy\n");
-  if (*text == textOf(id_, logId, true)) {
+  unsynced_ = *text == textOf(id_, logId, true);
+  if (unsynced_) {
     broker::logWarning(
-        "this replica stopped uncleanly under ASYNC_FLUSH, so it is out of the in-sync set until "
-        "it has caught up");
+        "this replica stopped uncleanly under ASYNC_FLUSH, so it leads only once its log has been "
+        "compared with the others");
+  } else if (*text != textOf(id_, logId, false, demoted_)) {
+    return rebind(logId, /*hadRecords=*/true);
   }
-  if (*text != textOf(id_, logId, false, demoted_)) return rebind(logId, /*hadRecords=*/true);
-  return fragile ? save() : Status();
+  return fragile || unsynced_ ? save() : Status();
 }
 
 Status Identity::rebind(std::uint64_t logId, bool hadRecords) {
@@ -73,16 +75,18 @@ Status Identity::rebind(std::uint64_t logId, bool hadRecords) {
 }
 
 Status Identity::close() {
-  return std::exchange(fragile_, false) && !disowned_ ? save() : Status();
+  return std::exchange(fragile_, false) && !disowned_ && !unsynced_ ? save() : Status();
 }
 
 void Identity::noticeTear() {
   torn_ = files_.open(directory_ / store::kTornMark, OpenMode::kExisting).ok();
+  unproven_ |= torn_;
   if (torn_) broker::logWarning("recovery has cut a torn tail off the commit log");
 }
 
 // A mark that stays or comes back only makes the next start cautious.
-void Identity::forgetTear() {
+void Identity::prove() {
+  unproven_ = unsynced_ = false;
   if (std::exchange(torn_, false)) static_cast<void>(files_.remove(directory_ / store::kTornMark));
 }
 

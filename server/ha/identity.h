@@ -20,8 +20,8 @@ class Identity {
   /// 0 until it is loaded.
   [[nodiscard]] std::uint64_t id() const { return id_; }
 
-  /// Takes the stored id if it belongs to this log, and otherwise a new one. While the id is
-  /// `fragile`, which is for a replica that confirms what it has not synced, only close() keeps it.
+  /// Takes the stored id if it belongs to this log, and otherwise a new one. A `fragile` replica
+  /// confirms what it has not synced, so it is unsynced() at its next start unless it is closed.
   Status load(std::uint64_t logId, bool fragile);
   /// The stored id, or 0, whatever log it belongs to.
   [[nodiscard]] std::uint64_t stored() const;
@@ -37,12 +37,15 @@ class Identity {
   /// Call it once all of the log is synced.
   Status close();
 
-  /// Whether recovery has cut a torn tail, which damage to a committed record looks just like.
-  [[nodiscard]] bool torn() const { return torn_; }
+  /// Whether the log may have lost its end. That is so after every start, since a lost end can look
+  /// like records that were never written.
+  [[nodiscard]] bool unproven() const { return unproven_; }
+  /// Whether it is unproven after an unclean stop that may have taken confirmed records.
+  [[nodiscard]] bool unsynced() const { return unsynced_; }
   /// Call it whenever the log has been opened.
   void noticeTear();
   /// Call it once the log is known to have all that is committed.
-  void forgetTear();
+  void prove();
 
  private:
   [[nodiscard]] Result<std::string> read() const;
@@ -56,6 +59,8 @@ class Identity {
   bool fragile_ = false;
   bool disowned_ = false;
   bool torn_ = false;
+  bool unproven_ = true;
+  bool unsynced_ = false;
   bool demoted_ = false;
 };
 

@@ -24,7 +24,8 @@ constexpr std::int64_t kResignMs = 3000;
 /// A master that has stood still for this long may have been replaced. It waits as long again for
 /// that news, before it commits anything without a slave.
 constexpr std::int64_t kOwnStallMs = 1000;
-/// With fixed roles a master that starts does not know its slaves. They get this long to connect.
+/// With fixed roles a master that starts may not know all its slaves. They get this long to
+/// connect.
 constexpr std::int64_t kGatheringMs = 30'000;
 /// A slave that is out of sync and has been away for this long no longer holds the format level
 /// back.
@@ -52,10 +53,9 @@ v1::FollowResponse farewell(std::string why) {
 
 }  // namespace
 
-Master::Master(const Context& context, v1::Roster roster, bool elects)
+Master::Master(const Context& context, v1::Roster roster)
     : context_(context),
-      elects_(elects),
-      gatheringUntilMs_(elects || context.journal().state().changedEnd() == LogOffset{}
+      gatheringUntilMs_(context.elects || context.journal().state().changedEnd() == LogOffset{}
                             ? kLongAgo
                             : context.nowMs() + kGatheringMs),
       diskAliveMs_(context.nowMs()),
@@ -111,6 +111,7 @@ Result<std::shared_ptr<Feed>> Master::admit(const v1::FollowRequest::Hello& hell
   Slave& slave = slaves_[hello.replica()];
   if (slave.feed) slave.feed->end(farewell("the slave has connected again"));
   slave.address = hello.address();
+  slave.forgotten = false;
   slave.confirmed = {};  // It may have lost some since.
   slave.feed = std::make_shared<Feed>(context_, std::move(peer));
   slave.formatLevel = formatLevel;
@@ -154,24 +155,69 @@ void Master::review() {
     waryUntilMs_ = reviewedMs_ + kOwnStallMs;
   }
 
-  // A replica that has started afresh replaces its former self.
-  std::erase_if(slaves_, [this](const auto& entry) {
-    const Slave& former = entry.second;
-    return !former.connected() && !former.inSync && !former.awaited &&
-           (former.address == context_.address || std::ranges::any_of(slaves_, [&](auto& other) {
-              return other.second.connected() && other.second.address == former.address;
-            }));
-  });
+  dropGone();
   countReplicas();
   if (!proposal_ && canStore_) {
     v1::Roster wished = wishedRoster();
-    if (wished.SerializeAsString() != roster_.SerializeAsString()) proposal_ = std::move(wished);
+    if (wished.SerializeAsString() != roster_.SerializeAsString()) {
+      wished.set_version(roster_.version() + 1);
+      proposal_ = std::move(wished);
+    }
   }
   successor_ = 0;
   chooseAwaited();
   reviewStall();
   reviewDisk();
   reviewFormat();
+}
+
+void Master::dropGone() {
+  std::erase_if(slaves_, [this](const auto& entry) {
+    const Slave& former = entry.second;
+    if (former.connected() || former.inSync || former.awaited) return false;
+    if (former.forgotten) {
+      return !proposal_ && std::ranges::count(roster_.members(), entry.first, &Member::id) == 0;
+    }
+    // A replica that has started afresh replaces its former self.
+    return former.address == context_.address || std::ranges::any_of(slaves_, [&](auto& other) {
+             return other.second.connected() && other.second.address == former.address;
+           });
+  });
+}
+
+bool Master::knows(const std::string& address) const {
+  return std::ranges::any_of(slaves_, [&](auto& entry) { return entry.second.address == address; });
+}
+
+Status Master::forget(const std::string& address) {
+  const auto refusal = [&](ErrorCode code, std::string_view why) {
+    return Error(code, fmt::format("{} was not forgotten: {}", wire::quoted(address), why));
+  };
+  bool up = address == context_.address || std::ranges::count(presentAddresses_, address) > 0;
+  std::size_t inSync = inSync_;
+  for (const auto& [id, slave] : slaves_) {
+    if (slave.address != address) continue;
+    up |= slave.connected() && slave.feed->heard();
+    inSync -= slave.inSync ? 1 : 0;
+  }
+  if (!canStore_) return refusal(ErrorCode::kUnavailable, "its master cannot reach etcd");
+  if (up) return refusal(ErrorCode::kConflict, "it is up. Stop it first");
+  if (!knows(address)) {
+    return refusal(ErrorCode::kNotFound,
+                   fmt::format("broker group {} has no such slave", context_.group()));
+  }
+  if (context_.elects && inSync < inSync_ && inSync < context_.options.minInSync.value_or(1)) {
+    return refusal(ErrorCode::kConflict,
+                   "minInSyncReplicas keeps it in the in-sync set. Start its replacement first");
+  }
+  for (auto& [id, slave] : slaves_) {
+    if (slave.address != address) continue;
+    if (slave.feed) slave.feed->end(farewell("an operator has had the slave forgotten"));
+    slave.forgotten = true;
+    slave.present = false;
+  }
+  reviewDueMs_ = kLongAgo;
+  return {};
 }
 
 void Master::reviewFormat() const {
@@ -190,8 +236,11 @@ void Master::reviewFormat() const {
 void Master::countReplicas() {
   std::set<std::string_view> addresses(presentAddresses_.begin(), presentAddresses_.end());
   addresses.insert(context_.address);
-  for (const auto& [id, slave] : slaves_) addresses.insert(slave.address);
-  const bool needsSlave = !elects_ || addresses.size() >= 3;
+  for (const auto& [id, slave] : slaves_) {
+    if (!slave.forgotten) addresses.insert(slave.address);
+  }
+  const bool needsSlave =
+      context_.elects ? addresses.size() >= 3 : !context_.epoch().slaves_optional();
   minInSync_ = synchronous() ? context_.options.minInSync.value_or(needsSlave ? 2 : 1) : 1;
 }
 
@@ -202,7 +251,10 @@ v1::Roster Master::wishedRoster() const {
   std::size_t count = inSync_;
   for (const auto& [id, slave] : slaves_) count += added(slave) ? 1 : 0;
 
-  const std::size_t least = elects_ || context_.nowMs() < waryUntilMs_ ? minInSync_ : 1;
+  std::size_t least = context_.elects ? minInSync_ : 1;
+  if (!context_.elects && synchronous() && context_.nowMs() < waryUntilMs_) {
+    least = std::max<std::size_t>(minInSync_, 2);
+  }
 
   v1::Roster wished = roster_;
   wished.clear_members();
@@ -218,7 +270,8 @@ v1::Roster Master::wishedRoster() const {
   for (const auto& [id, slave] : slaves_) {
     const bool removed = slave.inSync && !keepsUp(slave) && count > least;
     if (removed) --count;
-    add(id, slave.address, slave.inSync ? !removed : added(slave));
+    const bool inSync = slave.inSync ? !removed : added(slave);
+    if (inSync || !slave.forgotten) add(id, slave.address, inSync);
   }
   numberMembers(wished);
   if (vouchesFor(roster_, successor_) && vouchesFor(wished, successor_)) {
@@ -241,7 +294,7 @@ void Master::reviewStall() {
     return;
   }
   if (!stalledSinceMs_) stalledSinceMs_ = context_.nowMs();
-  if (!elects_ || !canStore_ || context_.nowMs() - *stalledSinceMs_ < kResignMs) return;
+  if (!context_.elects || !canStore_ || context_.nowMs() - *stalledSinceMs_ < kResignMs) return;
   for (const auto& [id, slave] : slaves_) {
     // One that is still working through the log is only slow.
     const bool heard = slave.connected() && slave.feed->heard();
@@ -254,7 +307,7 @@ void Master::reviewDisk() {
   if (std::exchange(flushed_, flushed) != flushed || flushed >= context_.log().end()) {
     diskAliveMs_ = context_.nowMs();
   }
-  if (!elects_ || context_.nowMs() - diskAliveMs_ < kHungMs) return;
+  if (!context_.elects || context_.nowMs() - diskAliveMs_ < kHungMs) return;
   const Result<std::uint64_t> successor = chooseSuccessor("");
   if (!successor) return;
   broker::logWarning(fmt::format("the disk has finished no write for {} s", kHungMs / 1000));
@@ -279,7 +332,7 @@ void Master::advance() {
   relieveReads();
   context_.journal().limitCommits(limit);
   for (const auto& [id, slave] : slaves_) {
-    if (slave.feed) slave.feed->poll();
+    if (slave.feed) slave.feed->poll(slave.inSync);
   }
 }
 

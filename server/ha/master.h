@@ -19,9 +19,9 @@ namespace gantry::ha {
 /// commits wait for the slaves of both, since either may be the one that picks the next master.
 class Master {
  public:
-  /// The journal must have begun the epoch. In a group that `elects`, a full set never shrinks
+  /// The journal must have begun the epoch. In a group that elects, a full set never shrinks
   /// below its minimum, so that there is always a replica to elect.
-  Master(const Context& context, v1::Roster roster, bool elects);
+  Master(const Context& context, v1::Roster roster);
   Master(const Master&) = delete;
   Master& operator=(const Master&) = delete;
   ~Master();
@@ -53,6 +53,9 @@ class Master {
   std::string appoint(std::uint64_t successor);
   /// Takes sends without a slave, until one is in sync.
   void goAlone() { alone_ = true; }
+  /// Proposes a roster without the slave at `address`, which must be down.
+  Status forget(const std::string& address);
+  [[nodiscard]] bool knows(const std::string& address) const;
 
   [[nodiscard]] bool hasSlaves() const { return !slaves_.empty(); }
   /// Whether commits wait for a slave that is long overdue.
@@ -74,6 +77,7 @@ class Master {
     bool joining = false;           ///< It keeps up, and is waited for so that it can be added.
     bool awaited = false;
     bool present = true;
+    bool forgotten = false;  ///< It is erased once a roster without it is stored.
 
     [[nodiscard]] bool connected() const { return feed && feed->open(); }
   };
@@ -87,12 +91,13 @@ class Master {
   /// Tells the journal whether its format level may rise.
   void reviewFormat() const;
   void countReplicas();
+  /// Erases the slaves that no roster needs to name any more.
+  void dropGone();
   [[nodiscard]] v1::Roster wishedRoster() const;
   void chooseAwaited();
   void relieveReads() const;
 
   const Context& context_;
-  const bool elects_;
   v1::Roster roster_;
   std::optional<v1::Roster> proposal_;
   std::map<std::uint64_t, Slave> slaves_;

@@ -23,6 +23,7 @@ constexpr std::int64_t kStandInMs = 1000;
 constexpr std::int64_t kElectedStandInMs = 5000;
 constexpr std::int64_t kHandoverMs = 3000;
 constexpr std::int64_t kPromotionMs = 6000;
+constexpr std::int64_t kForgettingMs = 6000;
 /// Between a damaged master's attempts to hand over, each of which holds up its clients.
 constexpr std::int64_t kYieldPauseMs = 30'000;
 
@@ -40,14 +41,21 @@ class ReplicaNode final : public Node {
         identity_(environment.files, broker_.options().dataDirectory / "commitlog",
                   environment.seed),
         healing_(broker_, environment.files, environment.background, options.scrubBytesPerSecond),
-        context_{options_,  address_, broker_, environment.background, environment.network,
-                 identity_, healing_},
+        context_{options_,
+                 address_,
+                 broker_,
+                 environment.background,
+                 environment.network,
+                 identity_,
+                 healing_,
+                 environment.coordinator != nullptr},
         highestEpoch_(context_.epoch().number()),
         tick_(broker_.agenda(), broker::Timeline::kSteady, [this] { ticked_ = true; }) {
     if (environment.coordinator != nullptr) {
       succession_ = &election_.emplace(context_, *environment.coordinator, ~environment.seed);
     } else {
-      succession_ = &appointment_.emplace(context_, environment.hasNameServers, ~environment.seed);
+      succession_ = &appointment_.emplace(context_, environment.files, environment.hasNameServers,
+                                          ~environment.seed);
     }
     follower_.emplace(context_, highestEpoch_);
     identity_.noticeTear();
@@ -76,7 +84,7 @@ class ReplicaNode final : public Node {
     steer();
     if (!health()) return broker::kNever;
     const bool upgrading = context_.journal().state().formatLevel() < broker::kNewestFormatLevel;
-    if (!master_ || master_->hasSlaves() || election_ || handover_ || upgrading) {
+    if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading) {
       tick_.ringBy(context_.nowMs() + kTickMs);
     }
     return broker_.agenda().msUntilNext();
@@ -90,12 +98,20 @@ class ReplicaNode final : public Node {
   }
 
   [[nodiscard]] Status checkReady() const override {
-    const bool ready = master_ ? broker_.duty() == Duty::kMaster : settled();
-    return ready && !leaving_ ? Status() : Error(ErrorCode::kUnavailable, refusalText());
+    const bool serves = master_ ? broker_.duty() == Duty::kMaster : settled();
+    if (!serves || leaving_) return Error(ErrorCode::kUnavailable, refusalText());
+    if (master_) return {};
+    const Status eligible = follower_->inSync()
+                                ? succession_->checkEligible()
+                                : Error(ErrorCode::kUnavailable, "it is still catching up");
+    if (eligible) return {};
+    return Error(ErrorCode::kUnavailable,
+                 fmt::format("{}, but {}", refusalText(), eligible.error().message()));
   }
 
   void leave() override {
     if (follower_) follower_->aim("");
+    succession_->leave();
     if (std::exchange(leaving_, true) || !master_ || handover_) return;
     const auto successor = election_ ? master_->chooseSuccessor("") : Result<std::uint64_t>(0);
     handover_ = {successor ? *successor : 0, context_.nowMs() + kHandoverMs};
@@ -105,6 +121,7 @@ class ReplicaNode final : public Node {
   Status close() override {
     Status closed = broker_.close();
     if (closed) closed = failure_;
+    if (closed && master_ && appointment_) appointment_->close();
     return closed ? identity_.close() : closed;
   }
 
@@ -123,7 +140,7 @@ class ReplicaNode final : public Node {
     if (!master_ && up) route.set_address(master);
     route.set_masterless(!master_ && !up);
     route.set_epoch(highestEpoch_);
-    route.set_elects(succession_->elects());
+    route.set_elects(context_.elects);
     others.push_back(address_);
     std::erase(others, master_ ? address_ : route.address());
     std::ranges::sort(others);
@@ -174,6 +191,15 @@ class ReplicaNode final : public Node {
     answer(reply, {});
   }
 
+  void forget(const v1::ForgetRequest& request, Reply<v1::Done> reply) override {
+    if (!master_ || leaving_) return answer(reply, Error(ErrorCode::kUnavailable, refusalText()));
+    const Status begun = forgetting_
+                             ? Error(ErrorCode::kUnavailable, "another replica is being forgotten")
+                             : master_->forget(request.address());
+    if (!begun) return answer(reply, begun);
+    forgetting_ = {request.address(), context_.nowMs() + kForgettingMs, std::move(reply)};
+  }
+
  private:
   /// A master finishes its calls, lets its slaves catch up, and names `successor` unless that is 0.
   struct Handover {
@@ -187,16 +213,23 @@ class ReplicaNode final : public Node {
     std::int64_t deadlineMs = 0;
     Reply<v1::Done> reply;
   };
+  struct Forgetting {
+    std::string address;
+    std::int64_t deadlineMs = 0;
+    Reply<v1::Done> reply;
+  };
 
   void steer() {
     if (!health() || left()) return;
     watchForDamage();
-    if (election_) election_->announce(settled());
+    if (election_) election_->announce(settled(), highestEpoch_);
     if (master_) steerMaster();
     if (follower_) steerFollower();
     if (mandate_) lead();
     if (!health()) return;
     if (promotion_) finishPromotion();
+    if (forgetting_) finishForgetting();
+    if (loan_) steerLoan();
     assumeDuty();
     if (master_) master_->advance();
     if (follower_) failure_ = follower_->poll();
@@ -287,7 +320,7 @@ class ReplicaNode final : public Node {
       follower_.emplace(context_, highestEpoch_);
       return watchForDamage();
     }
-    identity_.forgetTear();
+    identity_.prove();
     highestEpoch_ = mandate_->epoch.number();
     if (identity_.id() != 0) {
       broker::logInfo(fmt::format("master of broker group {} in epoch {}, from log offset {}",
@@ -295,7 +328,7 @@ class ReplicaNode final : public Node {
     }
     broker_.relieveReads("", 0);
     context_.journal().lead(std::move(mandate_->epoch));
-    master_.emplace(context_, std::move(mandate_->roster), succession_->elects());
+    master_.emplace(context_, std::move(mandate_->roster));
     mandate_.reset();
     steerMaster();
   }
@@ -325,6 +358,39 @@ class ReplicaNode final : public Node {
                                             "etcd did not answer, or another replica was elected"));
   }
 
+  void finishForgetting() {
+    const bool done = master_ && !master_->knows(forgetting_->address);
+    if (!done && master_ && context_.nowMs() < forgetting_->deadlineMs) return;
+    const Forgetting ended = *std::exchange(forgetting_, std::nullopt);
+    if (done) broker::logInfo(fmt::format("forgot the slave at {}", wire::quoted(ended.address)));
+    answer(ended.reply,
+           done ? Status()
+                : Error(ErrorCode::kDeadlineExceeded,
+                        "etcd did not answer, the master changed, or the in-sync set needs the "
+                        "slave until another has caught up. See `gantry cluster show`"));
+  }
+
+  /// Answers a master that checks its log. Only a log that stands still is lent.
+  Result<std::shared_ptr<Feed>> lend(std::shared_ptr<Feed::Peer> peer) {
+    if (context_.logEmpty()) return Error(ErrorCode::kUnavailable, "it has no log to show");
+    auto feed = std::make_shared<Feed>(context_, std::move(peer));
+    if (settled()) {
+      feed->end(welcomeOf(context_));
+    } else {
+      if (loan_) loan_->end(welcomeOf(context_));  // There is one at a time.
+      loan_ = feed;
+    }
+    return feed;
+  }
+
+  void steerLoan() {
+    if (settled() || context_.logEmpty()) {
+      loan_->end(wire::refusal<v1::FollowResponse>({ErrorCode::kConflict, "it has a master now"}));
+    }
+    loan_->poll(/*inSync=*/false);
+    if (!loan_->open()) loan_.reset();
+  }
+
   [[nodiscard]] Duty fittingDuty() const {
     if (master_) {
       if (master_->stalled()) return Duty::kReplica;
@@ -336,7 +402,7 @@ class ReplicaNode final : public Node {
       return master_->takesSends() ? Duty::kMaster : Duty::kMasterNoSends;
     }
     const bool standsIn = follower_ && !follower_->hasMaster() && !follower_->diverged() &&
-                          !context_.logEmpty() &&
+                          !context_.logEmpty() && !succession_->checking() &&
                           follower_->silenceMs() >= (election_ ? kElectedStandInMs : kStandInMs);
     return standsIn ? Duty::kStandIn : Duty::kReplica;
   }
@@ -378,7 +444,7 @@ class ReplicaNode final : public Node {
     if (replica_.address().empty()) {
       replica_.set_broker(context_.group());
       replica_.set_address(address_);
-      replica_.set_elects(succession_->elects());
+      replica_.set_elects(context_.elects);
     }
     replica_.set_id(identity_.id());
     replica_.set_master(master_.has_value());
@@ -393,9 +459,20 @@ class ReplicaNode final : public Node {
                    fmt::format("it is of broker group {}, not of {}", context_.group(),
                                wire::quoted(hello.broker())));
     }
+    if (hello.has_elects() && hello.elects() != context_.elects) {
+      return Error(ErrorCode::kConflict, mixedGroup(address_, hello.elects()));
+    }
+    if (hello.inquiry()) return lend(std::move(peer));
     if (!master_) return Error(ErrorCode::kUnavailable, "it is not a master");
     succession_->heardOf(hello.epoch());
-    return master_->admit(hello, std::move(peer));
+    Result<std::shared_ptr<Feed>> feed = master_->admit(hello, std::move(peer));
+    if (feed && appointment_ && health()) {
+      if (std::optional<v1::Epoch> epoch = appointment_->epochForSlaves()) {
+        highestEpoch_ = epoch->number();
+        context_.journal().lead(std::move(*epoch));
+      }
+    }
+    return feed;
   }
 
   const Options options_;
@@ -414,6 +491,8 @@ class ReplicaNode final : public Node {
   std::optional<Mandate> mandate_;
   std::optional<Handover> handover_;
   std::optional<Promotion> promotion_;
+  std::optional<Forgetting> forgetting_;
+  std::shared_ptr<Feed> loan_;  ///< To a master that copies back what it has lost.
   bool leaving_ = false;
   std::int64_t nextYieldMs_ = kLongAgo;
 

@@ -46,7 +46,8 @@ class Node {
   /// Whether it leads or follows.
   [[nodiscard]] virtual bool settled() const = 0;
 
-  /// Fails, with the cause, unless it is a master that takes sends or a slave that follows.
+  /// Fails, with the cause, unless it is a master that takes sends, or a slave that is in sync and
+  /// could take over. So once a restarted replica is ready, the next may stop.
   [[nodiscard]] virtual Status checkReady() const = 0;
 
   /// Begins a clean stop: a slave hangs up. A master finishes its calls, and hands over if its
@@ -73,6 +74,7 @@ class Node {
   virtual void transfer(const v1::TransferRequest& request, broker::Reply<v1::Done> reply) = 0;
   virtual void promote(const v1::PromoteRequest& request, broker::Reply<v1::Done> reply) = 0;
   virtual void rejoin(const v1::RejoinRequest& request, broker::Reply<v1::Done> reply) = 0;
+  virtual void forget(const v1::ForgetRequest& request, broker::Reply<v1::Done> reply) = 0;
 };
 
 }  // namespace gantry::ha

@@ -10,7 +10,8 @@ namespace gantry::ha {
 enum class Role { kAsyncMaster, kSyncMaster, kSlave };
 
 struct Options {
-  Role role = Role::kAsyncMaster;
+  /// Unset: a master that waits for the slaves that keep up, and goes on without any.
+  std::optional<Role> role;
   std::uint32_t brokerId = 0;
   /// How many replicas, the master included, must be in sync for sends to be taken. By default 2
   /// for a SYNC_MASTER and in an elected group of three or more, else 1.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,6 +9,7 @@
 
 #include "server/ha/follower.h"
 #include "server/ha/master.h"
+#include "wire/rules.h"
 
 namespace gantry::ha {
 
@@ -22,7 +25,6 @@ class Succession {
  public:
   virtual ~Succession() = default;
 
-  [[nodiscard]] virtual bool elects() const = 0;
   /// For a slave that is fit to lead. With a mandate it stops following, and leads.
   virtual std::optional<Mandate> claim(const Follower& follower, std::uint64_t highestEpoch) = 0;
   /// For a master: stores its proposals. Returns false once it must step down.
@@ -33,6 +35,12 @@ class Succession {
   virtual Status force() = 0;
   /// A replica that wants to follow knows of this epoch.
   virtual void heardOf(std::uint64_t /*epoch*/) {}
+  /// The replica stops, and claims no more.
+  virtual void leave() {}
+  /// Whether a replica without a master must leave its state alone, and so lend no messages.
+  [[nodiscard]] virtual bool checking() const { return false; }
+  /// Fails, with the cause, if this slave could not take its master's place now.
+  [[nodiscard]] virtual Status checkEligible() const { return {}; }
 
   /// Of another replica that is the master, or empty.
   [[nodiscard]] virtual const std::string& masterAddress() const = 0;
@@ -44,5 +52,14 @@ class Succession {
   /// Why no master is to be expected, or nothing.
   [[nodiscard]] virtual std::string obstacle() const = 0;
 };
+
+/// Says that the replica at `address` settles roles in the other way than this one, which `elects`.
+inline std::string mixedGroup(const std::string& address, bool elects) {
+  return fmt::format(
+      "the replica at {} {}, and this one {}. Give etcdEndpoints to all replicas of a broker "
+      "group, or to none",
+      wire::quoted(address), elects ? "has a fixed role" : "elects its master",
+      elects ? "elects its master" : "has a fixed role");
+}
 
 }  // namespace gantry::ha

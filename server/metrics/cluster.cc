@@ -35,7 +35,7 @@ void addReplica(Page& page, const v1::DescribeReplicaResponse& replica, bool rea
   const Page::Labels group = {{"broker", replica.replica().broker()}};
   page.gauge("gantry_replica_master", "Whether this replica is the master")
       .add(replica.replica().master(), group);
-  page.gauge("gantry_replica_ready", "Whether it does the work of its role, as in /readyz")
+  page.gauge("gantry_replica_ready", "Whether it takes sends or is in sync, as in /readyz")
       .add(ready, group);
   page.gauge("gantry_replica_epoch", "The highest epoch that it knows")
       .add(replica.replica().epoch(), group);

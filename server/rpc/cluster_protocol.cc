@@ -30,6 +30,7 @@ class ClusterProtocol final : public Protocol {
     plain(&Cluster::RequestTransfer, "Transfer", &ha::Node::transfer);
     plain(&Cluster::RequestPromote, "Promote", &ha::Node::promote);
     plain(&Cluster::RequestRejoin, "Rejoin", &ha::Node::rejoin);
+    plain(&Cluster::RequestForget, "Forget", &ha::Node::forget);
     rpc::serve(loop, replication_, &Replication::RequestFollow, "Follow", [this](const auto& call) {
       call->shelter();
       return replica_.node().follow(call);

@@ -56,7 +56,7 @@ class Server {
     /// Whether it cannot work without other servers.
     [[nodiscard]] bool clustered() const {
       return !nameServers.empty() || !etcd.endpoints.empty() ||
-             replication.role != ha::Role::kAsyncMaster;
+             replication.role.value_or(ha::Role::kAsyncMaster) != ha::Role::kAsyncMaster;
     }
   };
 

@@ -465,6 +465,9 @@ class AdminClient {
   Result<ReplicaInfo> promote(std::string_view address, const Promotion& promotion = {});
   /// Lets a replica that has diverged drop the records that its master lacks, and follow.
   Status rejoin(std::string_view address);
+  /// Has a master stop counting and reporting the slave at `address`, which must be down. Fails
+  /// with kNotFound if no master knows it. A replica that returns joins again.
+  Status forgetReplica(std::string_view address);
 
  private:
   std::unique_ptr<sdk::Admin> impl_;

@@ -309,4 +309,8 @@ Status AdminClient::rejoin(std::string_view address) {
   return run(impl_, {checkAddress(address)}, admin::rejoin, string(address));
 }
 
+Status AdminClient::forgetReplica(std::string_view address) {
+  return run(impl_, {checkAddress(address)}, admin::forgetReplica, string(address));
+}
+
 }  // namespace gantry

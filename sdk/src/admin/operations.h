@@ -59,5 +59,6 @@ Result<ReplicaInfo> transferMaster(Router& router, const std::string& broker,
                                    const std::string& to);
 Result<ReplicaInfo> promote(Router& router, const std::string& address, const Promotion& promotion);
 Status rejoin(Router& router, const std::string& address);
+Status forgetReplica(Router& router, const std::string& address);
 
 }  // namespace gantry::sdk::admin

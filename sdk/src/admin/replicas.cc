@@ -282,4 +282,31 @@ Status rejoin(Router& router, const std::string& address) {
       .status();
 }
 
+Status forgetReplica(Router& router, const std::string& address) {
+  const Result<Routes> routes = freshRoutes(router);
+  if (!routes) return routes.error();
+  std::string masterless;
+  for (const ReplicaSurvey& group : survey(router, **routes)) {
+    if (Status permitted = group.permitted(); !permitted) return permitted;
+    const std::optional<ReplicaInfo> master = liveMaster(group);
+    if (!master) masterless = group.broker;
+    if (!master || !group.answers.contains(address)) continue;
+    v1::ForgetRequest request;
+    request.set_address(address);
+    return router.caller()
+        .call<v1::Done>(router.channelTo(master->address), "/gantry.v1.ClusterService/Forget",
+                        request, {handoverDeadline(router)})
+        .status();
+  }
+  if (masterless.empty()) {
+    return Error(
+        ErrorCode::kNotFound,
+        fmt::format("no master knows a replica at {}. See `gantry cluster show`.", address));
+  }
+  return Error(ErrorCode::kUnavailable,
+               fmt::format("{} was not forgotten: only its master can do that, and broker group {} "
+                           "has none that answers.",
+                           address, wire::quoted(masterless)));
+}
+
 }  // namespace gantry::sdk::admin

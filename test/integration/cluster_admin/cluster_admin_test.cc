@@ -330,6 +330,19 @@ TEST_F(ReplicasTest, ADivergedReplicaFollowsOnlyOnceItIsToldToRejoin) {
   EXPECT_THAT(stored(), ElementsAre("shared", "only on the second"));
 }
 
+TEST_F(ReplicasTest, AReplicaThatIsGoneIsShownUntilItIsForgotten) {
+  cluster.addGroup("a", {.layout = Layout::kNoRole, .replicas = 2});
+  ReplicaProcess& slave = cluster.replica("a", 1);
+  const Words forget = {"cluster", "forget", slave.address()};
+  EXPECT_TRUE(failed(attempt(forget), 1, "it is up"));
+  slave.kill();
+  cluster.awaitRouted("a");
+  ASSERT_TRUE(eventually([&] { return shown(slave)["in_sync"] == false; }));
+  EXPECT_EQ(object(forget)["forgotten"], true);
+  EXPECT_TRUE(eventually([&] { return shown(slave).is_null(); }));
+  EXPECT_TRUE(failed(attempt(forget), 1, "no master knows"));
+}
+
 TEST_F(ReplicasTest, AnElectedMasterHandsOverToTheSlaveNamedOrToAny) {
   cluster.addGroup("a", {.layout = Layout::kElected, .replicas = 3});
   text({"send", "-t", "t", "before"});

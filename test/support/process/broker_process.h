@@ -29,6 +29,7 @@ class BrokerProcess : public ServerProcess {
 
   /// Takes effect at the next start.
   void set(const std::string& key, const std::string& value) { settings_[key] = value; }
+  void unset(const std::string& key) { settings_.erase(key); }
   /// From the next start, the broker's command line follows this one, which must exec it.
   void launchThrough(std::vector<std::string> launcher) { launcher_ = std::move(launcher); }
   /// Removes all of the data directory but commitlog/. The broker must not be running.

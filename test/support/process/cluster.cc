@@ -156,6 +156,8 @@ ReplicaProcess& Cluster::addReplica(const std::string& group) {
     settings.try_emplace("brokerId", std::to_string(replicas.size()));
   } else if (options.layout == Layout::kSync) {
     settings.try_emplace("brokerRole", "SYNC_MASTER");
+  } else if (options.layout == Layout::kAsync) {
+    settings.try_emplace("brokerRole", "ASYNC_MASTER");
   }
   ReplicaProcess& replica = *replicas.emplace_back(std::make_unique<ReplicaProcess>(
       BrokerOptions{.settings = std::move(settings),

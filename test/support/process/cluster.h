@@ -16,6 +16,7 @@ namespace gantry::testing {
 
 enum class Layout {
   kAsync,    ///< Replica 0 is an ASYNC_MASTER, and any others are its slaves.
+  kNoRole,   ///< Replica 0 is a master whose `brokerRole` is unset.
   kSync,     ///< Replica 0 is a SYNC_MASTER.
   kElected,  ///< Through the cluster's etcd.
 };

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "gantry/v1/producer.pb.h"
+#include "test/support/group/simulated_group.h"
 
 namespace gantry::testing {
 
@@ -24,6 +26,22 @@ inline v1::SendRequest numberedSend(std::uint64_t number, std::uint64_t oldestUn
   request.mutable_sequence()->set_number(number);
   request.mutable_sequence()->set_oldest_unanswered(oldestUnanswered);
   return request;
+}
+
+/// The text of the refusal, or nothing.
+inline std::string send(SimulatedGroup::Replica& replica, const std::string& id) {
+  return replica.call(&broker::Broker::send, sendOf(id)).error().message();
+}
+
+inline std::string promote(SimulatedGroup::Replica& replica, bool alone = false) {
+  v1::PromoteRequest request;
+  request.set_alone(alone);
+  return replica.call(&ha::Node::promote, request).error().message();
+}
+
+inline bool shows(SimulatedGroup& group, SimulatedGroup::Replica& replica,
+                  const std::vector<std::string>& ids) {
+  return group.runUntil([&] { return replica.visible() == ids; });
 }
 
 }  // namespace gantry::testing

@@ -18,21 +18,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-/// The text of the refusal, or nothing.
-std::string send(Replica& replica, const std::string& id) {
-  return replica.call(&Broker::send, sendOf(id)).error().message();
-}
-
-std::string promote(Replica& replica, bool alone = false) {
-  v1::PromoteRequest request;
-  request.set_alone(alone);
-  return replica.call(&Node::promote, request).error().message();
-}
-
-bool shows(SimulatedGroup& group, Replica& replica, const std::vector<std::string>& ids) {
-  return group.runUntil([&] { return replica.visible() == ids; });
-}
-
 v1::ReceiveResponse receive(SimulatedGroup& group, Replica& replica, const std::string& name,
                             v1::Order order = v1::ORDER_NONE) {
   v1::ReceiveRequest request;
@@ -294,7 +279,7 @@ TEST_F(TornLogTest, AMasterWhoseLastRecordIsDamagedLeavesTheLeadToAWholeLog) {
   first->start();
   group.run(20s);
   EXPECT_EQ(group.master(), nullptr);
-  EXPECT_THAT(first->describe().trouble(), HasSubstr("has a torn log"));
+  EXPECT_THAT(first->describe().trouble(), HasSubstr("may have lost the end of its log"));
 
   slaves[0]->start();
   EXPECT_EQ(&group.awaitMaster(1), slaves[0]);
@@ -460,22 +445,6 @@ TEST_F(ElectedGroupTest, AMasterWhoseDiskHangsMakesWay) {
   EXPECT_TRUE(shows(group, *first, group.awaitMaster(2).visible()));
   EXPECT_THAT(first->visible(), ::testing::IsSupersetOf({"a", "b"}));
   EXPECT_TRUE(!stuck->has_value() || (*stuck)->has_error());
-}
-
-TEST_F(ElectedGroupTest, AnUncleanStopUnderAsyncFlushCostsAReplicaItsPlace) {
-  for (std::size_t i = 0; i < 3; ++i) group[i].brokerOptions.flushMode = broker::FlushMode::kAsync;
-  start();
-  const std::uint64_t id = slaves[0]->node().replica().id();
-  slaves[0]->stop();
-  slaves[0]->start();
-  EXPECT_EQ(slaves[0]->node().replica().id(), id);
-  group.awaitMaster(2);
-
-  ASSERT_EQ(send(*first, "b"), "");
-  first->cutPower();
-  first->start();
-  EXPECT_NE(&group.awaitMaster(2), first);
-  EXPECT_TRUE(shows(group, *first, {"a", "b"}));
 }
 
 TEST_F(ElectedGroupTest, LeasesAndTimersCarryOverAStop) {

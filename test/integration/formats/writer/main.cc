@@ -320,8 +320,16 @@ std::int64_t writeLog(const Settings& settings, BrokerProcess& lone, Facts& fact
           "an idle master notes how far the log is committed");
 
   master.stop();
+  master.unset("brokerRole");
+  master.start();
+  cluster.awaitCaughtUp("a");
+  // With its slave away, the master's next epoch is unproven.
+  slave.stop();
+  master.stop();
   master.set("brokerRole", "ASYNC_MASTER");
   master.start();
+  require(eventually([&] { return must(master.describe()).replica().master(); }), "it leads");
+  slave.start();
   cluster.awaitCaughtUp("a");
   master.stop();
   require(eventually([&] { return slave.promote().ok(); }), "the slave is promoted");

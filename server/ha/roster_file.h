@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "server/ha/context.h"
+#include "server/store/file_system.h"
+
+namespace gantry::ha {
+
+/// The roster of a master with a fixed role, kept in the file `roster` so that it knows its slaves
+/// after a restart. A broker that never had a slave has no such file.
+class RosterFile {
+ public:
+  /// Reads the file, unless it belongs to another log.
+  RosterFile(const Context& context, store::FileSystem& files);
+
+  [[nodiscard]] const v1::Roster& roster() const { return stored_.roster(); }
+  /// Whether it names a slave, or cannot be read and may have.
+  [[nodiscard]] bool hasSlaves() const { return unreadable_ || roster().members_size() > 1; }
+  /// Whether the master that wrote it stopped cleanly.
+  [[nodiscard]] bool stopped() const { return stored_.stopped(); }
+
+  void store(const v1::Roster& roster);
+  /// Tries a failed store() again. A master goes on meanwhile, also with a full disk.
+  void poll();
+  /// For a master, once all of its log is synced.
+  void close();
+
+ private:
+  Status read();
+  [[nodiscard]] Status write() const;
+  void save();
+  [[nodiscard]] const store::Path& directory() const {
+    return context_.broker.options().dataDirectory;
+  }
+
+  const Context& context_;
+  store::FileSystem& files_;
+  v1::StoredRoster stored_;
+  bool exists_ = false;
+  bool unreadable_ = false;
+  std::int64_t retryMs_ = broker::kNever;
+};
+
+}  // namespace gantry::ha

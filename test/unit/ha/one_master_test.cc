@@ -1,0 +1,130 @@
+// An etcd that goes back, a master that was replaced, and a group of mixed kinds.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "test/support/group/simulated_group.h"
+#include "test/unit/ha/requests.h"
+
+namespace gantry::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using ha::Role;
+using Replica = SimulatedGroup::Replica;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class RestoredEtcdTest : public ::testing::Test {
+ protected:
+  RestoredEtcdTest() {
+    group.startAll();
+    first = &group.awaitMaster(2);
+    EXPECT_EQ(send(*first, "a"), "");
+    group.run(1s);
+    group.backUpEtcd();
+  }
+  Replica& otherThan(const Replica* one, const Replica* other = nullptr) {
+    std::size_t index = 0;
+    while (&group[index] == one || &group[index] == other) ++index;
+    return group[index];
+  }
+
+  SimulatedGroup group{1};
+  Replica* first = nullptr;
+};
+
+TEST_F(RestoredEtcdTest, AMasterStaysAndStoresItsRosterAgain) {
+  ASSERT_FALSE(first->call(&ha::Node::transfer, {}).has_error());
+  Replica& second = group.awaitMaster(2);
+  const std::uint64_t epoch = second.node().replica().epoch();
+  group.onPoll = [&](Replica& replica) { EXPECT_EQ(replica.leads(), &replica == &second); };
+  group.restoreEtcd();
+  group.run(10s);
+  EXPECT_EQ(second.node().replica().epoch(), epoch);
+  EXPECT_EQ(send(second, "b"), "");
+
+  group.onPoll = [](Replica&) {};
+  second.kill();
+  EXPECT_TRUE(shows(group, group.awaitMaster(1), {"a", "b"}));
+}
+
+TEST_F(RestoredEtcdTest, AnOldInSyncSetOfTheSameEpochElectsNobody) {
+  Replica& behind = otherThan(first);
+  group.cut(*first, behind);
+  ASSERT_EQ(send(*first, "b"), "");
+  group.run(1s);
+  otherThan(first, &behind).kill();
+  first->kill();
+  group.restoreEtcd();
+  group.run(20s);
+  EXPECT_EQ(group.master(), nullptr);
+  EXPECT_THAT(behind.describe().trouble(), HasSubstr("gone back to an old roster"));
+}
+
+TEST_F(RestoredEtcdTest, NoOneBidsWhileAReplicaWithALaterEpochIsUp) {
+  first->kill();
+  Replica& second = group.awaitMaster(1);
+  ASSERT_EQ(send(second, "b"), "");
+  Replica& third = otherThan(first, &second);
+  second.kill();
+  third.kill();
+  third.wipe();
+  group.restoreEtcd();
+  group.run(3s);
+  group.startAll();
+  group.run(20s);
+  EXPECT_EQ(group.master(), nullptr);
+  EXPECT_THAT(first->describe().trouble(), HasSubstr("gone back to an old roster"));
+  ASSERT_EQ(promote(second), "");
+  EXPECT_THAT(group.awaitMaster(2).visible(), ElementsAre("a", "b"));
+}
+
+TEST(ReplacedMasterTest, ItLeadsOnlyOnAnAnswerOrAnOperatorsWord) {
+  for (const std::optional<Role> role : {std::optional(Role::kAsyncMaster), {}}) {
+    SimulatedGroup group(1, {Role::kAsyncMaster, Role::kSlave});
+    Replica& master = group[0];
+    master.options.role = role;
+    group.startAll();
+    ASSERT_EQ(send(group.awaitMaster(1), "a"), "");
+    master.stop();
+    master.reachesNameServer = false;
+    master.start();
+    ASSERT_EQ(&group.awaitMaster(1), &master) << "its slave has answered";
+
+    master.stop();
+    group.cut(master, group[1]);
+    master.start();
+    group.run(60s);
+    EXPECT_FALSE(master.leads());
+    EXPECT_THAT(master.describe().trouble(), HasSubstr("may have been replaced"));
+    ASSERT_EQ(promote(master), "");
+    EXPECT_EQ(send(master, "b"), "");
+  }
+}
+
+TEST(ReplacedMasterTest, ItFindsItsSuccessorWithoutANameServer) {
+  SimulatedGroup group(1, {Role::kAsyncMaster, Role::kSlave});
+  group.startAll();
+  ASSERT_EQ(send(group.awaitMaster(1), "a"), "");
+  group[0].stop();
+  group.run(1s);
+  ASSERT_EQ(promote(group[1]), "");
+  group.onPoll = [&](Replica&) { EXPECT_FALSE(group[0].leads()); };
+  group[0].reachesNameServer = false;
+  group[0].start();
+  EXPECT_EQ(&group.awaitMaster(1), &group[1]);
+}
+
+TEST(ReplacedMasterTest, OneThatNeverHadASlaveLeadsWithoutANameServer) {
+  SimulatedGroup group(1, {Role::kAsyncMaster});
+  group.startAll();
+  ASSERT_EQ(send(group.awaitMaster(0), "a"), "");
+  group[0].kill();
+  group[0].reachesNameServer = false;
+  group[0].start();
+  EXPECT_EQ(send(group.awaitMaster(0), "b"), "");
+}
+
+}  // namespace
+}  // namespace gantry::testing
