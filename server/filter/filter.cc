@@ -21,7 +21,12 @@ class EveryMessage final : public Filter {
  public:
   [[nodiscard]] bool takesAll() const override { return true; }
   [[nodiscard]] bool mayMatch(std::uint32_t /*tagHash*/) const override { return true; }
-  [[nodiscard]] bool matches(const wire::MessageView& /*message*/) const override { return true; }
+  [[nodiscard]] std::optional<bool> advance(const wire::MessageView& /*message*/,
+                                            Bookmark& /*bookmark*/,
+                                            std::size_t& /*effort*/) const override {
+    return true;
+  }
+  [[nodiscard]] std::size_t bytes() const override { return 0; }
 };
 
 class TagFilter final : public Filter {
@@ -48,11 +53,22 @@ class TagFilter final : public Filter {
   [[nodiscard]] bool mayMatch(std::uint32_t tagHash) const override {
     return std::ranges::binary_search(hashes_, tagHash);
   }
-  [[nodiscard]] bool matches(const wire::MessageView& message) const override {
+  [[nodiscard]] std::optional<bool> advance(const wire::MessageView& message,
+                                            Bookmark& /*bookmark*/,
+                                            std::size_t& effort) const override {
+    effort += kEffortPerSearch + message.tag.size();
     return std::binary_search(tags_.begin(), tags_.end(), message.tag);
+  }
+  [[nodiscard]] std::size_t bytes() const override {
+    std::size_t bytes =
+        sizeof(*this) + tags_.capacity() * (sizeof(std::string) + sizeof(hashes_[0]));
+    for (const std::string& tag : tags_) bytes += tag.size();
+    return bytes;
   }
 
  private:
+  static constexpr std::size_t kEffortPerSearch = 64;
+
   std::vector<std::string> tags_;
   std::vector<std::uint32_t> hashes_;
 };
@@ -65,21 +81,39 @@ class SqlFilter final : public Filter {
     Result<sql::NodePtr> condition = parseSql(filter->source_);
     if (!condition) return condition.error();
     filter->condition_ = std::move(*condition);
+    filter->bytes_ = sizeof(SqlFilter) + source.size() + sql::bytesOf(*filter->condition_);
     return filter;
   }
 
   [[nodiscard]] bool takesAll() const override { return false; }
   [[nodiscard]] bool mayMatch(std::uint32_t /*tagHash*/) const override { return true; }
-  [[nodiscard]] bool matches(const wire::MessageView& message) const override {
-    return evaluateSql(*condition_, message) == sql::Truth::kTrue;
+  [[nodiscard]] std::optional<bool> advance(const wire::MessageView& message, Bookmark& bookmark,
+                                            std::size_t& effort) const override {
+    const std::optional<sql::Truth> truth = evaluateSql(*condition_, message, bookmark, effort);
+    return truth ? std::optional(*truth == sql::Truth::kTrue) : std::nullopt;
   }
+  [[nodiscard]] std::size_t bytes() const override { return bytes_; }
 
  private:
   std::string source_;
   sql::NodePtr condition_;  ///< Points into `source_`.
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace
+
+std::optional<bool> Filter::matchesWithin(const wire::MessageView& message, std::size_t& effort,
+                                          std::size_t limit) const {
+  Bookmark bookmark;
+  std::optional<bool> result;
+  while (!result && effort < limit) result = advance(message, bookmark, effort);
+  return result;
+}
+
+bool Filter::matches(const wire::MessageView& message) const {
+  std::size_t effort = 0;
+  return matchesWithin(message, effort, SIZE_MAX).value_or(false);
+}
 
 Compiled Filter::compile(const v1::Filter& source) {
   const std::string& text = source.has_sql() ? source.sql() : source.tags();

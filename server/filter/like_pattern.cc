@@ -84,6 +84,16 @@ bool LikePattern::matches(std::string_view text) const {
   return runs_.back().ends(text);
 }
 
+std::size_t LikePattern::bytes() const {
+  constexpr std::size_t kBytesPerCharacter = 12;
+  constexpr std::size_t kBytesPerPlaces = sizeof(Places) + 48;
+  std::size_t bytes = runs_.capacity() * sizeof(Run);
+  for (const Run& run : runs_) {
+    bytes += run.characters.size() * kBytesPerCharacter + run.placesOf.size() * kBytesPerPlaces;
+  }
+  return bytes;
+}
+
 void LikePattern::Run::indexPlaces() {
   for (std::size_t place = 0; place < characters.size(); ++place) {
     (characters[place] == kAny ? placesOfAny : placesOf[characters[place]]).set(place);

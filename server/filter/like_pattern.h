@@ -25,6 +25,8 @@ class LikePattern {
   static Result<LikePattern> compile(std::string_view pattern, std::string_view escape);
 
   [[nodiscard]] bool matches(std::string_view text) const;
+  /// About how much memory it owns.
+  [[nodiscard]] std::size_t bytes() const;
 
  private:
   using Places = std::bitset<kMaxWildRun>;

@@ -13,6 +13,13 @@ namespace {
 using sql::Node;
 using sql::Truth;
 
+// Effort is counted in bytes that could be copied in the same time.
+constexpr std::size_t kEffortBeforePause = 64 << 10;
+constexpr std::size_t kEffortPerNode = 32;
+constexpr std::size_t kEffortPerName = 8;
+constexpr std::size_t kEffortPerByteRead = 2;
+constexpr std::size_t kEffortPerByteOfLike = 6;
+
 Truth truthOf(bool value) { return value ? Truth::kTrue : Truth::kFalse; }
 
 template <typename Value>
@@ -27,13 +34,34 @@ Truth compare(const std::optional<Value>& left, sql::Comparison::Accepts accepts
 /// Reads nodes as the type that their parent needs. An empty optional is NULL.
 class Evaluator {
  public:
-  explicit Evaluator(const wire::MessageView& message) : message_(message) {}
+  Evaluator(const wire::MessageView& message, Bookmark& bookmark)
+      : message_(message), frames_(bookmark.frames) {}
 
+  /// The result means nothing once it has paused.
   Truth truth(const Node& node) {
+    effort_ += kEffortPerNode;
     return std::visit([this](const auto& form) { return this->test(form); }, node.form);
   }
+  [[nodiscard]] bool paused() const { return paused_; }
+  [[nodiscard]] std::size_t effort() const { return effort_; }
 
  private:
+  /// Nodes resume from the outside in, so each finds its own frame last.
+  Bookmark::Frame resume(Bookmark::Frame atStart) {
+    if (frames_.empty()) return atStart;
+    const Bookmark::Frame frame = frames_.back();
+    frames_.pop_back();
+    return frame;
+  }
+
+  Truth pause(Bookmark::Frame frame) {
+    frames_.push_back(frame);
+    paused_ = true;
+    return Truth::kUnknown;
+  }
+
+  [[nodiscard]] bool pauseIsDue() const { return effort_ >= kEffortBeforePause; }
+
   std::optional<std::string_view> text(const Node& node) {
     if (const auto* property = node.as<sql::Property>()) return read(*property);
     return std::get<sql::String>(node.form).value;
@@ -49,12 +77,18 @@ class Evaluator {
     return digits ? Decimal::parse(*digits) : std::nullopt;
   }
 
-  std::optional<bool> boolean(const Node& node) {
-    const Truth value = truth(node);
+  static std::optional<bool> boolean(Truth value) {
     return value == Truth::kUnknown ? std::nullopt : std::optional(value == Truth::kTrue);
   }
 
   std::optional<std::string_view> read(const sql::Property& property) {
+    const std::optional<std::string_view> value = lookUp(property);
+    effort_ += kEffortPerName * (message_.properties.size() + message_.keys.size()) +
+               kEffortPerByteRead * value.value_or("").size();
+    return value;
+  }
+
+  std::optional<std::string_view> lookUp(const sql::Property& property) {
     switch (property.source) {
       case sql::Property::Source::kTag:
         return message_.tag.empty() ? std::nullopt : std::optional(message_.tag);
@@ -101,13 +135,15 @@ class Evaluator {
   }
 
   Truth test(const sql::Junction& junction) {
-    Truth result = truthOf(junction.decisive == Truth::kFalse);
-    for (const sql::NodePtr& condition : junction.conditions) {
-      const Truth value = truth(*condition);
+    Bookmark::Frame frame = resume({0, truthOf(junction.decisive == Truth::kFalse)});
+    while (frame.next < junction.conditions.size()) {
+      const Truth value = truth(*junction.conditions[frame.next]);
+      if (paused_) return pause(frame);
       if (value == junction.decisive) return value;
-      if (value == Truth::kUnknown) result = value;
+      if (value == Truth::kUnknown) frame.soFar = value;
+      if (++frame.next < junction.conditions.size() && pauseIsDue()) return pause(frame);
     }
-    return result;
+    return frame.soFar;
   }
 
   Truth test(const sql::Comparison& comparison) {
@@ -117,7 +153,15 @@ class Evaluator {
       case sql::Comparison::As::kNumber: return compare(number(*left), accepts, number(*right));
       case sql::Comparison::As::kBoolean: break;
     }
-    return compare(boolean(*left), accepts, boolean(*right));
+    Bookmark::Frame frame = resume({});
+    if (frame.next == 0) {
+      frame.soFar = truth(*left);
+      if (paused_) return pause(frame);
+      frame.next = 1;
+      if (pauseIsDue()) return pause(frame);
+    }
+    const Truth second = truth(*right);
+    return paused_ ? pause(frame) : compare(boolean(frame.soFar), accepts, boolean(second));
   }
 
   Truth test(const sql::IsNull& check) { return truthOf(truth(*check.subject) == Truth::kUnknown); }
@@ -133,7 +177,9 @@ class Evaluator {
 
   Truth test(const sql::Like& like) {
     const std::optional<std::string_view> subject = text(*like.subject);
-    return subject ? truthOf(like.pattern.matches(*subject)) : Truth::kUnknown;
+    if (!subject) return Truth::kUnknown;
+    effort_ += kEffortPerByteOfLike * subject->size();
+    return truthOf(like.pattern.matches(*subject));
   }
 
   Truth test(const sql::Search& search) {
@@ -149,14 +195,21 @@ class Evaluator {
   }
 
   const wire::MessageView& message_;
+  std::vector<Bookmark::Frame>& frames_;
+  std::size_t effort_ = 0;
+  bool paused_ = false;
   /// Room for every key and a space after it. Left uninitialised: most filters never touch it.
   std::array<char, wire::kMaxPropertyBytes + wire::kMaxKeys> keys_;
 };
 
 }  // namespace
 
-Truth evaluateSql(const Node& condition, const wire::MessageView& message) {
-  return Evaluator(message).truth(condition);
+std::optional<Truth> evaluateSql(const Node& condition, const wire::MessageView& message,
+                                 Bookmark& bookmark, std::size_t& effort) {
+  Evaluator evaluator(message, bookmark);
+  const Truth value = evaluator.truth(condition);
+  effort += evaluator.effort();
+  return evaluator.paused() ? std::nullopt : std::optional(value);
 }
 
 }  // namespace gantry::filter

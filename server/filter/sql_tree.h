@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "server/filter/bookmark.h"
 #include "server/filter/decimal.h"
 #include "server/filter/like_pattern.h"
 
@@ -15,9 +16,6 @@ namespace gantry::filter::sql {
 struct Node;
 /// Shared, because BETWEEN reads its subject twice.
 using NodePtr = std::shared_ptr<const Node>;
-
-/// Three-valued logic. kUnknown is NULL.
-enum class Truth { kFalse, kUnknown, kTrue };
 
 // Values. A Decimal is one too, and points into the expression's text.
 
@@ -91,5 +89,8 @@ struct Node {
     return std::get_if<Form>(&form);
   }
 };
+
+/// About how much memory the node takes, with all below it.
+std::size_t bytesOf(const Node& node);
 
 }  // namespace gantry::filter::sql

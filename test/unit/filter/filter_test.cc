@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
+#include <functional>
 #include <random>
 
 #include "server/filter/decimal.h"
@@ -59,6 +61,41 @@ std::string repeat(const std::string& text, int count) {
   std::string repeated;
   while (count-- > 0) repeated += text;
   return repeated;
+}
+
+/// Each test of `p` is so much work that the evaluation pauses after it.
+TEST(SqlFilterTest, AnEvaluationThatPausesComesToTheSameResult) {
+  std::mt19937 random(1);
+  const std::function<std::string(int)> condition = [&](int depth) -> std::string {
+    constexpr std::array kLeaves{"p LIKE '%a%'", "p LIKE '%b%'", "absent LIKE '%a%'"};
+    if (depth == 0) return kLeaves[random() % kLeaves.size()];
+    const std::string first = "(" + condition(depth - 1) + ")";
+    const std::string second = "(" + condition(depth - 1) + ")";
+    switch (random() % 5) {
+      case 0: return first + " AND " + second + " AND " + condition(0);
+      case 1: return first + " OR " + second + " OR " + condition(0);
+      case 2: return first + " = " + second;
+      case 3: return "NOT (" + first + " OR " + second + ")";
+      default: return first + " IS NULL OR " + second;
+    }
+  };
+  const std::string longValue(16'000, 'a');
+  const wire::MessageView brief{.properties = {{"p", "a"}}};
+  const wire::MessageView lengthy{.properties = {{"p", longValue}}};
+  int pauses = 0;
+  for (int round = 0; round < 300; ++round) {
+    const std::string expression = condition(4);
+    const auto filter = bySql(expression);
+    ASSERT_TRUE(filter) << filter.error().message();
+    EXPECT_EQ(evaluate(expression, lengthy), evaluate(expression, brief)) << expression;
+    Bookmark bookmark;
+    for (std::size_t effort = 0; !(*filter)->advance(lengthy, bookmark, effort); effort = 0) {
+      EXPECT_LT(effort, 200'000U);
+      ++pauses;
+    }
+    EXPECT_TRUE(bookmark.frames.empty());
+  }
+  EXPECT_GT(pauses, 300);
 }
 
 TEST(TagFilterTest, AStarOrNothingTakesAll) {
