@@ -144,7 +144,7 @@ void Broker::receive(const v1::ReceiveRequest& request, CallerGone gone,
 
 void Broker::settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply) {
   if (refuses(Need::kLending, reply)) return;
-  base_->core->answer(std::move(reply), consumers().settle(request));
+  consumers().settle(request, std::move(reply));
 }
 
 void Broker::heartbeat(const v1::HeartbeatRequest& request, Reply<v1::Done> reply) {

@@ -69,6 +69,9 @@ struct Options {
   /// Members that call Receive. They outlast their calls, so no limit of a protocol covers them.
   std::uint64_t maxPollingMembers = 200'000;
   std::uint64_t maxWaitingReadBytes = 256 << 20;  ///< The memory of Read calls that wait.
+  /// The memory for all groups' leases, and for the messages that they have looked at and not lent.
+  std::uint64_t maxWindowBytes = 256 << 20;
+  std::uint64_t maxFilterBytes = 128 << 20;  ///< The memory for all groups' compiled filters.
 };
 
 inline std::vector<std::chrono::milliseconds> defaultDelayLevels() {

@@ -1,8 +1,10 @@
 #include "server/broker/reader.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
+#include "server/broker/matcher.h"
 #include "server/broker/reset_marks.h"
 #include "server/filter/filter.h"
 
@@ -12,8 +14,8 @@ namespace {
 constexpr std::int64_t kSweepIntervalMs = 1000;
 
 /// About how much memory a call takes while it waits.
-std::size_t weightOf(const v1::ReadRequest& request) {
-  return 1024 + std::size_t{72} * request.from_size() + 16 * request.filter().ByteSizeLong();
+std::size_t weightOf(const v1::ReadRequest& request, const filter::Filter& filter) {
+  return 1024 + std::size_t{72} * request.from_size() + filter.bytes();
 }
 
 }  // namespace
@@ -48,7 +50,7 @@ struct Reader::Call {
   Call(Agenda& agenda, std::function<void()> ring)
       : alarm(agenda, Timeline::kSteady, std::move(ring)) {}
 
-  Plan plan(const Topic& topic) {
+  Plan plan(const Topic& topic, Slice& slice) {
     constexpr std::size_t kMaxLooks = 16'384;
     const std::size_t maxReads = filter->takesAll() ? maxMessages : kMaxResponseMessages;
     Plan plan;
@@ -81,23 +83,49 @@ struct Reader::Call {
       plan.ends.push_back(offset);
     }
     plan.cutShort = full;
+    slice.spend(response.next_size() + looks / 4, bytes);
     return plan;
   }
 
+  /// Nothing if the slice ends first, which leaves the message `pending`.
+  std::optional<bool> matches(std::string_view entry, store::LogOffset at, Slice& slice) {
+    if (filter->takesAll()) return true;
+    if (at == judged && verdict) return verdict;
+    const wire::MessageView message = viewChecked(store::decodeEntry(entry).message);
+    const std::optional<bool> result = matcher.matches(*filter, message, slice);
+    if (!result) {
+      pending.emplace(message);
+      judged = at;
+      verdict.reset();
+    }
+    return result;
+  }
+
+  /// Goes on with the pending message, if there is one. Returns whether none is left.
+  bool resume(Slice& slice) {
+    if (!pending) return true;
+    verdict = matcher.matches(*filter, pending->view(), slice);
+    if (verdict) pending.reset();
+    return !pending;
+  }
+
   /// Adds what matches to the response, and moves `next` past all that was looked at.
-  void take(Plan& plan, std::string_view entries) {
+  void take(Plan& plan, std::string_view entries, Slice& slice) {
     std::size_t taken = 0;
     for (std::size_t i = 0; i < plan.locations.size(); ++i) {
       const std::string_view entry = entries.substr(0, plan.locations[i].size);
       entries.remove_prefix(entry.size());
-      if (taken == maxMessages) {
+      const bool open = taken < maxMessages && !pending;
+      const auto matched = open ? matches(entry, plan.locations[i].offset, slice) : std::nullopt;
+      if (!matched) {
         const auto [queue, offset] = plan.places[i];
         plan.ends[queue] = std::min(plan.ends[queue], offset);
-      } else if (filter->takesAll() ||
-                 filter->matches(viewChecked(store::decodeEntry(entry).message))) {
+      } else if (*matched) {
         response.mutable_batch()->append(entry);
         ++taken;
       }
+      // The caller is told of any progress, so that a slow filter cannot outlast its deadline.
+      if (open && pending) plan.cutShort = i > 0;
     }
     for (int i = 0; i < response.next_size(); ++i) {
       response.mutable_next(i)->set_offset(plan.ends[i]);
@@ -106,6 +134,12 @@ struct Reader::Call {
 
   std::string topicName;
   std::shared_ptr<const filter::Filter> filter;
+  Matcher matcher;
+  /// The last message on which the filter outlasted a slice: what it reads of it, until it has its
+  /// verdict.
+  store::LogOffset judged{};
+  std::optional<Labels> pending;
+  std::optional<bool> verdict;
   std::size_t maxMessages = 0;
   std::int64_t deadlineMs = 0;
   CallerGone gone;
@@ -141,16 +175,18 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
   }
   auto filter = filter::Filter::compile(request.filter());
   if (!filter) return filter.error();
-  const std::size_t weight = weightOf(request);
-  if (request.wait_ms() > 0 && !hasRoom(weight)) {
+  const std::size_t weight = weightOf(request, **filter);
+  const bool sql = request.filter().has_sql();  // It waits for its slices.
+  if ((request.wait_ms() > 0 || sql) && !hasRoom(weight)) {
     return Error(ErrorCode::kResourceExhausted,
                  fmt::format("the reads that wait have taken the {} bytes that the broker has for "
-                             "them. Read without waiting, or try again later",
+                             "them. Read without waiting or SQL, or try again later",
                              core_.options.maxWaitingReadBytes));
   }
 
   const Key key{(*topic)->def.id(), arrivals_++};
-  auto call = std::make_unique<Call>(core_.agenda, [this, key] { attempt(key, false); });
+  auto call = std::make_unique<Call>(core_.agenda,
+                                     [this, key] { attempt(key, false, core_.agenda.slice()); });
   call->topicName = request.topic();
   call->filter = std::move(*filter);
   call->maxMessages =
@@ -162,8 +198,9 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
   call->response.DiscardUnknownFields();  // No limit covers them.
   call->weight = weight;
   callBytes_ += weight;
+  if (sql) call->alarm.ringSoon();
   calls_.emplace(key, std::move(call));
-  attempt(key, false);
+  if (Slice slice(core_.clock); !sql) attempt(key, false, slice);
   return {};
 }
 
@@ -178,7 +215,7 @@ bool Reader::hasRoom(std::size_t bytes) {
   return fits();
 }
 
-void Reader::attempt(Key key, bool mayWaitForDisk) {
+void Reader::attempt(Key key, bool mayWaitForDisk, Slice& slice) {
   Call& call = *calls_.at(key);
   const Topic* topic = core_.state.topic(key.first);
   if (topic == nullptr) {
@@ -186,7 +223,8 @@ void Reader::attempt(Key key, bool mayWaitForDisk) {
                       fmt::format("topic {} has been deleted", wire::quoted(call.topicName))));
     return;
   }
-  Call::Plan plan = call.plan(*topic);
+  if (!call.resume(slice)) return call.gone() ? finish(key) : call.alarm.ringSoon();
+  Call::Plan plan = call.plan(*topic, slice);
   if (!plan.locations.empty() && core_.relieved(plan.locations.back())) {
     call.response.set_read_from(core_.relief.address);
   }
@@ -196,7 +234,10 @@ void Reader::attempt(Key key, bool mayWaitForDisk) {
   if (cached && !*cached && !mayWaitForDisk) {
     call.warming = true;
     call.alarm.cancel();
-    core_.warm(std::move(plan.locations), [this, key] { attempt(key, true); });
+    core_.warm(std::move(plan.locations), [this, key] {
+      Slice own(core_.clock);
+      attempt(key, true, own);
+    });
     return;
   }
   call.warming = false;
@@ -206,7 +247,8 @@ void Reader::attempt(Key key, bool mayWaitForDisk) {
     plan.salvage(core_, entries);
     if (entries.empty()) return finish(key, read.error());
   }
-  call.take(plan, entries);
+  call.take(plan, entries, slice);
+  if (call.pending && !plan.cutShort) return call.alarm.ringSoon();
   if (!call.response.batch().empty() || plan.cutShort || call.gone() ||
       call.deadlineMs <= core_.clock.steadyMs()) {
     finish(key);

@@ -32,7 +32,7 @@ class Reader {
   Status start(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse>& reply);
   /// Whether calls of this much more memory may wait.
   bool hasRoom(std::size_t bytes);
-  void attempt(Key key, bool mayWaitForDisk);
+  void attempt(Key key, bool mayWaitForDisk, Slice& slice);
   /// Answers with `outcome` if it is a failure, and otherwise with what the call has found.
   void finish(Key key, const Status& outcome = {});
 

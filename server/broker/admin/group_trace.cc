@@ -141,7 +141,12 @@ std::string_view obstacle(const Evidence& evidence, bool shelved) {
   if (evidence.dispatcher == nullptr) return shelved && !behindKey ? kAbsent : "";
   if (evidence.dispatcher->members().empty()) return "the group has no live member";
   const FilterSet& filters = evidence.dispatcher->filters();
-  if (filters.refusals(evidence.message) == filters.bits()) return kAbsent;
+  bool wanted = false;
+  for (std::uint32_t bit = 1; bit != 0 && !wanted; bit <<= 1) {
+    wanted = (filters.bits() & bit) != 0 &&
+             evidence.filters.accepts(filters.source(bit), evidence.message);
+  }
+  if (!wanted) return kAbsent;
   return behindKey ? "an earlier message with its key is unfinished" : "";
 }
 
@@ -279,19 +284,43 @@ bool LoggedFilters::accept(const google::protobuf::RepeatedPtrField<v1::Filter>&
          });
 }
 
+void LoggedFilters::nextMessage() {
+  constexpr std::size_t kEffortPerMessage = 4 * Slice::kBytes;
+  ++message_;
+  limit_ = effort_ + kEffortPerMessage;
+}
+
 bool LoggedFilters::accepts(const v1::Filter& source, const wire::MessageView& message) {
-  const auto [known, added] = compiled_.try_emplace(source.SerializeAsString());
-  if (added) {
-    if (auto compiled = filter::Filter::compile(source)) known->second = *compiled;
+  constexpr std::size_t kEffortPerByteCompiled = 128;
+  const std::string text = source.SerializeAsString();
+  auto known = known_.find(text);
+  if (known == known_.end() && effort_ < limit_) {
+    const auto compiled = filter::Filter::compile(source);
+    known = known_.emplace(text, Known{compiled ? *compiled : nullptr}).first;
+    effort_ += kEffortPerByteCompiled * text.size();
   }
-  return !known->second || known->second->matches(message);
+  if (known != known_.end()) {
+    auto& [filter, judged, accepted] = known->second;
+    if (judged == message_ || !filter || filter->takesAll()) return accepted;
+    if (const std::optional<bool> result = filter->matchesWithin(message, effort_, limit_)) {
+      judged = message_;
+      return accepted = *result;
+    }
+  }
+  if (!sameFilter(source, v1::Filter())) ++assumptions_;
+  return true;
 }
 
 GroupTrace traceInGroup(const Evidence& evidence) {
   const LanePlace first{static_cast<std::int32_t>(evidence.queue), evidence.offset,
                         evidence.stored};
+  const std::size_t assumptions = evidence.filters.assumptions();
   std::optional<GroupTrace> open = unfinished(evidence, first);
   GroupTrace out = open ? std::move(*open) : finished(evidence, first);
+  if (evidence.filters.assumptions() != assumptions) {
+    out.set_reason(
+        "this assumes that the group's filters match it: testing them all takes too long");
+  }
   const bool failsInPlace = !out.last_error().empty();
   for (const Copy* copy : evidence.copies) {
     const record::Trail& trail = copy->trail;

@@ -12,16 +12,33 @@
 
 namespace gantry::broker {
 
-/// Applies logged filters, and compiles each only once.
+/// Applies logged filters to the messages of one page, within a bound on the work. It compiles each
+/// only once, and tests each message with it only once.
 class LoggedFilters {
  public:
+  /// The calls that follow are about another message.
+  void nextMessage();
   /// No filter at all takes every message.
   bool accept(const google::protobuf::RepeatedPtrField<v1::Filter>& filters,
               const wire::MessageView& message);
+  /// True too if the message has had its share of the work, which counts as an assumption.
   bool accepts(const v1::Filter& source, const wire::MessageView& message);
+  [[nodiscard]] std::size_t assumptions() const { return assumptions_; }
+  /// Whether the page should take no further message.
+  [[nodiscard]] bool spent() const { return effort_ >= Slice::kBytes; }
 
  private:
-  absl::flat_hash_map<std::string, std::shared_ptr<const filter::Filter>> compiled_;
+  struct Known {
+    std::shared_ptr<const filter::Filter> filter;  ///< Null if it does not compile.
+    std::size_t message = 0;                       ///< The number of the one that `accepts` is of.
+    bool accepts = true;
+  };
+
+  absl::flat_hash_map<std::string, Known> known_;
+  std::size_t message_ = 0;
+  std::size_t effort_ = 0;  ///< As in filter::Filter::advance().
+  std::size_t limit_ = 0;
+  std::size_t assumptions_ = 0;
 };
 
 /// All that is known of one stored message in one group.

@@ -260,6 +260,7 @@ void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy
   const std::string labels = whole.SerializeAsString();
   whole.set_body(std::move(body));
   const wire::MessageView message = viewChecked(labels);
+  filters_.nextMessage();
 
   const Milestones none;
   for (const Group* group : subscribersOf(subject.topic)) {

@@ -36,6 +36,8 @@ class TraceWriter {
   /// Nothing if the subject is gone, or another entry stands for the same message.
   std::optional<v1::MessageTrace> write(Subject& subject, const History& history,
                                         const TopicHistory& ofTopic);
+  /// Whether filters have taken so long that the page should end.
+  [[nodiscard]] bool spent() const { return filters_.spent(); }
 
  private:
   bool addHeld(const Subject& subject, const History& history, v1::MessageTrace& out) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "server/filter/filter.h"
 
@@ -14,6 +15,9 @@ using SpanKind = ResetTally::Span::Kind;
 constexpr std::size_t kMaxTallyLooks = 1 << 20;
 constexpr std::size_t kMaxTallyReads = 4096;
 constexpr std::size_t kMaxTallyBytes = 16 << 20;
+constexpr std::size_t kMaxTallyEffort = 512 << 20;  ///< As in filter::Filter::advance().
+/// Filters with more text than this are compiled in the background.
+constexpr std::size_t kMostCompiledAtOnce = 16 << 10;
 constexpr std::size_t kTallyLooksPerSlice = 16'384;
 /// Finding a span in the index costs about as much as this many entries.
 constexpr std::size_t kLooksPerIndexRead = 64;
@@ -35,9 +39,15 @@ class AnyFilter {
     return takesAll() ||
            std::ranges::any_of(filters_, [&](const auto& one) { return one->mayMatch(tagHash); });
   }
-  [[nodiscard]] bool matches(const wire::MessageView& message) const {
-    return takesAll() ||
-           std::ranges::any_of(filters_, [&](const auto& one) { return one->matches(message); });
+  /// Nothing if `effort` reaches its limit first.
+  [[nodiscard]] std::optional<bool> matches(const wire::MessageView& message,
+                                            std::size_t& effort) const {
+    if (takesAll()) return true;
+    for (const auto& one : filters_) {
+      const std::optional<bool> result = one->matchesWithin(message, effort, kMaxTallyEffort);
+      if (result != false) return result;
+    }
+    return false;
   }
 
  private:
@@ -53,7 +63,25 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
       : core_(core),
         tally_(std::move(tally)),
         response_(std::move(response)),
-        reply_(std::move(reply)) {
+        reply_(std::move(reply)) {}
+
+  void start() {
+    std::size_t textBytes = 0;
+    for (const v1::Filter& source : tally_.kept) textBytes += source.ByteSizeLong();
+    for (const v1::Filter& source : response_.dropped_filters()) textBytes += source.ByteSizeLong();
+    if (textBytes <= kMostCompiledAtOnce) {
+      compile();
+      return step();
+    }
+    const auto self = shared_from_this();
+    core_.background.run(
+        Background::Urgency::kNormal, [self] { self->compile(); }, [self] { self->step(); });
+  }
+
+ private:
+  using Span = ResetTally::Span;
+
+  void compile() {
     for (const v1::Filter& source : tally_.kept) before_.add(source);
     after_ = before_;
     for (const v1::Filter& source : response_.dropped_filters()) before_.add(source);
@@ -78,9 +106,6 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
           Background::Urgency::kNormal, [self] { self->readDoubts(); }, [self] { self->finish(); });
     }
   }
-
- private:
-  using Span = ResetTally::Span;
 
   /// A message that only its content can decide.
   struct Doubt {
@@ -172,6 +197,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
 
   /// Runs in the background.
   void readDoubts() {
+    std::size_t effort = 0;
     for (const Doubt& doubt : doubts_) {
       const Result<std::string> entry = core_.read(doubt.location);
       if (!entry) {
@@ -179,7 +205,12 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
         continue;
       }
       const wire::MessageView message = viewChecked(store::decodeEntry(*entry).message);
-      if (counts(doubt.kind, before_.matches(message), after_.matches(message))) {
+      const std::optional<bool> after = after_.matches(message, effort);
+      const std::optional<bool> before =
+          response_.dropped_filters().empty() ? after : before_.matches(message, effort);
+      if (!before || !after) {
+        countUnseen(doubt.kind, doubt.move, 1);
+      } else if (counts(doubt.kind, *before, *after)) {
         count(doubt.kind, doubt.move, 1);
       }
     }
@@ -235,7 +266,8 @@ bool ResetTally::rewinds() const {
 
 void answerWithCounts(const Core& core, ResetTally tally, v1::ResetGroupResponse response,
                       Reply<v1::ResetGroupResponse> reply) {
-  std::make_shared<Tallying>(core, std::move(tally), std::move(response), std::move(reply))->step();
+  std::make_shared<Tallying>(core, std::move(tally), std::move(response), std::move(reply))
+      ->start();
 }
 
 }  // namespace gantry::broker

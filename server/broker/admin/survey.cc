@@ -36,6 +36,12 @@ bool Survey::advance(const Core& core, Consumers* consumers) {
   }
   if (!walkTopics(core) || !walkGroups(core, consumers)) return false;
   copyTotals(core);
+  if (consumers != nullptr) {
+    figures_.windowBytes = consumers->commons().windowBytes;
+    figures_.filterBytes = consumers->commons().filterBytes;
+  }
+  figures_.maxWindowBytes = core.options.maxWindowBytes;
+  figures_.maxFilterBytes = core.options.maxFilterBytes;
   return true;
 }
 

@@ -55,6 +55,10 @@ class Survey {
     /// Whether it served as master throughout. If not, backlogs and holds mean nothing.
     bool master = true;
     std::uint64_t queues = 0;
+    std::uint64_t windowBytes = 0;
+    std::uint64_t maxWindowBytes = 0;
+    std::uint64_t filterBytes = 0;
+    std::uint64_t maxFilterBytes = 0;
     std::uint64_t timers = 0;
     std::uint64_t timerOverdueMs = 0;
     std::uint64_t openTransactions = 0;

@@ -189,7 +189,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
     int groupStates = 0;
     for (std::size_t i = 0; i < subjects_.size(); ++i) {
       Subject& subject = subjects_[i];
-      if (i == histories.messages.size() || groupStates >= kGroupStatesPerPage) {
+      if (i == histories.messages.size() || groupStates >= kGroupStatesPerPage || writer.spent()) {
         endAt(subject.location.offset);
         break;
       }

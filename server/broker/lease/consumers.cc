@@ -15,6 +15,7 @@ constexpr std::int64_t kMinTimeoutMs = 1000;
 constexpr std::int64_t kMaxTimeoutMs = 600'000;
 constexpr std::int64_t kBroadcastIdleMs = 3'600'000;
 constexpr std::int64_t kBroadcastSweepMs = 60'000;
+constexpr std::size_t kStepsPerDeletion = 64;
 
 Status checkMembership(const v1::Membership& membership) {
   if (Status valid = wire::checkGroupName(membership.group()); !valid) return valid;
@@ -48,6 +49,18 @@ Status checkReceive(const v1::ReceiveRequest& request) {
     return invalidArgument(fmt::format("a request id has at most {} bytes", kMaxMemberNameBytes));
   }
   return checkPoll(request.max_messages(), request.wait_ms());
+}
+
+Result<v1::Settlement> settlementOf(const v1::SettleRequest::Entry& entry) {
+  v1::Settlement settlement;
+  if (!parseReceipt(entry.receipt(), settlement)) {
+    return invalidArgument(fmt::format("{} is not a receipt", wire::quoted(entry.receipt())));
+  }
+  settlement.set_outcome(entry.outcome());
+  if (entry.has_delay_ms()) settlement.set_delay_ms(entry.delay_ms());
+  if (!entry.error().empty()) settlement.set_error(std::string(wire::keptReason(entry.error())));
+  if (Status valid = checkSettlement(settlement); !valid) return valid.error();
+  return settlement;
 }
 
 Result<v1::Order> orderIn(const Group& group, v1::Order asked) {
@@ -141,7 +154,7 @@ Status checkStandIn(const State& state, const v1::Membership& membership) {
 Consumers::Consumers(const Core& core, Catalog& catalog, std::uint64_t seed)
     : core_(core),
       catalog_(catalog),
-      leases_(seed >> 1),
+      commons_(core, seed >> 1),
       sweep_(core.agenda, Timeline::kCalendar, [this] { deleteIdleBroadcasts(); }) {
   // Now, because the grace of ordered leases and the invisible times run from the start.
   for (const auto& [id, group] : core.state.groups()) {
@@ -152,7 +165,7 @@ Consumers::Consumers(const Core& core, Catalog& catalog, std::uint64_t seed)
 
 Dispatcher& Consumers::dispatcher(const Subscription& subscription) {
   const Key key{subscription.def.topic(), subscription.def.group()};
-  return dispatchers_.try_emplace(key, core_, catalog_, subscription, leases_).first->second;
+  return dispatchers_.try_emplace(key, commons_, catalog_, subscription).first->second;
 }
 
 const Dispatcher* Consumers::findDispatcher(const Subscription& subscription) const {
@@ -167,10 +180,9 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) 
   }
   // A request that is going to be refused must not create anything or fix a start position.
   const Topic* known = core_.state.topic(membership.topic());
-  const Group* joined = core_.state.group(membership.group());
-  if (known == nullptr || joined == nullptr || membership.has_broadcast() ||
-      !joined->subscriptions.contains(known->def.id())) {
-    if (const auto filter = filter::Filter::compile(membership.filter()); !filter) {
+  const Group* joined = groupOf(core_.state, membership);
+  if (known == nullptr || joined == nullptr || !joined->subscriptions.contains(known->def.id())) {
+    if (const auto filter = FilterSet::compile(commons_, membership.filter()); !filter) {
       return filter.error();
     }
     const Status room =
@@ -194,7 +206,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) 
     if (Status made = makeOrderly(**group, membership); !made) return made.error();
   }
   idleSinceMs_.erase((*group)->def.id());
-  if ((*group)->def.temporary()) sweep_.ringBy(core_.clock.afterMs(kBroadcastIdleMs));
+  if ((*group)->def.temporary()) sweepBy(core_.clock.afterMs(kBroadcastIdleMs));
   return Admission{&dispatcher(catalog_.subscribe(**group, **topic, membership.start())), *order,
                    membership.timeout_ms() == 0 ? kDefaultTimeoutMs : membership.timeout_ms()};
 }
@@ -245,7 +257,7 @@ void Consumers::leave(Dispatcher& dispatcher, Member& member, LeaseBook::Loss lo
     static_cast<void>(deleteGroup(group));  // It has no members that could stand in the way.
   } else {
     idleSinceMs_[group.def.id()] = core_.clock.nowMs();
-    sweep_.ringBy(core_.clock.afterMs(kBroadcastIdleMs));
+    sweepBy(core_.clock.afterMs(kBroadcastIdleMs));
   }
 }
 
@@ -257,20 +269,36 @@ bool Consumers::hasMembers(const Group& group) {
 
 void Consumers::deleteIdleBroadcasts() {
   const std::int64_t nowMs = core_.clock.nowMs();
-  std::vector<const Group*> idle;
-  for (const auto& [id, group] : core_.state.groups()) {
+  Slice& slice = core_.agenda.slice();
+  const auto& groups = core_.state.groups();
+  while (!slice.spent()) {
+    const auto next = groups.lower_bound(nextSwept_);
+    if (next == groups.end()) {
+      nextSwept_ = 0;
+      sweep_.ringBy(std::exchange(nextSweepMs_, kNever));
+      return;
+    }
+    const auto& [id, group] = *next;
+    nextSwept_ = id + 1;
+    slice.spend(1 + group.subscriptions.size());
     if (!group.def.temporary()) continue;
     // One with members is looked at again too: those that the broker drops never call leave().
     const std::int64_t dueMs =
         (hasMembers(group) ? nowMs : idleSinceMs_.try_emplace(id, nowMs).first->second) +
         kBroadcastIdleMs;
     if (dueMs <= nowMs) {
-      idle.push_back(&group);
+      static_cast<void>(deleteGroup(group));
+      slice.spend(kStepsPerDeletion);
     } else {
-      sweep_.ringBy(std::max(dueMs, nowMs + kBroadcastSweepMs));
+      sweepBy(std::max(dueMs, nowMs + kBroadcastSweepMs));
     }
   }
-  for (const Group* group : idle) static_cast<void>(deleteGroup(*group));
+  sweep_.ringSoon();
+}
+
+void Consumers::sweepBy(std::int64_t timeMs) {
+  sweep_.ringBy(timeMs);
+  if (nextSwept_ != 0) nextSweepMs_ = std::min(nextSweepMs_, timeMs);
 }
 
 bool Consumers::isPolling(const v1::Membership& membership) const {
@@ -321,7 +349,7 @@ void Consumers::receive(const v1::ReceiveRequest& request, CallerGone gone,
   }
 }
 
-Result<v1::SettleResponse> Consumers::settle(const v1::SettleRequest& request) {
+Result<Dispatcher*> Consumers::dispatcherToSettle(const v1::SettleRequest& request) {
   if (request.entries_size() > kMaxSettleEntries) {
     return invalidArgument(fmt::format("a call settles at most {} messages, not {}",
                                        kMaxSettleEntries, request.entries_size()));
@@ -336,30 +364,40 @@ Result<v1::SettleResponse> Consumers::settle(const v1::SettleRequest& request) {
                  fmt::format("group {} has not consumed topic {}", wire::quoted(request.group()),
                              wire::quoted(request.topic())));
   }
-  const auto settleOne = [](LeaseBook& book, const v1::SettleRequest::Entry& entry) -> Status {
-    v1::Settlement settlement;
-    if (!parseReceipt(entry.receipt(), settlement)) {
-      return invalidArgument(fmt::format("{} is not a receipt", wire::quoted(entry.receipt())));
-    }
-    settlement.set_outcome(entry.outcome());
-    if (entry.has_delay_ms()) settlement.set_delay_ms(entry.delay_ms());
-    settlement.set_error(entry.error());
-    if (Status valid = checkSettlement(settlement); !valid) return valid;
-    if (book.settle(settlement) == 0) return {};
-    return Error(ErrorCode::kStaleLease,
-                 "the lease has ended, and the message has gone back to its group. Settle it "
-                 "sooner, or ask for a longer invisible time");
-  };
+  return &found->second;
+}
+
+void Consumers::settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply) {
+  const Result<Dispatcher*> dispatcher = dispatcherToSettle(request);
+  if (!dispatcher) return core_.answer<v1::SettleResponse>(std::move(reply), dispatcher.error());
   v1::SettleResponse response;
-  found->second.amend([&](LeaseBook& book) {
-    for (const v1::SettleRequest::Entry& entry : request.entries()) {
-      const Status settled = settleOne(book, entry);
-      v1::Done& result = *response.add_results();
-      if (!settled) wire::toProto(settled.error(), *result.mutable_error());
+  SettlementQueue::Settlements settlements;
+  for (const v1::SettleRequest::Entry& entry : request.entries()) {
+    Result<v1::Settlement> settlement = settlementOf(entry);
+    v1::Done& result = *response.add_results();
+    if (settlement) {
+      settlements.Add(std::move(*settlement));
+    } else {
+      wire::toProto(settlement.error(), *result.mutable_error());
     }
-  });
-  found->second.unpark();
-  return response;
+  }
+  (*dispatcher)
+      ->settle(
+          settlements, [&core = core_, reply = std::move(reply), response = std::move(response)](
+                           const Result<SettlementQueue::Stale>& stale) mutable {
+            if (!stale) return core.answer<v1::SettleResponse>(std::move(reply), stale.error());
+            auto next = stale->begin();
+            for (v1::Done& result : *response.mutable_results()) {
+              if (result.has_error() || *next++ == 0) continue;
+              wire::toProto(
+                  {ErrorCode::kStaleLease,
+                   "the lease has ended, and the message has gone back to its group. Settle it "
+                   "sooner, or ask for a longer invisible time"},
+                  *result.mutable_error());
+            }
+            core.answer<v1::SettleResponse>(std::move(reply), std::move(response));
+          });
+  (*dispatcher)->unpark();
 }
 
 void Consumers::addTo(Outlook& outlook) const {
@@ -395,9 +433,9 @@ void Consumers::heartbeat(const v1::HeartbeatRequest& request) {
 }
 
 void Consumers::wake(std::uint32_t topic, std::uint32_t queue) {
-  for (auto entry = dispatchers_.lower_bound({topic, 0});
-       entry != dispatchers_.end() && entry->first.first == topic; ++entry) {
-    entry->second.wake(static_cast<std::int32_t>(queue));
+  for (auto entry = commons_.attended.lower_bound({topic, 0});
+       entry != commons_.attended.end() && entry->first.first == topic; ++entry) {
+    entry->second->wake(static_cast<std::int32_t>(queue));
   }
   const std::string_view name = core_.state.topic(topic)->def.name();
   if (!name.starts_with(wire::kRetryPrefix)) return;

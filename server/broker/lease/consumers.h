@@ -37,10 +37,11 @@ class Consumers {
   /// Null if it has none yet.
   [[nodiscard]] const Dispatcher* findDispatcher(const Subscription& subscription) const;
   void addTo(Outlook& outlook) const;
+  [[nodiscard]] const Commons& commons() const { return commons_; }
 
   void receive(const v1::ReceiveRequest& request, CallerGone gone,
                Reply<v1::ReceiveResponse> reply);
-  Result<v1::SettleResponse> settle(const v1::SettleRequest& request);
+  void settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply);
   void heartbeat(const v1::HeartbeatRequest& request);
 
   /// The queue has new messages.
@@ -57,8 +58,9 @@ class Consumers {
   Status deleteSubscription(const v1::DeleteSubscriptionRequest& request);
 
  private:
-  using Key = std::pair<std::uint32_t, std::uint32_t>;  ///< Topic, group.
+  using Key = Commons::Key;
 
+  Result<Dispatcher*> dispatcherToSettle(const v1::SettleRequest& request);
   Result<PollingMember*> pollingMember(const v1::Membership& membership);
   [[nodiscard]] bool isPolling(const v1::Membership& membership) const;
   [[nodiscard]] bool hasMembers(const Group& group);
@@ -67,14 +69,17 @@ class Consumers {
   Status makeOrderly(const Group& group, const v1::Membership& joiner);
   void dropDispatchers(Key first, Key last, const Error& why);
   void deleteIdleBroadcasts();
+  void sweepBy(std::int64_t timeMs);
 
   const Core& core_;
   Catalog& catalog_;
-  std::uint64_t leases_;
+  Commons commons_;
   std::map<Key, Dispatcher> dispatchers_;
   std::map<std::pair<const Dispatcher*, std::string>, std::unique_ptr<PollingMember>> polling_;
   /// When each temporary group was first seen without members.
   absl::flat_hash_map<std::uint32_t, std::int64_t> idleSinceMs_;
+  std::uint32_t nextSwept_ = 0;        ///< The id of the group at which the sweep goes on.
+  std::int64_t nextSweepMs_ = kNever;  ///< During a sweep: when the next is due.
   Alarm sweep_;
 };
 

@@ -13,9 +13,18 @@ namespace {
 
 using Loss = LeaseBook::Loss;
 
-/// Then other work gets a turn.
+/// Then the other subscriptions get a turn, even if the slice goes on.
 constexpr std::size_t kStepsPerRun = 64;
 constexpr std::size_t kBytesPerRun = 1 << 20;
+/// Copies of this size wait for each other's commits.
+constexpr std::uint64_t kLargeCopyBytes = 256 << 10;
+/// How often windows are looked at that have this many messages waiting, and how often smaller
+/// ones.
+constexpr std::size_t kManyWaiting = 256;
+constexpr std::int64_t kLargeWindowReviewMs = 1000;
+constexpr std::int64_t kSmallWindowReviewMs = 60'000;
+/// How long a subscription without members keeps its windows while there is memory to spare.
+constexpr std::int64_t kUnattendedWindowMs = 600'000;
 /// How often the time that filters have been absent is logged, and so how much a crash adds to it.
 constexpr std::int64_t kAbsenceLogMs = 60'000;
 
@@ -48,28 +57,21 @@ Member* holderOfFollowers(const Dispatcher& dispatcher, std::int32_t id, std::ui
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Core& core, Catalog& catalog, const Subscription& subscription,
-                       std::uint64_t& leases)
-    : core_(core),
+Dispatcher::Dispatcher(Commons& commons, Catalog& catalog, const Subscription& subscription)
+    : commons_(commons),
+      core_(commons.core),
       catalog_(catalog),
       subscription_(subscription),
-      topic_(*core.state.topic(subscription.def.topic())),
-      leases_(leases),
-      filters_(core.clock, subscription.def),
-      runner_(core.agenda, Timeline::kSteady, [this] { run(); }),
-      deadline_(core.agenda, Timeline::kCalendar,
-                [this] {
-                  amend(&LeaseBook::expire);
-                  offerAll();
-                }),
-      grace_(core.agenda, Timeline::kSteady,
-             [this] {
-               amend([](LeaseBook& book) {
-                 for (Holder& orphan : book.orphans()) book.endLeases(orphan, Loss::kReplaced);
-                 book.orphans().clear();
-               });
-             }),
-      absence_(core.agenda, Timeline::kCalendar, [this] { tendFilters(); }) {
+      topic_(*core_.state.topic(subscription.def.topic())),
+      filters_(commons, subscription.def),
+      settlements_(commons),
+      unattendedSinceMs_(core_.clock.steadyMs()),
+      runner_(core_.agenda, Timeline::kSteady, [this] { run(); }),
+      catchUp_(core_.agenda, Timeline::kSteady, [this] { catchUp(); }),
+      memoryReview_(core_.agenda, Timeline::kSteady, [this] { reviewMemory(); }),
+      deadline_(core_.agenda, Timeline::kCalendar, [this] { expire(); }),
+      grace_(core_.agenda, Timeline::kSteady, [this] { amend(&LeaseBook::departOrphans); }),
+      absence_(core_.agenda, Timeline::kCalendar, [this] { tendFilters(); }) {
   load();
 }
 
@@ -77,10 +79,10 @@ void Dispatcher::load() {
   const auto wake = [this](std::int32_t lane) { this->wake(lane); };
   picker_.reset();
   if (book_) passedOver_ += book_->passedOver();
-  book_.emplace(core_, catalog_, subscription_, filters_, wake);
+  book_.emplace(commons_, catalog_, subscription_, filters_, wake);
   picker_.emplace(core_, subscription_, *book_, filters_, wake);
   barriersPassed_ = barrierQueuesPassed_ = 0;
-  deadline_.ringBy(book_->nextDeadlineMs());
+  setAlarms();
   if (!book_->orphans().empty()) {
     grace_.ringBy(core_.clock.steadyMs() + subscription_.def.member_timeout_ms());
   }
@@ -90,7 +92,92 @@ void Dispatcher::load() {
 void Dispatcher::amend(const std::function<void(LeaseBook&)>& change) {
   change(*book_);
   book_->save();
-  deadline_.ringBy(book_->nextDeadlineMs());
+  setAlarms();
+}
+
+void Dispatcher::setAlarms() {
+  if (!awaitsCommit_) {
+    if (behind()) {
+      catchUp_.ringSoon();
+    } else {
+      deadline_.ringBy(book_->nextDeadlineMs());
+    }
+  }
+  if (const bool many = book_->waiting() >= kManyWaiting;
+      many || (members_.empty() && book_->waiting() > 0)) {
+    memoryReview_.ringBy(core_.clock.steadyMs() +
+                         (many ? kLargeWindowReviewMs : kSmallWindowReviewMs));
+  }
+}
+
+void Dispatcher::amendCopying(const std::function<void(LeaseBook&)>& change) {
+  const store::LogOffset before = core_.journal.log().end();
+  amend(change);
+  const store::LogOffset after = core_.journal.log().end();
+  if (after - before >= kLargeCopyBytes) commons_.copiedTo = after;
+}
+
+void Dispatcher::awaitCommit() {
+  if (std::exchange(awaitsCommit_, true)) return;
+  core_.journal.afterCommit([this, alive = std::weak_ptr(alive_)] {
+    if (alive.expired()) return;
+    awaitsCommit_ = false;
+    setAlarms();
+  });
+}
+
+void Dispatcher::settle(const SettlementQueue::Settlements& settlements,
+                        SettlementQueue::Done done) {
+  SettlementQueue::Progress progress{.arrivalMs = core_.clock.nowMs()};
+  if (settlements_.empty() && (mayCopyNow() || std::ranges::none_of(settlements, mayCopy))) {
+    Slice slice(core_.clock);
+    bool whole = false;
+    amendCopying([&](LeaseBook& book) { whole = progress.advance(settlements, book, slice); });
+    if (whole) return done(std::move(progress.stale));
+  }
+  if (const Status room = settlements_.checkRoom(); !room) return done(room.error());
+  settlements_.push(settlements, std::move(progress), std::move(done));
+  setAlarms();
+}
+
+void Dispatcher::catchUp() {
+  if (!mayCopyNow()) return awaitCommit();
+  amendCopying([this](LeaseBook& book) {
+    settlements_.advance(book, core_.agenda.slice());
+    book.endDepartures(core_.agenda.slice());
+  });
+  settlements_.report();
+  if (!behind()) offerAll();
+}
+
+void Dispatcher::expire() {
+  if (behind()) return;
+  if (!mayCopyNow()) return awaitCommit();
+  amendCopying([this](LeaseBook& book) { book.expire(core_.agenda.slice()); });
+  offerAll();
+}
+
+void Dispatcher::reviewMemory() {
+  const bool needed =
+      members_.empty() ? commons_.windowsAreScarce() : commons_.isOverShare(book_->bytes());
+  const bool unused =
+      members_.empty() && core_.clock.steadyMs() >= unattendedSinceMs_ + kUnattendedWindowMs;
+  if (needed || unused) {
+    core_.agenda.slice().spend(book_->waiting() + book_->leased());
+    book_->fold(/*all=*/needed);
+    wakeAll();
+  }
+  setAlarms();
+}
+
+void Dispatcher::noteAttendance() {
+  const Commons::Key key{subscription_.def.topic(), subscription_.def.group()};
+  if (members_.empty()) {
+    commons_.attended.erase(key);
+    unattendedSinceMs_ = core_.clock.steadyMs();
+  } else {
+    commons_.attended.emplace(key, this);
+  }
 }
 
 void Dispatcher::restart(const std::function<void()>& rewrite) {
@@ -101,6 +188,10 @@ void Dispatcher::restart(const std::function<void()>& rewrite) {
   }
   for (Member* member : streaming) {
     expel(*member, Loss::kLeft, {ErrorCode::kStaleLease, "the group was reset. Join again"});
+  }
+  while (book_->departing()) {
+    Slice slice(core_.clock);
+    amend([&](LeaseBook& book) { book.endDepartures(slice); });
   }
   rewrite();
   load();
@@ -144,11 +235,12 @@ Status Dispatcher::join(Member& member, const v1::Filter& filter, v1::Order orde
   member.filterBit_ = bit;
   member.holder.hash = wire::stableHash(member.name) | 1;
   members_.emplace(member.name, &member);
+  noteAttendance();
   // A returning stream has finished its work. A caller of Receive may still be at it.
   if (member.streams()) {
     amend([&](LeaseBook& book) {
       for (Holder& orphan : book.orphans()) {
-        if (orphan.hash == member.holder.hash) book.endLeases(orphan, Loss::kReplaced);
+        if (orphan.hash == member.holder.hash) book.depart(orphan, Loss::kReplaced);
       }
     });
   }
@@ -294,7 +386,8 @@ void Dispatcher::leave(Member& member, Loss loss) {
   note(member, "leaves");
   withdraw(member);
   members_.erase(member.name);
-  amend([&](LeaseBook& book) { book.endLeases(member.holder, loss); });
+  noteAttendance();
+  amend([&](LeaseBook& book) { book.depart(member.holder, loss); });
   filters_.remove(member.filterBit_);
   if ((filters_.bits() & member.filterBit_) != 0) return;
   filtersChanged();
@@ -312,8 +405,11 @@ void Dispatcher::dismiss(const Error& why) {
     withdraw(*member);
     filters_.remove(member->filterBit_);
   }
+  noteAttendance();
   absence_.cancel();
-  load();  // The log knows the holders only by hash, so this lets go of the members.
+  settlements_.fail(why);
+  // The log knows the holders only by hash, so this lets go of the members.
+  if (!members.empty()) load();
   for (const auto& [name, member] : members) member->expelled(why);
 }
 
@@ -383,6 +479,8 @@ std::uint64_t Dispatcher::endOf(std::int32_t lane) const {
 }
 
 void Dispatcher::run() {
+  Slice& slice = core_.agenda.slice();
+  if (picker_->judging()) picker_->resumeJudging(slice);
   passBarriers();
   std::vector<Member*> served;
   runBytes_ = 0;
@@ -391,13 +489,14 @@ void Dispatcher::run() {
   const bool prioritised = topic_.def.settings().priority_levels() > 0;
   const auto hasWork = [&] {
     return !awake_.empty() && !turns_.empty() && book_->leased() < kMaxLeased &&
-           !fetcher.saturated();
+           !fetcher.saturated() && !behind();
   };
-  for (; hasWork() && steps < kStepsPerRun && runBytes_ < kBytesPerRun; ++steps) {
+  for (; hasWork() && steps < kStepsPerRun && runBytes_ < kBytesPerRun && !slice.spent(); ++steps) {
     const std::int32_t turn = nextLane();
     const auto awake = [this](std::int32_t lane) { return awake_.contains(lane); };
     const std::int32_t id = prioritised ? turn : fetcher.moreUrgent(turn, awake).value_or(turn);
-    const bool progressed = serve(id, served);
+    const bool progressed = serve(id, served, slice);
+    slice.spend(1);
     if (!progressed && turns_.empty()) break;  // No member had room, so the lane keeps its turn.
     if (id == turn) lastLane_ = turn;
     if (progressed) continue;
@@ -410,16 +509,17 @@ void Dispatcher::run() {
   }
   amend([](LeaseBook&) {});
   for (Member* member : served) member->delivered();
-  if (hasWork() && !(prioritised && fetcher.awaits(nextLane()))) runner_.ringSoon();
+  if (picker_->judging() || (hasWork() && !(prioritised && fetcher.awaits(nextLane()))))
+    runner_.ringSoon();
 }
 
 bool Dispatcher::hasMessages(std::int32_t id) {
   const Lane& lane = book_->lane(id);
-  return lane.ready() > 0 || !lane.suspects().empty() || lane.next() < endOf(id) ||
+  return lane.ready() > 0 || !lane.suspects().empty() || lane.next() < endOf(id) || lane.folded() ||
          book_->sweeping(id);
 }
 
-bool Dispatcher::serve(std::int32_t id, std::vector<Member*>& served) {
+bool Dispatcher::serve(std::int32_t id, std::vector<Member*>& served, Slice& slice) {
   if (!hasMessages(id)) return false;
   const Lane& lane = book_->lane(id);
   const std::uint64_t end = endOf(id);
@@ -437,15 +537,16 @@ bool Dispatcher::serve(std::int32_t id, std::vector<Member*>& served) {
       continue;
     }
     if ((filtersTried & member.filterBit_) != 0) continue;
-    Picker::Pick pick =
-        picker_->pick(id, {.want = {std::min(demand->messages, share), demand->bytes,
-                                    member.filterBit_, demand->onePerKey},
-                           .mayOverflow = demand->mayOverflow,
-                           .end = end,
-                           .lease = ++leases_,
-                           .holder = demand->bound ? &member.holder : nullptr,
-                           .untilMs = demand->untilMs,
-                           .fetches = member.fetches});
+    Picker::Pick pick = picker_->pick(id,
+                                      {.want = {std::min(demand->messages, share), demand->bytes,
+                                                member.filterBit_, demand->onePerKey},
+                                       .mayOverflow = demand->mayOverflow,
+                                       .end = end,
+                                       .lease = ++commons_.leases,
+                                       .holder = demand->bound ? &member.holder : nullptr,
+                                       .untilMs = demand->untilMs,
+                                       .fetches = member.fetches},
+                                      slice);
     if (pick.delivery) {
       runBytes_ += pick.delivery->batch().size();
       turns_.splice(turns_.end(), turns_, *member.turn_);

@@ -16,6 +16,7 @@
 #include "server/broker/lease/filter_set.h"
 #include "server/broker/lease/lease_book.h"
 #include "server/broker/lease/picker.h"
+#include "server/broker/lease/settlement_queue.h"
 
 namespace gantry::broker {
 
@@ -61,9 +62,7 @@ class Dispatcher {
   /// Deliveries pause while this many messages are leased.
   static constexpr std::size_t kMaxLeased = 1 << 20;
 
-  /// `leases` is the broker's source of lease ids.
-  Dispatcher(const Core& core, Catalog& catalog, const Subscription& subscription,
-             std::uint64_t& leases);
+  Dispatcher(Commons& commons, Catalog& catalog, const Subscription& subscription);
 
   [[nodiscard]] const Subscription& subscription() const { return subscription_; }
   [[nodiscard]] const Topic& topic() const { return topic_; }
@@ -81,7 +80,9 @@ class Dispatcher {
   void reportFilters(v1::Subscription& out) const;
 
   /// Whether waiting members may yet get messages that are already stored.
-  [[nodiscard]] bool searching() const { return runner_.set() || picker_->fetcher().busy(); }
+  [[nodiscard]] bool searching() const {
+    return runner_.set() || picker_->fetcher().busy() || behind() || awaitsCommit_;
+  }
   /// Whether messages may be waiting for a member to have credit.
   [[nodiscard]] bool awaitsCredit() const { return !awake_.empty() || !parked_.empty(); }
 
@@ -101,6 +102,10 @@ class Dispatcher {
 
   /// Lets `change` settle or end leases, and logs the result.
   void amend(const std::function<void(LeaseBook&)>& change);
+  /// Applies settlements that have passed checkSettlement(), and calls `done` once they are logged:
+  /// at once, unless they take more than a slice or have to wait for others. `done` must not change
+  /// the dispatcher.
+  void settle(const SettlementQueue::Settlements& settlements, SettlementQueue::Done done);
   /// Makes one unfinished message a dead letter, wherever it is in its lane. A member on a stream
   /// that holds it with later messages of its key is told to join again. Those with an invisible
   /// time keep it. Fails with kNotFound if it is not unfinished, and with kConflict if the group is
@@ -117,10 +122,22 @@ class Dispatcher {
  private:
   void load();
   void run();
+  /// Whether settlements or departures wait. Nothing is lent and nothing expires meanwhile.
+  [[nodiscard]] bool behind() const { return !settlements_.empty() || book_->departing(); }
+  void catchUp();
+  void expire();
+  /// As amend(), for a change that may copy messages.
+  void amendCopying(const std::function<void(LeaseBook&)>& change);
+  [[nodiscard]] bool mayCopyNow() const { return core_.journal.committed() >= commons_.copiedTo; }
+  void awaitCommit();
+  void setAlarms();
+  /// Gives the windows' memory back, if it is of more use elsewhere.
+  void reviewMemory();
+  void noteAttendance();
   /// Whether the lane has anything to lend or to look at.
   [[nodiscard]] bool hasMessages(std::int32_t id);
   /// Offers one lane to the waiting members, until one of them gets somewhere with it.
-  bool serve(std::int32_t lane, std::vector<Member*>& served);
+  bool serve(std::int32_t lane, std::vector<Member*>& served, Slice& slice);
   [[nodiscard]] std::int32_t nextLane() const;
   /// How far into the lane's queue the group may go.
   [[nodiscard]] std::uint64_t endOf(std::int32_t lane) const;
@@ -140,14 +157,15 @@ class Dispatcher {
   [[nodiscard]] const std::string& groupName() const;
   void note(const Member& member, std::string_view event) const;
 
+  Commons& commons_;
   const Core& core_;
   Catalog& catalog_;
   const Subscription& subscription_;
   const Topic& topic_;
-  std::uint64_t& leases_;
   FilterSet filters_;
   std::optional<LeaseBook> book_;
   std::optional<Picker> picker_;
+  SettlementQueue settlements_;
   std::map<std::string, Member*, std::less<>> members_;
   std::list<Member*> turns_;  ///< Members that may have credit, next first.
   absl::btree_set<std::int32_t> awake_;
@@ -158,7 +176,13 @@ class Dispatcher {
   int barriersPassed_ = 0;
   int barrierQueuesPassed_ = 0;
   std::uint64_t passedOver_ = 0;  ///< By earlier books.
+  std::int64_t unattendedSinceMs_ = 0;
+  bool awaitsCommit_ = false;
+  /// Shared, so that a commit can tell whether the dispatcher is still there.
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Alarm runner_;
+  Alarm catchUp_;
+  Alarm memoryReview_;
   Alarm deadline_;
   Alarm grace_;
   Alarm absence_;

@@ -20,6 +20,12 @@ FilterSet::Compiled compileLogged(const v1::Filter& source) {
   return compiled ? *compiled : *filter::Filter::compile(v1::Filter());
 }
 
+/// The text is kept here and in the subscription's definition.
+std::uint64_t bytesOf(const v1::Filter& source, const filter::Filter& compiled) {
+  if (compiled.takesAll()) return 0;
+  return compiled.bytes() + 2 * (sizeof(v1::Filter) + source.sql().size() + source.tags().size());
+}
+
 }  // namespace
 
 bool sameFilter(const v1::Filter& one, const v1::Filter& other) {
@@ -29,8 +35,11 @@ bool sameFilter(const v1::Filter& one, const v1::Filter& other) {
   return one.has_sql() == other.has_sql() && one.sql() == other.sql() && tags(one) == tags(other);
 }
 
-FilterSet::FilterSet(const Clock& clock, const record::Subscription& def)
-    : clock_(clock), openingUntilMs_(def.opening_ms()) {
+FilterSet::FilterSet(Commons& commons, const record::Subscription& def)
+    : commons_(commons),
+      clock_(commons.core.clock),
+      memory_(commons.filterBytes),
+      openingUntilMs_(def.opening_ms()) {
   for (int i = 0; i < def.filters_size(); ++i) {
     remembered_.push_back({.source = def.filters(i),
                            .filter = compileLogged(def.filters(i)),
@@ -39,13 +48,36 @@ FilterSet::FilterSet(const Clock& clock, const record::Subscription& def)
   for (const record::Subscription::DroppedFilter& logged : def.dropped_filters()) {
     dropped_.push_back({logged, compileLogged(logged.filter())});
   }
+  listsChanged();
+}
+
+void FilterSet::listsChanged() {
+  std::uint64_t bytes = 0;
+  for (const Remembered& known : remembered_) bytes += bytesOf(known.source, *known.filter);
+  for (const Dropped& each : dropped_) bytes += bytesOf(each.logged.filter(), *each.filter);
+  memory_.set(bytes);
+  ++version_;
+}
+
+Result<FilterSet::Compiled> FilterSet::compile(const Commons& commons, const v1::Filter& source) {
+  Result<Compiled> compiled = filter::Filter::compile(source);
+  if (!compiled) return compiled;
+  const Status room = commons.checkRoomForFilter(bytesOf(source, **compiled));
+  return room ? compiled : room.error();
 }
 
 Result<FilterSet::Compiled> FilterSet::check(const v1::Filter& source) const {
+  Compiled kept;
   for (const Remembered& known : remembered_) {
-    if (known.bit != 0 && sameFilter(known.source, source)) return known.filter;
+    if (!sameFilter(known.source, source)) continue;
+    if (known.bit != 0) return known.filter;
+    kept = known.filter;
   }
-  Result<Compiled> compiled = filter::Filter::compile(source);
+  for (const Dropped& each : dropped_) {
+    if (sameFilter(each.logged.filter(), source)) kept = each.filter;
+  }
+  // A logged filter that does not compile is kept as one that takes all.
+  Result<Compiled> compiled = kept && !kept->takesAll() ? kept : compile(commons_, source);
   if (compiled && std::popcount(bits_) == kMaxLiveFilters) {
     return Error(ErrorCode::kResourceExhausted,
                  fmt::format("a group's members may have {} different filters on one topic",
@@ -65,6 +97,7 @@ std::uint32_t FilterSet::add(const v1::Filter& source, Compiled compiled) {
                   [&](const Dropped& each) { return sameFilter(each.logged.filter(), source); });
     known = remembered_.insert(known, {.source = source, .filter = std::move(compiled)});
     known->source.DiscardUnknownFields();  // It is logged, and no limit covers them.
+    listsChanged();
   }
   if (known->members++ == 0) {
     known->bit = 1U << std::countr_one(bits_);
@@ -85,6 +118,7 @@ void FilterSet::setBits(std::uint32_t bits) {
   attendedBeforeMs_ = attendedMs();
   changedMs_ = clock_.nowMs();
   bits_ = bits;
+  ++version_;
 }
 
 std::int64_t FilterSet::attendedMs() const {
@@ -109,6 +143,7 @@ FilterSet::Drop FilterSet::drop(std::int64_t absentMs) {
     remembered_.erase(longest);
   }
   forgetOldest(drop.forgotten);
+  if (!drop.dropped.empty() || !drop.forgotten.empty()) listsChanged();
   return drop;
 }
 
@@ -130,8 +165,10 @@ void FilterSet::generalize() {
   if (remembered_.size() <= kMaxRememberedFilters) return;
   std::erase_if(remembered_, [](const Remembered& known) { return known.bit == 0; });
   const auto isAll = [](const Remembered& known) { return sameFilter(known.source, v1::Filter()); };
-  if (std::ranges::any_of(remembered_, isAll)) return;
-  remembered_.push_back({.filter = compileLogged(v1::Filter()), .absentSinceMs = attendedMs()});
+  if (std::ranges::none_of(remembered_, isAll)) {
+    remembered_.push_back({.filter = compileLogged(v1::Filter()), .absentSinceMs = attendedMs()});
+  }
+  listsChanged();
 }
 
 const FilterSet::Remembered& FilterSet::live(std::uint32_t bit) const {
@@ -189,18 +226,21 @@ bool FilterSet::mayBeOwed(std::uint32_t tagHash) const {
          });
 }
 
-std::uint32_t FilterSet::refusals(const wire::MessageView& message) const {
-  std::uint32_t refused = 0;
-  for (const Remembered& known : remembered_) {
-    if (known.bit != 0 && !known.filter->matches(message)) refused |= known.bit;
+std::optional<FilterSet::Verdict> FilterSet::judge(const wire::MessageView& message, Trial& trial,
+                                                   Slice& slice) const {
+  const std::size_t count = remembered_.size();
+  bool awaited = false;
+  for (; trial.next < (trial.refusedBy == bits_ ? 2 * count : count) && !awaited; ++trial.next) {
+    const bool absentOnes = trial.next >= count;
+    const Remembered& known = remembered_[absentOnes ? trial.next - count : trial.next];
+    if ((known.bit == 0) != absentOnes) continue;
+    const std::optional<bool> matches = trial.matcher.matches(*known.filter, message, slice);
+    if (!matches) return std::nullopt;
+    if (!*matches) trial.refusedBy |= known.bit;
+    awaited = absentOnes && *matches;
   }
-  return refused;
-}
-
-bool FilterSet::absentMatches(const wire::MessageView& message) const {
-  return std::ranges::any_of(remembered_, [&](const Remembered& known) {
-    return known.bit == 0 && known.filter->matches(message);
-  });
+  trial.next = 0;
+  return Verdict{std::exchange(trial.refusedBy, 0), awaited};
 }
 
 void FilterSet::describe(record::Subscription& def) const {

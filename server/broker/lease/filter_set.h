@@ -5,10 +5,13 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "gantry/v1/message.pb.h"
 #include "server/broker/clock.h"
+#include "server/broker/lease/commons.h"
+#include "server/broker/matcher.h"
 #include "server/broker/record.pb.h"
 #include "server/filter/filter.h"
 
@@ -37,8 +40,22 @@ class FilterSet {
     std::vector<v1::Filter> forgotten;
   };
 
+  struct Verdict {
+    std::uint32_t refusedBy = 0;  ///< The bits of the live filters that the message fails.
+    bool awaited = false;         ///< It fails them all, and an absent one matches it.
+  };
+  /// How far judge() has got with one message. It holds while version() stays the same.
+  struct Trial {
+    Matcher matcher;
+    std::size_t next = 0;  ///< Counts through the filters twice: the live ones, then the absent.
+    std::uint32_t refusedBy = 0;
+  };
+
   /// The logged filters start as absent.
-  FilterSet(const Clock& clock, const record::Subscription& def);
+  FilterSet(Commons& commons, const record::Subscription& def);
+
+  /// Compiles a filter that a subscription does not know. Fails if there is no room for it.
+  [[nodiscard]] static Result<Compiled> compile(const Commons& commons, const v1::Filter& source);
 
   /// Fails unless a member could have this filter.
   [[nodiscard]] Result<Compiled> check(const v1::Filter& source) const;
@@ -68,9 +85,11 @@ class FilterSet {
   [[nodiscard]] Interest interestIn(std::uint32_t tagHash) const;
   /// False only if no filter that joins later can be owed a passed-over message with this tag.
   [[nodiscard]] bool mayBeOwed(std::uint32_t tagHash) const;
-  /// The bits of the live filters that the message fails.
-  [[nodiscard]] std::uint32_t refusals(const wire::MessageView& message) const;
-  [[nodiscard]] bool absentMatches(const wire::MessageView& message) const;
+  /// Nothing if the slice ends first, and `trial` then says where to go on.
+  [[nodiscard]] std::optional<Verdict> judge(const wire::MessageView& message, Trial& trial,
+                                             Slice& slice) const;
+  /// Counts the changes to which filters are live and which are absent.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
 
   /// Sets `filters`, `absent_ms`, `dropped_filters` and `opening_ms`.
   void describe(record::Subscription& def) const;
@@ -92,9 +111,14 @@ class FilterSet {
   /// A clock that runs only while the group has members.
   [[nodiscard]] std::int64_t attendedMs() const;
   void setBits(std::uint32_t bits);
+  /// Follows each change to which filters are remembered or dropped.
+  void listsChanged();
   void forgetOldest(std::vector<v1::Filter>& forgotten);
 
+  const Commons& commons_;
   const Clock& clock_;
+  Charge memory_;
+  std::uint64_t version_ = 0;
   std::vector<Remembered> remembered_;
   std::deque<Dropped> dropped_;  ///< Oldest first.
   std::uint32_t bits_ = 0;

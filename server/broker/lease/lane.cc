@@ -4,28 +4,27 @@
 
 namespace gantry::broker {
 
-std::vector<std::uint64_t> Lane::offsetsBefore(std::uint64_t end) {
-  std::vector<std::uint64_t> offsets;
-  slots_.forEach([&](std::uint64_t offset, const Slot&) {
-    if (offset < end) offsets.push_back(offset);
-  });
-  return offsets;
+std::size_t Lane::bytes() const {
+  constexpr std::size_t kKeyBytes = 96;
+  constexpr std::size_t kErrorBytes = 96;
+  // The cursor has each error's text too.
+  return slots_.size() * kSlotBytes + chains_.size() * kKeyBytes + errors_.size() * kErrorBytes +
+         2 * errorBytes_;
 }
 
-void Lane::admit(const IndexEntry& entry) { restore(next_++, {.entry = entry}); }
-
-void Lane::restore(std::uint64_t offset, const Slot& slot) {
+void Lane::admit(const IndexEntry& entry) {
+  const std::uint64_t offset = next_++;
+  const Slot slot{.entry = entry};
   slots_.add(offset, slot);
   if (ordered()) {
     auto& chain = chains_[chainOf(slot)];
     chain.insert(chain.end(), offset);
     if (chain.size() > 1) return;
   }
-  if (slot.available()) ready_.insert(ready_.end(), offset);
+  ready_.insert(ready_.end(), offset);
 }
 
-void Lane::reopen(const Slots& slots) {
-  if (slots.empty()) return;
+void Lane::restore(const Slots& slots) {
   slots_.merge(slots);
   for (const auto& [offset, slot] : slots) {
     if (ordered()) {
@@ -33,8 +32,41 @@ void Lane::reopen(const Slots& slots) {
       const auto later = std::next(chain.insert(offset).first);
       if (later != chain.end()) requeue(*later, *find(*later));
     }
-    changed(offset, slot);
+    requeue(offset, slot);
   }
+}
+
+void Lane::reopen(const Slots& slots) {
+  restore(slots);
+  for (const auto& [offset, slot] : slots) {
+    if (offset < loggedNext_) changed_.push_back(offset);
+  }
+}
+
+std::size_t Lane::fold() {
+  Slots kept;
+  slots_.forEach([&](std::uint64_t offset, const Slot& slot) {
+    if (!slot.available() || slot.suspect || slot.awaitsFilter || errors_.contains(offset)) {
+      kept.emplace_back(offset, slot);
+    } else {
+      horizon_ = std::min(horizon_, offset);
+    }
+  });
+  const std::size_t forgotten = slots_.size() - kept.size();
+  if (forgotten == 0) return 0;
+  slots_ = {};
+  std::exchange(chains_, {});
+  std::exchange(changed_, {});
+  ready_.clear();
+  suspects_.clear();
+  restore(kept);
+  return forgotten;
+}
+
+void Lane::setError(std::uint64_t offset, std::string error) {
+  std::string& kept = errors_[offset];
+  errorBytes_ += error.size() - kept.size();
+  kept = std::move(error);
 }
 
 bool Lane::readyBefore(std::uint64_t end, std::size_t count) const {
@@ -47,7 +79,8 @@ std::vector<std::uint64_t> Lane::candidates(const Want& want) const {
   std::size_t bytes = 0;
   bool full = want.messages == 0;
   const auto take = [&](std::uint64_t offset, const Slot& slot) {
-    if (!slot.available() || (slot.refusedBy & want.filterBit) != 0) return false;
+    full = offset >= horizon_;
+    if (full || !slot.available() || (slot.refusedBy & want.filterBit) != 0) return false;
     bytes += slot.entry.size;
     full = !chosen.empty() && bytes > want.bytes;
     if (full) return false;
@@ -141,7 +174,7 @@ void Lane::finish(std::uint64_t offset) {
   }
   slots_.erase(offset);
   if (offset < loggedNext_) changed_.push_back(offset);
-  errors_.erase(offset);
+  if (const auto error = errors_.extract(offset)) errorBytes_ -= error.mapped().size();
   if (!ordered()) return;
   const auto chain = chains_.find(key);
   chain->second.erase(offset);
@@ -155,6 +188,7 @@ void Lane::finish(std::uint64_t offset) {
 void Lane::forgetRefusals() {
   slots_.forEach([this](std::uint64_t offset, Slot& slot) {
     slot.refusedBy = 0;
+    slot.judged = false;
     if (!slot.awaitsFilter) return;
     slot.awaitsFilter = false;
     requeue(offset, slot);
@@ -162,6 +196,7 @@ void Lane::forgetRefusals() {
 }
 
 void Lane::log(record::Progress& progress) {
+  constexpr std::size_t kKeptCapacity = 1024;
   if (!std::ranges::is_sorted(changed_)) std::ranges::sort(changed_);
   changed_.erase(std::unique(changed_.begin(), changed_.end()), changed_.end());
   for (const std::uint64_t offset : changed_) logOffset(offset, progress);
@@ -170,6 +205,8 @@ void Lane::log(record::Progress& progress) {
   changed_.clear();
   loggedNext_ = next_;
   slots_.compact();
+  if (chains_.capacity() > kKeptCapacity + 16 * chains_.size()) chains_.rehash(0);
+  if (changed_.capacity() > kKeptCapacity + 16 * slots_.size()) changed_.shrink_to_fit();
 }
 
 void Lane::logOffset(std::uint64_t offset, record::Progress& progress) const {

@@ -21,7 +21,6 @@ struct Holder {
     std::int32_t lane = 0;
     std::vector<std::uint64_t> offsets;
     std::size_t unsettled = 0;
-    std::string requestId;
   };
 
   std::uint64_t hash = 0;  ///< Of the member's name, and not 0.
@@ -48,12 +47,16 @@ struct Slot {
   bool awaitsFilter : 1 = false;
   bool shelved : 1 = false;     ///< It has come off the shelf.
   bool passedOver : 1 = false;  ///< It had been passed over there, and counted.
+  bool judged : 1 = false;      ///< `refusedBy` is known.
 
   [[nodiscard]] bool available() const { return !leased && untilMs == 0; }
 };
 
 /// One queue's window of unfinished messages, and the rule of order: which of them may be leased
 /// next. It does no I/O, and remembers what has changed for the log.
+///
+/// To save memory it can be folded. From its horizon on it then has only the messages that are
+/// leased or held back, and offers none. The cursor has the others, until they are restored.
 class Lane {
  public:
   /// What one delivery may hold.
@@ -65,6 +68,10 @@ class Lane {
   };
 
   using Slots = std::vector<std::pair<std::uint64_t, Slot>>;  ///< By rising offset.
+
+  /// About what a message in the window costs, with its places in the indexes.
+  static constexpr std::size_t kSlotBytes = 160;
+  static constexpr std::uint64_t kNoHorizon = UINT64_MAX;
 
   Lane(v1::Order order, std::uint64_t next) : order_(order), next_(next), loggedNext_(next) {}
 
@@ -81,13 +88,26 @@ class Lane {
   /// Valid until a message is added or log() is called. Call changed() after changing it.
   [[nodiscard]] Slot* find(std::uint64_t offset) { return slots_.find(offset); }
   [[nodiscard]] const Slot* find(std::uint64_t offset) const { return slots_.find(offset); }
-  [[nodiscard]] std::vector<std::uint64_t> offsetsBefore(std::uint64_t end);
+  [[nodiscard]] std::vector<std::uint64_t> offsetsBefore(std::uint64_t end,
+                                                         std::size_t most = SIZE_MAX) const {
+    return slots_.offsetsBefore(end, most);
+  }
+  /// About how much memory it takes.
+  [[nodiscard]] std::size_t bytes() const;
+
+  /// Every open message before this offset is in the window.
+  [[nodiscard]] std::uint64_t horizon() const { return horizon_; }
+  [[nodiscard]] bool folded() const { return horizon_ != kNoHorizon; }
+  void setHorizon(std::uint64_t horizon) { horizon_ = horizon; }
+  /// Forgets the messages that only wait for their turn, and returns how many. Nothing may be
+  /// unlogged.
+  std::size_t fold();
 
   /// Takes in the message at next(), or passes over it.
   void admit(const IndexEntry& entry);
   void skip() { ++next_; }
-  /// Takes in a message below next(). Calls come by rising offset.
-  void restore(std::uint64_t offset, const Slot& slot);
+  /// Takes in messages that the log has as open.
+  void restore(const Slots& slots);
   /// Takes in messages below next() that the log has as not open.
   void reopen(const Slots& slots);
   /// Follows the log, which has given up on all before `first`. Nothing may be unlogged.
@@ -110,7 +130,9 @@ class Lane {
   [[nodiscard]] std::size_t chainLength(const Slot& slot) const;
 
   void changed(std::uint64_t offset, const Slot& slot);
-  void setError(std::uint64_t offset, std::string error) { errors_[offset] = std::move(error); }
+  /// The same for a change that the log already has.
+  void requeue(std::uint64_t offset, const Slot& slot);
+  void setError(std::uint64_t offset, std::string error);
   void finish(std::uint64_t offset);
   /// The filters have changed, so no message is known to fail or to await one.
   void forgetRefusals();
@@ -119,23 +141,26 @@ class Lane {
   /// Describes what has changed since the last call.
   void log(record::Progress& progress);
 
+  std::uint64_t charged = 0;  ///< The bytes that its book last counted for it.
+
  private:
   [[nodiscard]] bool ordered() const { return order_ != v1::ORDER_NONE; }
   [[nodiscard]] std::uint32_t chainOf(const Slot& slot) const {
     return order_ == v1::ORDER_KEY ? slot.entry.groupHash : 0;
   }
-  void requeue(std::uint64_t offset, const Slot& slot);
   void logOffset(std::uint64_t offset, record::Progress& progress) const;
 
   v1::Order order_;
   std::uint64_t next_;
   std::uint64_t loggedNext_;
+  std::uint64_t horizon_ = kNoHorizon;
   OffsetMap<Slot> slots_;
   absl::btree_set<std::uint64_t> ready_;
   absl::btree_set<std::uint64_t> suspects_;
   /// With order: the offsets of each key.
   absl::flat_hash_map<std::uint32_t, absl::btree_set<std::uint64_t>> chains_;
   std::map<std::uint64_t, std::string> errors_;
+  std::size_t errorBytes_ = 0;
   /// Below `loggedNext_`. All from there on counts as changed.
   std::vector<std::uint64_t> changed_;
 };

@@ -16,10 +16,20 @@ constexpr std::int64_t kFirstUnreadableMs = 2000;
 constexpr std::int64_t kUnreadableMs = 60'000;
 /// How long a slave holds back a message that only a master could make a dead letter.
 constexpr std::int64_t kAwaitingMasterMs = 3'600'000;
-constexpr std::size_t kExpiriesAtOnce = 4096;
+/// More leases than this of one holder are ended in slices.
+constexpr std::uint64_t kLeasesEndedAtOnce = 4096;
 constexpr std::uint32_t kMaxSettledAtOnce = 65'536;
 /// One loss is more likely a deployment than a message that kills.
 constexpr std::uint32_t kAttemptsBeforeSuspicion = 2;
+
+/// Oldest first.
+std::vector<std::uint64_t> leasesOf(const Holder& holder) {
+  std::vector<std::uint64_t> leases;
+  leases.reserve(holder.grants.size());
+  for (const auto& [lease, grant] : holder.grants) leases.push_back(lease);
+  std::ranges::sort(leases);
+  return leases;
+}
 
 }  // namespace
 
@@ -41,18 +51,21 @@ Status checkSettlement(const v1::Settlement& settlement) {
   return {};
 }
 
-LeaseBook::LeaseBook(const Core& core, Catalog& catalog, const Subscription& subscription,
+LeaseBook::LeaseBook(Commons& commons, Catalog& catalog, const Subscription& subscription,
                      const FilterSet& filters, Wake wake)
-    : core_(core),
+    : commons_(commons),
+      core_(commons.core),
       catalog_(catalog),
       subscription_(subscription),
       filters_(filters),
       wake_(std::move(wake)),
-      shelves_(core, subscription),
+      shelves_(core_, subscription),
+      memory_(commons.windowBytes),
       expiredSeen_(subscription.def.expired()),
-      draft_(core.state) {
+      draft_(core_.state) {
+  Orphans orphans;
   for (auto id = wire::kRetryLane; id < std::ssize(subscription.cursors); ++id) {
-    if (!subscription.cursor(id).gaps().empty()) load(id);
+    if (!subscription.cursor(id).gaps().empty()) load(id, orphans);
   }
   shelves_.restartSweeps();
 }
@@ -60,46 +73,6 @@ LeaseBook::LeaseBook(const Core& core, Catalog& catalog, const Subscription& sub
 Lane& LeaseBook::lane(std::int32_t id) {
   return lanes_.try_emplace(id, subscription_.def.order(), subscription_.cursor(id).next())
       .first->second;
-}
-
-void LeaseBook::load(std::int32_t id) {
-  Lane& window = lane(id);
-  const QueueIndex& queue = *core_.state.queue(subscription_, id);
-  std::vector<IndexEntry> entries;
-  std::uint64_t entriesFrom = 0;
-  for (const auto& [begin, gap] : subscription_.cursor(id).gaps()) {
-    const record::Progress::Open& open = gap.open;
-    for (std::uint64_t offset = begin; offset < begin + gap.count; ++offset) {
-      if (offset >= entriesFrom + entries.size()) {
-        entriesFrom = offset;
-        entries = queue.read(offset, window.next() - offset);
-        if (entries.empty()) return;  // The views have failed, and the broker is stopping.
-      }
-      window.restore(offset, {.entry = entries[offset - entriesFrom],
-                              .attempts = open.attempts(),
-                              .lease = open.lease(),
-                              .lent = open.lent() || open.attempts() > 0});
-      ++open_;
-      if (!open.error().empty()) window.setError(offset, open.error());
-      const Place place{id, window, offset, *window.find(offset)};
-      if (open.holder() != 0 && !ordered()) {
-        continue;  // Nothing to wait for: order is not at stake.
-      }
-      if (open.lease() == 0) {
-        setDeadline(place, open.until_time_ms());
-      } else {
-        Holder* holder = open.holder() == 0 ? nullptr : &orphan(open.holder());
-        if (holder != nullptr) holder->grants[open.lease()].offsets.push_back(offset);
-        beginLease(place, open.lease(), holder, open.until_time_ms());
-      }
-      window.changed(offset, place.slot);
-    }
-  }
-}
-
-Holder& LeaseBook::orphan(std::uint64_t hash) {
-  const auto found = std::ranges::find(orphans_, hash, &Holder::hash);
-  return found != orphans_.end() ? *found : orphans_.emplace_back(Holder{.hash = hash});
 }
 
 const v1::GroupSettings& LeaseBook::settings() const {
@@ -211,21 +184,39 @@ void LeaseBook::setAside(std::int32_t id, std::uint64_t offset, const Error& cau
   giveBack({id, window, offset, *window.find(offset)}, core_.clock.afterMs(waitMs), true);
 }
 
-std::uint32_t LeaseBook::settle(const v1::Settlement& settlement) {
+void LeaseBook::spend(Slice& slice, std::size_t copied) {
+  constexpr std::size_t kStepsPerCopy = 16;
+  constexpr std::size_t kMessagesAtOnce = 256;
+  if (copied > 0) {
+    slice.spend(kStepsPerCopy, copied);
+  } else if (++unspent_ == kMessagesAtOnce) {
+    slice.spend(std::exchange(unspent_, 0) / 2);
+  }
+}
+
+std::uint32_t LeaseBook::settle(const v1::Settlement& settlement, std::int64_t nowMs,
+                                std::uint32_t& done, Slice& slice) {
   const std::int32_t id = settlement.lane();
-  if (core_.state.queue(subscription_, id) == nullptr) return settlement.count();
+  if (core_.state.queue(subscription_, id) == nullptr || settlement.count() == 0) {
+    spend(slice, 0);
+    return settlement.count() - std::exchange(done, settlement.count());
+  }
   Lane& window = lane(id);
   const bool finishes =
       settlement.outcome() == v1::OUTCOME_ACK || settlement.outcome() == v1::OUTCOME_DEAD_LETTER;
+  const bool copies = mayCopy(settlement);
   const std::size_t openBefore = open_;
   std::uint32_t stale = 0;
-  for (std::uint32_t i = 0; i < settlement.count(); ++i) {
-    const std::uint64_t offset = settlement.offset() + i;
+  for (; done < settlement.count() && !slice.spent(); ++done) {
+    const std::uint64_t offset = settlement.offset() + done;
     Slot* slot = window.find(offset);
+    const std::size_t size = slot == nullptr ? 0 : slot->entry.size;
     const bool accepted = slot == nullptr
-                              ? finishes && offset < window.next() && !shelves_.has(id, offset)
-                              : settle({id, window, offset, *slot}, settlement);
+                              ? finishes && offset < window.next() && !shelves_.has(id, offset) &&
+                                    !isFoldedAway(id, window, offset)
+                              : settle({id, window, offset, *slot}, settlement, nowMs);
     if (!accepted) ++stale;
+    spend(slice, accepted && copies ? size : 0);
   }
   if (settlement.outcome() == v1::OUTCOME_ACK) {
     count(&GroupCounts::acknowledged, openBefore - open_);
@@ -233,9 +224,9 @@ std::uint32_t LeaseBook::settle(const v1::Settlement& settlement) {
   return stale;
 }
 
-bool LeaseBook::settle(const Place& place, const v1::Settlement& settlement) {
+bool LeaseBook::settle(const Place& place, const v1::Settlement& settlement, std::int64_t nowMs) {
   if (place.slot.lease == 0 || place.slot.lease != settlement.lease()) return false;
-  if (place.slot.untilMs != 0 && place.slot.untilMs <= core_.clock.nowMs()) return false;
+  if (place.slot.untilMs != 0 && place.slot.untilMs <= nowMs) return false;
   switch (settlement.outcome()) {
     case v1::OUTCOME_FAIL: fail(place, settlement); break;
     case v1::OUTCOME_RELEASE:
@@ -264,7 +255,8 @@ void LeaseBook::fail(const Place& place, const v1::Settlement& settlement) {
   if (exhausted(place)) {
     moveOut(place, settlement.error(), std::nullopt);
   } else if (ordered()) {
-    const std::string_view error = wire::keptReason(settlement.error());
+    const bool keepsReason = commons_.windowBytes < core_.options.maxWindowBytes;
+    const std::string_view error = keepsReason ? wire::keptReason(settlement.error()) : "";
     place.lane.setError(place.offset, std::string(error.empty() ? "the listener failed" : error));
     const std::int64_t delayMs = settlement.has_delay_ms() ? settlement.delay_ms() : kSuspendMs;
     giveBack(place, delayMs == 0 ? 0 : core_.clock.afterMs(delayMs), true);
@@ -354,25 +346,65 @@ void LeaseBook::endLease(Holder& holder, std::uint64_t lease, Loss loss) {
 }
 
 void LeaseBook::endLeases(Holder& holder, Loss loss) {
-  std::vector<std::uint64_t> leases;
-  leases.reserve(holder.grants.size());
-  for (const auto& [lease, grant] : holder.grants) leases.push_back(lease);
-  std::ranges::sort(leases);
-  for (const std::uint64_t lease : leases) {
+  for (const std::uint64_t lease : leasesOf(holder)) {
     if (holder.grants.contains(lease)) endLease(holder, lease, loss);
   }
 }
 
-void LeaseBook::expire() {
+void LeaseBook::depart(Holder& holder, Loss loss) {
+  if (holder.messages > kLeasesEndedAtOnce) {
+    defer(holder, loss);
+  } else {
+    endLeases(holder, loss);
+  }
+}
+
+void LeaseBook::departOrphans() {
+  for (Holder& orphan : orphans_) defer(orphan, Loss::kReplaced);
+  orphans_.clear();
+}
+
+void LeaseBook::defer(Holder& holder, Loss loss) {
+  Departure& departure = departures_.emplace_back(
+      Departure{std::exchange(holder, Holder{.hash = holder.hash}), loss, {}});
+  departure.leases = leasesOf(departure.holder);
+  for (const std::uint64_t lease : departure.leases) {
+    const Holder::Grant& grant = departure.holder.grants.at(lease);
+    Lane& window = lane(grant.lane);
+    for (const std::uint64_t offset : grant.offsets) {
+      Slot* slot = window.find(offset);
+      if (slot != nullptr && slot->holder == &holder) slot->holder = &departure.holder;
+    }
+  }
+  std::ranges::reverse(departure.leases);
+}
+
+void LeaseBook::endDepartures(Slice& slice) {
+  while (departing() && !slice.spent()) {
+    auto& [holder, loss, leases] = departures_.front();
+    const std::uint64_t before = holder.messages;
+    if (leases.empty()) {
+      departures_.pop_front();
+      continue;
+    }
+    if (holder.grants.contains(leases.back())) endLease(holder, leases.back(), loss);
+    leases.pop_back();
+    slice.spend(1 + before - holder.messages);
+  }
+}
+
+void LeaseBook::expire(Slice& slice) {
   const std::int64_t nowMs = core_.clock.nowMs();
-  for (std::size_t n = 0; n < kExpiriesAtOnce && nextDeadlineMs() <= nowMs; ++n) {
+  while (nextDeadlineMs() <= nowMs && !slice.spent()) {
     const auto [untilMs, id, offset] = *deadlines_.begin();
     Lane& window = lane(id);
     const Place place{id, window, offset, *window.find(offset)};
     if (place.slot.leased) takeBackFollowers(place, false);
     if (place.slot.leased && exhausted(place) && window.leads(offset, place.slot)) {
+      spend(slice, place.slot.entry.size);
       moveOut(place, "its invisible time ran out", std::nullopt);
     } else {
+      spend(slice, 0);
       giveBack(place, 0, true);
     }
   }
@@ -383,6 +415,7 @@ void LeaseBook::dropTrimmed() {
     const std::uint64_t first = core_.state.queue(subscription_, id)->first();
     window.passTo(first);
     for (const std::uint64_t offset : window.offsetsBefore(first)) skip(id, offset);
+    account(id, window);
   }
   const std::uint64_t expired = subscription_.def.expired();
   if (std::exchange(expiredSeen_, expired) != expired && shelves_.holdsAny()) restartSweeps();
@@ -400,11 +433,12 @@ void LeaseBook::save() {
     shelves_.log(id, progress);
     wake_(id);
   }
-  touched_.clear();
   if (passedOverInMeters_ != passedOver_) {
     count(&GroupCounts::passedOver, passedOver_ - std::exchange(passedOverInMeters_, passedOver_));
   }
   core_.journal.write(draft_);
+  for (const std::int32_t id : touched_) account(id, lane(id));
+  touched_.clear();
 }
 
 }  // namespace gantry::broker

@@ -12,6 +12,7 @@
 
 #include "server/broker/catalog.h"
 #include "server/broker/core.h"
+#include "server/broker/lease/commons.h"
 #include "server/broker/lease/filter_set.h"
 #include "server/broker/lease/lane.h"
 #include "server/broker/lease/shelf_keeper.h"
@@ -30,7 +31,7 @@ class LeaseBook {
   /// Called with each lane that may have become able to deliver.
   using Wake = std::function<void(std::int32_t lane)>;
 
-  LeaseBook(const Core& core, Catalog& catalog, const Subscription& subscription,
+  LeaseBook(Commons& commons, Catalog& catalog, const Subscription& subscription,
             const FilterSet& filters, Wake wake);
 
   [[nodiscard]] bool ordered() const { return subscription_.def.order() != v1::ORDER_NONE; }
@@ -52,10 +53,20 @@ class LeaseBook {
   /// How many messages no filter has matched since the book was made.
   [[nodiscard]] std::uint64_t passedOver() const { return passedOver_; }
 
+  /// About how much memory the windows, their leases and the held keys take.
+  [[nodiscard]] std::uint64_t bytes() const { return memory_.bytes(); }
+  /// How many more messages the lane's window may take. A nearly empty one may always take some.
+  [[nodiscard]] std::size_t room(const Lane& window) const;
+  /// Folds the lanes: all, or those in which no message has failed.
+  void fold(bool all);
+  /// Restores up to `most` messages of a folded lane.
+  void unfold(std::int32_t id, std::size_t most);
+
   /// Takes in the lane's next messages, but for those that no live filter can match.
   void admit(std::int32_t id, std::span<const IndexEntry> entries);
-  /// Does the same for the next stretch of the lane's shelf. Returns whether it got any further.
-  bool sweep(std::int32_t id);
+  /// Does the same for up to `most` messages of the shelf of a lane that is not folded. Returns
+  /// whether it got any further.
+  bool sweep(std::int32_t id, std::size_t most);
   /// Leases available messages, to `holder` if there is one and until `untilMs` if that is not 0.
   void grant(std::int32_t id, std::vector<std::uint64_t> offsets, std::uint64_t lease,
              Holder* holder, std::int64_t untilMs);
@@ -72,15 +83,24 @@ class LeaseBook {
   /// Judges anew what was passed over, for a filter that is about to join and is owed it.
   void reviewPassedOver();
 
-  /// Returns how many of its messages were refused because their lease had ended.
-  std::uint32_t settle(const v1::Settlement& settlement);
+  /// Applies a settlement that arrived at `nowMs`, from its message number `done` on, which it
+  /// advances until the slice is spent. Returns how many were refused because their lease had
+  /// ended.
+  std::uint32_t settle(const v1::Settlement& settlement, std::int64_t nowMs, std::uint32_t& done,
+                       Slice& slice);
   void endLease(Holder& holder, std::uint64_t lease, Loss loss);
   void endLeases(Holder& holder, Loss loss);
+  /// Takes all leases from the holder. If they are many, endDepartures() is left to end them.
+  void depart(Holder& holder, Loss loss);
+  /// The same for all orphans.
+  void departOrphans();
+  [[nodiscard]] bool departing() const { return !departures_.empty(); }
+  void endDepartures(Slice& slice);
   /// As Dispatcher::deadLetter(). The group may not look at `end` or beyond.
   Status deadLetter(std::int32_t id, std::uint64_t offset, std::uint64_t end,
                     std::string_view reason);
   /// Ends the leases and suspensions whose time is up.
-  void expire();
+  void expire(Slice& slice);
   /// Forgets the messages that retention has removed.
   void dropTrimmed();
   void save();
@@ -94,16 +114,36 @@ class LeaseBook {
     Slot& slot;
   };
 
-  void load(std::int32_t id);
-  Holder& orphan(std::uint64_t hash);
+  /// The leases of a holder that has gone.
+  struct Departure {
+    Holder holder;
+    Loss loss;
+    std::vector<std::uint64_t> leases;  ///< Those that have yet to be ended, last first.
+  };
+  using Orphans = absl::flat_hash_map<std::uint64_t, Holder*>;  ///< By hash.
+
+  /// Restores the lane's messages that are leased or held back, and leaves it folded.
+  void load(std::int32_t id, Orphans& orphans);
+  void loadOpen(const Place& place, const record::Progress::Open& open, Orphans& orphans);
+  /// Whether the message is open, though the window has forgotten it.
+  [[nodiscard]] bool isFoldedAway(std::int32_t id, const Lane& window, std::uint64_t offset) const;
+  /// Takes in a message of which that is true.
+  void restoreOne(std::int32_t id, std::uint64_t offset);
+  /// Brings the count of memory up to date, after a change to this lane or to the held keys.
+  void account(std::int32_t id, Lane& window);
+  void account();
+  void defer(Holder& holder, Loss loss);
+  /// Counts the work on one message, of which `copied` bytes went to the log again.
+  void spend(Slice& slice, std::size_t copied);
   [[nodiscard]] const v1::GroupSettings& settings() const;
   [[nodiscard]] bool deadLetters() const { return !ordered() || settings().dead_letter_ordered(); }
   [[nodiscard]] bool exhausted(const Place& place) const;
-  bool settle(const Place& place, const v1::Settlement& settlement);
+  bool settle(const Place& place, const v1::Settlement& settlement, std::int64_t nowMs);
 
   /// Returns whether a message belongs in the window. If not, it is shelved or passed over.
   bool sort(std::int32_t id, const Lane& window, std::uint64_t offset, const Slot& slot);
   void shelve(std::int32_t id, const Lane& window, std::uint64_t offset, const Slot& slot);
+  void holdKey(std::int32_t id, std::uint64_t key, std::uint64_t offset);
   void notePassedOver(std::int32_t id, std::uint64_t offset, const Slot& slot);
   void restartSweeps();
   /// Brings an unfinished message into the window, whatever the filters say of it.
@@ -123,6 +163,7 @@ class LeaseBook {
   void touch(std::int32_t id);
   void count(std::uint64_t GroupCounts::*what, std::uint64_t more) const;
 
+  Commons& commons_;
   const Core& core_;
   Catalog& catalog_;
   const Subscription& subscription_;
@@ -131,6 +172,10 @@ class LeaseBook {
   ShelfKeeper shelves_;
   std::map<std::int32_t, Lane> lanes_;
   std::list<Holder> orphans_;
+  std::list<Departure> departures_;
+  Charge memory_;
+  std::uint64_t laneBytes_ = 0;
+  std::size_t unspent_ = 0;  ///< Messages that spend() has yet to count.
   std::size_t open_ = 0;
   std::size_t leased_ = 0;
   std::size_t awaitingFilter_ = 0;  ///< In the windows.
@@ -145,5 +190,10 @@ class LeaseBook {
 
 /// Fails unless the outcome, the count and the delay are within their limits.
 Status checkSettlement(const v1::Settlement& settlement);
+/// Whether it may copy its messages, to the group's retries or dead letters.
+inline bool mayCopy(const v1::Settlement& settlement) {
+  return settlement.outcome() == v1::OUTCOME_FAIL ||
+         settlement.outcome() == v1::OUTCOME_DEAD_LETTER;
+}
 
 }  // namespace gantry::broker

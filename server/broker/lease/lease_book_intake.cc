@@ -44,15 +44,17 @@ void LeaseBook::admit(std::int32_t id, std::span<const IndexEntry> entries) {
     }
   }
   touch(id);
+  account(id, window);
 }
 
-bool LeaseBook::sweep(std::int32_t id) {
+bool LeaseBook::sweep(std::int32_t id, std::size_t most) {
   Lane& window = lane(id);
   ShelfKeeper::Stretch stretch = shelves_.nextStretch(id);
   const ShelfPage marks = shelves_.page(id, stretch.from);
   const auto due = [&](std::uint64_t offset) { return shelves_.due(id, offset, marks.at(offset)); };
   std::uint64_t offset = stretch.from;
   while (offset < stretch.to && !due(offset)) ++offset;
+  if (stretch.to - offset > most) stretch.to = offset + most;
 
   Lane::Slots taken;
   for (const IndexEntry& entry :
@@ -71,6 +73,7 @@ bool LeaseBook::sweep(std::int32_t id) {
   }
   window.reopen(taken);
   open_ += taken.size();
+  account(id, window);
   const bool stuck = offset == stretch.from && offset < stretch.to;
   if (stuck) return false;
   stretch.to = offset;
@@ -96,7 +99,13 @@ bool LeaseBook::sort(std::int32_t id, const Lane& window, std::uint64_t offset, 
 void LeaseBook::shelve(std::int32_t id, const Lane& window, std::uint64_t offset,
                        const Slot& slot) {
   shelves_.set(id, offset, Mark::kWaiting);
-  if (ordered()) shelves_.hold(id, window.keyOf(offset, slot), offset);
+  holdKey(id, window.keyOf(offset, slot), offset);
+}
+
+void LeaseBook::holdKey(std::int32_t id, std::uint64_t key, std::uint64_t offset) {
+  if (!ordered()) return;
+  shelves_.hold(id, key, offset, commons_.windowRoom(bytes()) > 0);
+  account();
 }
 
 void LeaseBook::notePassedOver(std::int32_t id, std::uint64_t offset, const Slot& slot) {
@@ -116,7 +125,8 @@ void LeaseBook::awaitFilter(std::int32_t id, std::uint64_t offset) {
   Lane& window = lane(id);
   Slot* const awaiting = window.find(offset);
   if (awaiting == nullptr) return;  // It has followed an earlier message of its key to the shelf.
-  if (shelves_.usable()) {
+  // A folded window does not know all that follows with the same key.
+  if (shelves_.usable() && !(ordered() && window.folded())) {
     // Newest first, so that what stays of a key precedes all of it that is on the shelf.
     std::vector<std::uint64_t> chain = window.chainFrom(offset, *awaiting);
     if (chain.empty()) chain.push_back(offset);
@@ -130,7 +140,7 @@ void LeaseBook::awaitFilter(std::int32_t id, std::uint64_t offset) {
       skip(id, chain.back());
     }
     if (chain.empty()) return;
-    if (ordered()) shelves_.hold(id, window.keyOf(offset, *awaiting), offset);
+    holdKey(id, window.keyOf(offset, *awaiting), offset);
   }
   awaiting->awaitsFilter = true;
   ++awaitingFilter_;
@@ -152,6 +162,7 @@ void LeaseBook::reviewPassedOver() {
 
 void LeaseBook::restartSweeps() {
   shelves_.restartSweeps();
+  account();
   for (const auto& [id, rest] : shelves_.sweeps()) wake_(id);
 }
 
@@ -160,6 +171,7 @@ Status LeaseBook::fetchIn(std::int32_t id, std::uint64_t offset, std::uint64_t e
   const QueueIndex* queue = core_.state.queue(subscription_, id);
   if (queue == nullptr || offset < queue->first() || offset >= queue->committed()) return finished;
   Lane& window = lane(id);
+  if (isFoldedAway(id, window, offset)) restoreOne(id, offset);
   if (window.find(offset) != nullptr) return {};
   if (offset < window.next()) {
     if (!shelves_.due(id, offset, shelves_.page(id, offset).at(offset))) return finished;
@@ -169,7 +181,8 @@ Status LeaseBook::fetchIn(std::int32_t id, std::uint64_t offset, std::uint64_t e
       ++open_;
     }
   } else if (offset >= end || offset - window.next() > kDeadLetterReach ||
-             window.size() >= kFullWindow) {
+             window.size() >= kFullWindow ||
+             (commons_.windowBytes >= core_.options.maxWindowBytes && offset > window.next())) {
     return Error(ErrorCode::kConflict,
                  "the message is too far ahead of the group. Nothing was changed. Skip it once the "
                  "group has come nearer");

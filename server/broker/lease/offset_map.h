@@ -29,12 +29,18 @@ class OffsetMap {
     cells_.push_back({offset, true, value});
     ++size_;
   }
-  /// Adds values at offsets that rise and are not present. It takes time linear in size().
+  /// Adds values at offsets that rise and are not present. It takes time linear in how many cells
+  /// follow the first of them.
   void merge(const std::vector<std::pair<std::uint64_t, Value>>& values) {
-    std::erase_if(cells_, [](const Cell& cell) { return !cell.live; });
+    if (values.empty()) return;
+    const auto first = std::ranges::lower_bound(cells_, values.front().first, {}, &Cell::offset);
+    const auto from = first - cells_.begin();
+    cells_.erase(std::remove_if(first, cells_.end(), [](const Cell& cell) { return !cell.live; }),
+                 cells_.end());
     const auto known = std::ssize(cells_);
     for (const auto& [offset, value] : values) add(offset, value);
-    std::ranges::inplace_merge(cells_, cells_.begin() + known, {}, &Cell::offset);
+    std::ranges::inplace_merge(cells_.begin() + from, cells_.begin() + known, cells_.end(), {},
+                               &Cell::offset);
   }
   /// `offset` is present.
   void erase(std::uint64_t offset) {
@@ -46,6 +52,17 @@ class OffsetMap {
     if (cells_.size() <= 2 * size_) return;
     std::erase_if(cells_, [](const Cell& cell) { return !cell.live; });
     if (cells_.capacity() > 8 * size_) cells_.shrink_to_fit();
+  }
+
+  /// The lowest offsets before `end`, up to `most` of them.
+  [[nodiscard]] std::vector<std::uint64_t> offsetsBefore(std::uint64_t end,
+                                                         std::size_t most) const {
+    std::vector<std::uint64_t> offsets;
+    for (const Cell& cell : cells_) {
+      if (cell.offset >= end || offsets.size() == most) break;
+      if (cell.live) offsets.push_back(cell.offset);
+    }
+    return offsets;
   }
 
   /// Calls `visit(offset, value)` by rising offset.

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kLaneLookAhead = 65'536;
 constexpr std::size_t kSubscriptionLookAhead = 262'144;
 constexpr std::size_t kLookAheadStep = 1024;
+/// Taking in so many index entries is one step of a slice.
+constexpr std::size_t kEntriesPerStep = 4;
 
 }  // namespace
 
@@ -23,16 +25,22 @@ Picker::Picker(const Core& core, const Subscription& subscription, LeaseBook& bo
       filters_(filters),
       fetcher_(core, subscription, std::move(wake)) {}
 
-Picker::Pick Picker::pick(std::int32_t id, const Request& request) {
+Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice) {
   Pick pick;
   if (fetcher_.awaits(id)) return pick;
   Lane& lane = book_.lane(id);
+  if (const std::size_t room = lane.folded() ? book_.room(lane) : 0; room > 0) {
+    book_.unfold(id, std::min(room, kLookAheadStep));
+    slice.spend(std::min(room, kLookAheadStep));
+    pick.progressed = true;
+    return pick;
+  }
   if (lane.ready() < std::min(request.want.messages, kLookAheadStep / 4)) {
-    pick.progressed = lookAhead(id, lane, request, request.want.messages);
+    pick.progressed = lookAhead(id, lane, request, request.want.messages, slice);
   }
   std::vector<std::uint64_t> offsets = choose(lane, request);
   if (offsets.empty()) {
-    pick.progressed |= lookAhead(id, lane, request, kLookAheadStep);
+    pick.progressed |= lookAhead(id, lane, request, kLookAheadStep, slice);
     return pick;
   }
   const auto lost = [&](std::uint64_t offset) { return lane.find(offset)->entry.lost(); };
@@ -57,9 +65,10 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request) {
     return pick;
   }
   pick.progressed = true;
+  slice.spend(offsets.size(), batch.size());
   if (id == wire::kRetryLane || subscription_.def.order() == v1::ORDER_KEY ||
       !filters_.takesAll(request.want.filterBit)) {
-    sift(id, request.want.filterBit, offsets, batch);
+    sift(id, request.want.filterBit, offsets, batch, slice);
     if (offsets.empty()) return pick;
   }
   delivery.set_lane(id);
@@ -74,30 +83,36 @@ std::vector<std::uint64_t> Picker::choose(Lane& lane, const Request& request) co
   // One suspect at a time, so that the next loss tells which message is to blame.
   if (request.holder == nullptr || !request.holder->holdsSuspect) {
     for (const std::uint64_t offset : lane.suspects()) {
+      if (offset >= lane.horizon()) break;
       if ((lane.find(offset)->refusedBy & request.want.filterBit) == 0) return {offset};
     }
   }
   return lane.candidates(request.want);
 }
 
-bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing) {
+bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing,
+                       Slice& slice) {
+  const std::size_t room = lane.folded() ? 0 : book_.room(lane);
+  if (room == 0) return false;
   const bool bounded =
       book_.ordered() || filters_.bits() != request.want.filterBit || filters_.anyAbsent();
   const bool full = bounded && lane.size() > 0 &&
                     (lane.size() >= kLaneLookAhead || book_.waiting() >= kSubscriptionLookAhead);
   bool swept = false;
   if (book_.sweeping(id)) {
+    slice.spend(ShelfPage::kOffsets / kEntriesPerStep);
     // With order the shelf comes first. Without, it shares the way with what is new.
-    if (book_.ordered()) return !full && book_.sweep(id);
-    swept = !lane.readyBefore(book_.sweptTo(id), kLookAheadStep) && book_.sweep(id);
+    if (book_.ordered()) return !full && book_.sweep(id, room);
+    swept = !lane.readyBefore(book_.sweptTo(id), kLookAheadStep) && book_.sweep(id, room);
   }
   if (full || lane.next() >= request.end) return swept;
   // A filter may pass over most of what is read.
   if (!filters_.takesAll(request.want.filterBit)) missing = std::max(missing, kLookAheadStep);
   const std::vector<IndexEntry> entries =
       core_.state.queue(subscription_, id)
-          ->read(lane.next(), std::min(missing, request.end - lane.next()));
+          ->read(lane.next(), std::min({missing, room, request.end - lane.next()}));
   book_.admit(id, entries);
+  slice.spend(entries.size() / kEntriesPerStep);
   return swept || !entries.empty();
 }
 
@@ -130,8 +145,40 @@ bool Picker::read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::str
   return false;
 }
 
+std::optional<FilterSet::Verdict> Picker::judge(std::int32_t id, std::uint64_t offset, Slot& slot,
+                                                const wire::MessageView& message, Slice& slice) {
+  if (slot.judged) return FilterSet::Verdict{slot.refusedBy};
+  const std::optional<FilterSet::Verdict> verdict = filters_.judge(message, trial_, slice);
+  if (verdict) {
+    slot.refusedBy = verdict->refusedBy;
+    slot.judged = true;
+  } else if (!pending_) {
+    pending_ = Pending{id, offset, Labels(message), filters_.version()};
+  }
+  return verdict;
+}
+
+void Picker::resumeJudging(Slice& slice) {
+  const std::int32_t id = pending_->lane;
+  const std::uint64_t offset = pending_->offset;
+  Slot* slot = book_.lane(id).find(offset);
+  if (slot == nullptr || !slot->available() || pending_->filtersVersion != filters_.version()) {
+    trial_ = {};
+    pending_.reset();
+    return;
+  }
+  const auto verdict = judge(id, offset, *slot, pending_->labels.view(), slice);
+  if (!verdict) return;
+  pending_.reset();
+  if (verdict->awaited) {
+    book_.awaitFilter(id, offset);
+  } else if (verdict->refusedBy == filters_.bits()) {
+    book_.passOver(id, offset);
+  }
+}
+
 void Picker::sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uint64_t>& offsets,
-                  std::string& batch) {
+                  std::string& batch, Slice& slice) {
   Lane& lane = book_.lane(id);
   const bool byKey = subscription_.def.order() == v1::ORDER_KEY;
   absl::flat_hash_map<std::uint64_t, std::string> groups;
@@ -140,18 +187,19 @@ void Picker::sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uin
   std::size_t readTo = 0;
   std::size_t keptBytes = 0;
   std::erase_if(offsets, [&](std::uint64_t offset) {
+    if (pending_) return true;
     Slot& slot = *lane.find(offset);
     const std::string_view bytes = std::string_view(batch).substr(readTo, slot.entry.size);
     readTo += bytes.size();
     const store::Entry entry = store::decodeEntry(bytes);
     const wire::MessageView message = viewChecked(entry.message);
-    slot.refusedBy = filters_.refusals(message);
-    if (slot.refusedBy == filters_.bits()) {
-      if (!filters_.absentMatches(message)) {
-        book_.passOver(id, offset);
-        return true;
-      }
+    const std::optional<FilterSet::Verdict> verdict = judge(id, offset, slot, message, slice);
+    if (!verdict) return true;
+    if (verdict->awaited) {
       awaiting.push_back(offset);
+    } else if (verdict->refusedBy == filters_.bits()) {
+      book_.passOver(id, offset);
+      return true;
     }
     const std::uint64_t key = lane.keyOf(offset, slot);
     // A member tells message groups apart by their text, so two with one hash travel apart.

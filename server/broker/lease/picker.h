@@ -31,13 +31,26 @@ class Picker {
   Picker(const Core& core, const Subscription& subscription, LeaseBook& book,
          const FilterSet& filters, LeaseBook::Wake wake);
 
-  Pick pick(std::int32_t id, const Request& request);
+  /// It must not be judging().
+  Pick pick(std::int32_t id, const Request& request, Slice& slice);
+  /// Whether a slice has ended while the filters were at work on a message.
+  [[nodiscard]] bool judging() const { return pending_.has_value(); }
+  void resumeJudging(Slice& slice);
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
   [[nodiscard]] const Fetcher& fetcher() const { return fetcher_; }
 
  private:
+  /// The message of `trial_`, between slices.
+  struct Pending {
+    std::int32_t lane;
+    std::uint64_t offset;
+    Labels labels;
+    std::uint64_t filtersVersion;
+  };
+
   [[nodiscard]] std::vector<std::uint64_t> choose(Lane& lane, const Request& request) const;
-  bool lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing);
+  bool lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing,
+                 Slice& slice);
   /// Whether the messages are best fetched from a slave, and need no look at their bytes.
   [[nodiscard]] bool remote(std::int32_t id, const Request& request,
                             const std::vector<std::uint64_t>& offsets) const;
@@ -46,13 +59,18 @@ class Picker {
   bool read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::string& batch, Pick& pick);
   /// Takes out of `offsets` and `batch` what this delivery may not hold after all.
   void sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uint64_t>& offsets,
-            std::string& batch);
+            std::string& batch, Slice& slice);
+  /// Nothing if the slice ends first, which makes it the pending message.
+  std::optional<FilterSet::Verdict> judge(std::int32_t id, std::uint64_t offset, Slot& slot,
+                                          const wire::MessageView& message, Slice& slice);
 
   const Core& core_;
   const Subscription& subscription_;
   LeaseBook& book_;
   const FilterSet& filters_;
   Fetcher fetcher_;
+  FilterSet::Trial trial_;
+  std::optional<Pending> pending_;
 };
 
 }  // namespace gantry::broker

@@ -71,14 +71,23 @@ void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
 
 void PollingMember::releaseLostResponse(const std::string& requestId) {
   answer([&](const Call& call) { return call.requestId == requestId; });
-  std::vector<std::uint64_t> lost;
-  for (const auto& [lease, grant] : holder.grants) {
-    if (grant.requestId == requestId) lost.push_back(lease);
-  }
-  if (lost.empty()) return;
+  const auto lost = responses_.extract(requestId);
+  if (!lost) return;
   dispatcher_.amend([&](LeaseBook& book) {
-    for (const std::uint64_t lease : lost) book.endLease(holder, lease, LeaseBook::Loss::kLeft);
+    for (const std::uint64_t lease : lost.mapped()) {
+      if (holder.grants.contains(lease)) book.endLease(holder, lease, LeaseBook::Loss::kLeft);
+    }
   });
+}
+
+void PollingMember::noteResponse(const std::string& requestId, std::uint64_t lease) {
+  if (responses_.size() > 2 * holder.grants.size()) {
+    const auto held = [this](std::uint64_t each) { return holder.grants.contains(each); };
+    absl::erase_if(responses_,
+                   [&](const auto& entry) { return std::ranges::none_of(entry.second, held); });
+    responses_.rehash(0);
+  }
+  responses_[requestId].push_back(lease);
 }
 
 std::optional<Member::Demand> PollingMember::demand() {
@@ -100,7 +109,8 @@ std::optional<Member::Demand> PollingMember::demand() {
 void PollingMember::deliver(v1::Delivery delivery) {
   Call& call = *filling_;
   call.bytes += delivery.batch().size();
-  if (call.invisibleMs == 0) holder.grants.at(delivery.lease()).requestId = call.requestId;
+  if (call.invisibleMs == 0 && !call.requestId.empty())
+    noteResponse(call.requestId, delivery.lease());
   auto batch = parseChecked<v1::StoredBatch>(delivery.batch());
   for (int i = 0; i < batch.messages_size(); ++i) {
     v1::LeasedMessage& leased = *call.response.add_messages();

@@ -1,10 +1,13 @@
 #pragma once
 
-#include <deque>
+#include <absl/container/flat_hash_map.h>
+
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "server/broker/lease/dispatcher.h"
 
@@ -43,6 +46,7 @@ class PollingMember : public Member {
     std::size_t bytes = 0;
   };
 
+  void noteResponse(const std::string& requestId, std::uint64_t lease);
   void releaseLostResponse(const std::string& requestId);
   void answer(const std::function<bool(const Call&)>& ready);
   void checkTime();
@@ -50,7 +54,9 @@ class PollingMember : public Member {
   const Core& core_;
   Dispatcher& dispatcher_;
   Drop drop_;
-  std::deque<Call> calls_;
+  std::list<Call> calls_;
+  /// By request id: the leases of its response. Some may have ended.
+  absl::flat_hash_map<std::string, std::vector<std::uint64_t>> responses_;
   Call* filling_ = nullptr;  ///< The call whose demand was stated last.
   std::int64_t heardMs_ = 0;
   Alarm alarm_;

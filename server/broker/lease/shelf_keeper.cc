@@ -10,6 +10,8 @@ namespace {
 /// These take about 9 MiB and 4 MiB at most.
 constexpr std::size_t kMaxExactHeldKeys = 400'000;
 constexpr int kHeldBitIndexBits = 23;
+/// So many are held exactly even when memory is short.
+constexpr std::size_t kMinExactHeldKeys = 64;
 
 std::uint64_t heldKeyOf(std::int32_t lane, std::uint64_t key) {
   return key << 32 | static_cast<std::uint32_t>(lane);
@@ -83,6 +85,7 @@ bool ShelfKeeper::review(std::int32_t lane) {
 void ShelfKeeper::restartSweeps() {
   std::exchange(heldKeys_, {});
   std::exchange(heldBits_, {});
+  heldLanes_.clear();
   sweeps_.clear();
   for (auto lane = wire::kRetryLane; lane < std::ssize(subscription_.cursors); ++lane) {
     const Shelves::Summary& shelf = summary(lane);
@@ -129,10 +132,13 @@ void ShelfKeeper::swept(std::int32_t lane, Stretch stretch) {
   if (offset >= shelf.end()) shelf.set_waiting(0);
 }
 
-void ShelfKeeper::hold(std::int32_t lane, std::uint64_t key, std::uint64_t offset) {
+void ShelfKeeper::hold(std::int32_t lane, std::uint64_t key, std::uint64_t offset, bool room) {
   const std::uint64_t held = heldKeyOf(lane, key);
   if (const auto known = heldKeys_.find(held); known != heldKeys_.end()) {
     known->second = std::min(known->second, offset);
+  } else if (!room && heldKeys_.size() >= kMinExactHeldKeys) {
+    std::uint64_t& from = heldLanes_.try_emplace(lane, offset).first->second;
+    from = std::min(from, offset);
   } else if (heldKeys_.size() < kMaxExactHeldKeys) {
     heldKeys_.emplace(held, offset);
   } else {
@@ -143,6 +149,10 @@ void ShelfKeeper::hold(std::int32_t lane, std::uint64_t key, std::uint64_t offse
 
 bool ShelfKeeper::holds(std::int32_t lane, std::uint64_t key, std::uint64_t offset) const {
   if (heldKeys_.empty()) return false;
+  if (const auto whole = heldLanes_.find(lane);
+      whole != heldLanes_.end() && offset > whole->second) {
+    return true;
+  }
   const std::uint64_t held = heldKeyOf(lane, key);
   if (const auto known = heldKeys_.find(held); known != heldKeys_.end()) {
     return offset > known->second;
@@ -150,6 +160,11 @@ bool ShelfKeeper::holds(std::int32_t lane, std::uint64_t key, std::uint64_t offs
   const auto [word, mask] = heldBitOf(held);
   const auto found = heldBits_.find(word);
   return found != heldBits_.end() && (found->second & mask) != 0;
+}
+
+std::size_t ShelfKeeper::bytes() const {
+  constexpr std::size_t kBytesPerPlace = 17;
+  return (heldKeys_.capacity() + heldBits_.capacity()) * kBytesPerPlace;
 }
 
 void ShelfKeeper::log(std::int32_t lane, record::Progress& progress) {

@@ -48,11 +48,13 @@ class ShelfKeeper {
   void swept(std::int32_t lane, Stretch stretch);
 
   /// In an ordered group: this key's messages after `offset` belong on the shelf, until sweeps
-  /// restart.
-  void hold(std::int32_t lane, std::uint64_t key, std::uint64_t offset);
+  /// restart. Without `room` for more memory, that goes for the lane's other keys too.
+  void hold(std::int32_t lane, std::uint64_t key, std::uint64_t offset, bool room);
   /// Once very many keys are held it may be true of another too, which then only waits.
   [[nodiscard]] bool holds(std::int32_t lane, std::uint64_t key, std::uint64_t offset) const;
   [[nodiscard]] bool holdsAny() const { return !heldKeys_.empty(); }
+  /// About how much memory the held keys take.
+  [[nodiscard]] std::size_t bytes() const;
 
   [[nodiscard]] bool unlogged(std::int32_t lane) const { return edits_.contains(lane); }
   /// Describes what has changed in the lane's shelf. The record must be written next.
@@ -74,6 +76,8 @@ class ShelfKeeper {
   absl::flat_hash_map<std::uint64_t, std::uint64_t> heldKeys_;
   /// For the keys that find no room there: the words that are not 0, of a bit set of fixed size.
   absl::flat_hash_map<std::uint32_t, std::uint64_t> heldBits_;
+  /// For those that find no room at all. By lane: the offset after which every key is held.
+  std::map<std::int32_t, std::uint64_t> heldLanes_;
 };
 
 }  // namespace gantry::broker

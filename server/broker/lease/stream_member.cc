@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 namespace gantry::broker {
 namespace {
 
@@ -10,8 +12,7 @@ constexpr std::uint64_t kDeliveryBytes = 512 << 10;
 /// A member that still holds this many is at work, not waiting for its confirmation.
 constexpr std::uint64_t kBusyMessages = 512;
 
-Result<std::uint32_t> settleAll(Dispatcher& dispatcher,
-                                const google::protobuf::RepeatedPtrField<v1::Settlement>& all) {
+Status checkSettlements(const SettlementQueue::Settlements& all) {
   std::uint64_t messages = 0;
   for (const v1::Settlement& settlement : all) {
     if (Status valid = checkSettlement(settlement); !valid) return valid.error();
@@ -21,11 +22,7 @@ Result<std::uint32_t> settleAll(Dispatcher& dispatcher,
     return invalidArgument(fmt::format("a request settles at most {} messages, not {}",
                                        Dispatcher::kMaxLeased, messages));
   }
-  std::uint32_t stale = 0;
-  dispatcher.amend([&](LeaseBook& book) {
-    for (const v1::Settlement& settlement : all) stale += book.settle(settlement);
-  });
-  return stale;
+  return {};
 }
 
 }  // namespace
@@ -36,7 +33,8 @@ StreamMember::StreamMember(const Core& core, Consumers& consumers,
       consumers_(consumers),
       peer_(std::move(peer)),
       heardMs_(core.clock.steadyMs()),
-      silence_(core.agenda, Timeline::kSteady, [this] { checkSilence(); }) {
+      silence_(core.agenda, Timeline::kSteady, [this] { checkSilence(); }),
+      departure_(core.agenda, Timeline::kSteady, [this] { leaveOnceSettled(); }) {
   timeoutMs = Consumers::kDefaultTimeoutMs;
   silence_.ringBy(heardMs_ + timeoutMs);
 }
@@ -44,7 +42,7 @@ StreamMember::StreamMember(const Core& core, Consumers& consumers,
 StreamMember::~StreamMember() { leave(LeaseBook::Loss::kVanished); }
 
 void StreamMember::read(const v1::SubscribeRequest& request) {
-  if (ended_) return;
+  if (ended_ || leaving_) return;
   heardMs_ = core_.clock.steadyMs();
   if (Status handled = handle(request); !handled) {
     leave(LeaseBook::Loss::kReplaced);
@@ -59,6 +57,7 @@ void StreamMember::progressed() {
 }
 
 void StreamMember::drained() {
+  if (leaving_) return;
   leave(LeaseBook::Loss::kVanished);
   core_.journal.afterCommit([peer = peer_] { peer->close(); });
 }
@@ -68,7 +67,8 @@ Status StreamMember::handle(const v1::SubscribeRequest& request) {
     return invalidArgument("a Subscribe stream starts with `join`, and has it only once");
   }
   if (request.has_join()) return join(request.join());
-  if (request.has_settle()) return settle(request.settle());
+  if (request.has_settle())
+    return settle(*dispatcher_, request.settle().settlements(), request.settle().id());
   if (request.has_credit()) credit_ = request.credit();
   if (request.has_ping() && *announced_) {
     v1::SubscribeResponse response;
@@ -76,8 +76,8 @@ Status StreamMember::handle(const v1::SubscribeRequest& request) {
     peer_->write(std::move(response));
   }
   if (request.has_leave()) {
-    leave(LeaseBook::Loss::kLeft);
-    core_.journal.afterCommit([peer = peer_] { peer->close(); });
+    leaving_ = true;
+    leaveOnceSettled();
   }
   return {};
 }
@@ -86,9 +86,7 @@ Status StreamMember::join(const v1::SubscribeRequest::Join& request) {
   const Result<Consumers::Admission> admission = consumers_.admit(request.membership());
   if (!admission) return admission.error();
   Dispatcher& dispatcher = *admission->dispatcher;
-  if (const auto settled = settleAll(dispatcher, request.settlements()); !settled) {
-    return settled.error();
-  }
+  if (Status valid = settle(dispatcher, request.settlements(), 0); !valid) return valid;
   name = request.membership().member();
   timeoutMs = admission->timeoutMs;
   fetches = request.fetches();
@@ -97,9 +95,14 @@ Status StreamMember::join(const v1::SubscribeRequest::Join& request) {
   dispatcher_ = &dispatcher;
   credit_ = request.credit();
   silence_.ringBy(heardMs_ + timeoutMs);
+  joining_ = settling_ > 0;
+  if (!joining_) announce();
+  return {};
+}
 
+void StreamMember::announce() {
   v1::SubscribeResponse response;
-  response.mutable_joined()->set_order(admission->order);
+  response.mutable_joined()->set_order(dispatcher_->subscription().def.order());
   response.mutable_joined()->set_timeout_ms(timeoutMs);
   writeAfterCommit(std::move(response));
   core_.journal.afterCommit([this, alive = std::weak_ptr(announced_)] {
@@ -107,19 +110,37 @@ Status StreamMember::join(const v1::SubscribeRequest::Join& request) {
     *announced_ = true;
     if (dispatcher_ != nullptr) dispatcher_->offer(*this);
   });
-  return {};
 }
 
-Status StreamMember::settle(const v1::SubscribeRequest::Settle& request) {
-  const Result<std::uint32_t> stale = settleAll(*dispatcher_, request.settlements());
-  if (stale && request.id() != 0) {
-    v1::SubscribeResponse response;
-    response.mutable_settled()->set_id(request.id());
-    response.mutable_settled()->set_stale(*stale);
-    writeAfterCommit(std::move(response), holder.messages < kBusyMessages ? Journal::Haste::kNow
-                                                                          : Journal::Haste::kSoon);
-  }
-  return stale.status();
+Status StreamMember::settle(Dispatcher& dispatcher, const SettlementQueue::Settlements& settlements,
+                            std::uint64_t id) {
+  if (Status valid = checkSettlements(settlements); !valid) return valid;
+  if (settlements.empty() && id == 0) return {};
+  ++settling_;
+  dispatcher.settle(settlements, [this, id, alive = std::weak_ptr(announced_)](const auto& stale) {
+    if (!alive.expired()) settled(stale, id);
+  });
+  return settleFailure_ ? Status(*settleFailure_) : Status();
+}
+
+void StreamMember::settled(const Result<SettlementQueue::Stale>& stale, std::uint64_t id) {
+  --settling_;
+  if (!stale) settleFailure_ = stale.error();
+  if (ended_ || !stale) return;
+  if (std::exchange(joining_, false)) announce();  // The join's own settlements come first.
+  if (leaving_) departure_.ringSoon();
+  if (id == 0) return;
+  v1::SubscribeResponse response;
+  response.mutable_settled()->set_id(id);
+  response.mutable_settled()->set_stale(std::accumulate(stale->begin(), stale->end(), 0U));
+  writeAfterCommit(std::move(response),
+                   holder.messages < kBusyMessages ? Journal::Haste::kNow : Journal::Haste::kSoon);
+}
+
+void StreamMember::leaveOnceSettled() {
+  if (settling_ > 0 || ended_) return;
+  leave(LeaseBook::Loss::kLeft);
+  core_.journal.afterCommit([peer = peer_] { peer->close(); });
 }
 
 std::optional<Member::Demand> StreamMember::demand() {
@@ -172,6 +193,7 @@ void StreamMember::leave(LeaseBook::Loss loss) {
 }
 
 void StreamMember::checkSilence() {
+  if (leaving_) return;
   if (core_.clock.steadyMs() < heardMs_ + timeoutMs) {
     silence_.ringBy(heardMs_ + timeoutMs);
     return;

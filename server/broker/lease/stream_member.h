@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "server/broker/lease/consumers.h"
@@ -29,7 +30,12 @@ class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
 
   Status handle(const v1::SubscribeRequest& request);
   Status join(const v1::SubscribeRequest::Join& request);
-  Status settle(const v1::SubscribeRequest::Settle& request);
+  void announce();
+  /// Confirms the settlements with `id` once they are committed, unless that is 0.
+  Status settle(Dispatcher& dispatcher, const SettlementQueue::Settlements& settlements,
+                std::uint64_t id);
+  void settled(const Result<SettlementQueue::Stale>& stale, std::uint64_t id);
+  void leaveOnceSettled();
   void leave(LeaseBook::Loss loss);
   void checkSilence();
   void writeAfterCommit(v1::SubscribeResponse response,
@@ -45,8 +51,13 @@ class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
   /// Shared, so that the commit of the join can tell whether the member is still there.
   std::shared_ptr<bool> announced_ = std::make_shared<bool>(false);
   bool ended_ = false;
+  std::size_t settling_ = 0;  ///< How many of its requests wait in the dispatcher.
+  std::optional<Error> settleFailure_;
+  bool joining_ = false;  ///< The answer to `join` waits for the settlements that came with it.
+  bool leaving_ = false;  ///< It has asked to leave.
   std::int64_t heardMs_;
   Alarm silence_;
+  Alarm departure_;
 };
 
 }  // namespace gantry::broker
