@@ -3,6 +3,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
+#include <rocksdb/table_properties.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 
@@ -31,6 +32,46 @@ class NoLog final : public rocksdb::Logger {
   void Logv(const char* /*format*/, va_list /*arguments*/) override {}
 };
 
+/// RocksDB picks files to compact by their size, so the keys under a range deletion could keep
+/// their space for long. This has such a file compacted at once, level after level.
+class RangeDeletionCompactor final : public rocksdb::TablePropertiesCollectorFactory {
+ public:
+  rocksdb::TablePropertiesCollector* CreateTablePropertiesCollector(Context /*context*/) override {
+    return new Collector;
+  }
+  [[nodiscard]] const char* Name() const override { return kName; }
+
+ private:
+  static constexpr const char* kName = "RangeDeletionCompactor";
+
+  class Collector final : public rocksdb::TablePropertiesCollector {
+   public:
+    rocksdb::Status AddUserKey(const rocksdb::Slice& /*key*/, const rocksdb::Slice& /*value*/,
+                               rocksdb::EntryType type, rocksdb::SequenceNumber /*sequence*/,
+                               std::uint64_t /*fileSize*/) override {
+      found_ |= type == rocksdb::kEntryRangeDeletion;
+      return {};
+    }
+    rocksdb::Status Finish(rocksdb::UserCollectedProperties* /*properties*/) override { return {}; }
+    [[nodiscard]] rocksdb::UserCollectedProperties GetReadableProperties() const override {
+      return {};
+    }
+    [[nodiscard]] const char* Name() const override { return kName; }
+    [[nodiscard]] bool NeedCompact() const override { return found_; }
+
+   private:
+    bool found_ = false;
+  };
+};
+
+/// A brief scan is interrupted after this many erased keys in a row, and ends at the last of so
+/// many interruptions.
+constexpr std::uint64_t kErasedKeysPerSkip = 256;
+constexpr int kSkipsPerBriefScan = 64;
+/// A commit discards so many keys one by one, because range deletions slow every later read until
+/// compaction drops them. It deletes the rest as ranges, which bounds its memory and its time.
+constexpr std::size_t kSinglyDiscardedKeys = 1 << 17;
+
 rocksdb::Options tunedOptions() {
   rocksdb::BlockBasedTableOptions table;
   table.block_cache = rocksdb::NewLRUCache(16 << 20, /*num_shard_bits=*/1);
@@ -43,6 +84,7 @@ rocksdb::Options tunedOptions() {
   rocksdb::Options options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.create_if_missing = true;
+  options.table_properties_collector_factories = {std::make_shared<RangeDeletionCompactor>()};
   options.compression = rocksdb::kNoCompression;
   options.level_compaction_dynamic_level_bytes = true;
   // Chunks of the indexes never change, so they are written once and compaction moves only keys.
@@ -111,7 +153,12 @@ class RocksViewDisk final : public ViewDisk {
   }
 
   Status scan(const KeyRange& range, const KeyVisitor& visit) override {
-    return iterate(range, /*fillCache=*/true, visit);
+    return iterate(range, {}, visit).status();
+  }
+
+  Result<std::optional<std::string>> scanBriefly(const KeyRange& range,
+                                                 const KeyVisitor& visit) override {
+    return iterate(range, briefRead(), visit);
   }
 
   Status commit(const std::vector<Change>& changes,
@@ -123,16 +170,9 @@ class RocksViewDisk final : public ViewDisk {
       status = change.value ? batch.Put(change.key, *change.value) : batch.Delete(change.key);
       if (!status.ok()) return translate("write", status);
     }
-    // Key by key, because range tombstones slow every later read until compaction drops them.
-    const auto erase = [&](std::string_view key, std::string_view = {}) {
-      if (status.ok()) status = batch.Delete(key);
-      return status.ok();
-    };
+    std::size_t singlyLeft = kSinglyDiscardedKeys;
     for (const KeyRange& range : discards) {
-      if (auto done = iterate(range, /*fillCache=*/false, erase); !done) return done;
-      auto change =
-          std::ranges::lower_bound(changes, std::string_view(range.begin), {}, &Change::key);
-      for (; change != changes.end() && change->key < range.end; ++change) erase(change->key);
+      if (Status added = discard(range, changes, singlyLeft, batch); !added) return added;
     }
     if (batch.Count() == 0) return translate("write", status);
 
@@ -163,6 +203,39 @@ class RocksViewDisk final : public ViewDisk {
     return bytes;
   }
 
+  static rocksdb::ReadOptions briefRead() {
+    rocksdb::ReadOptions options;
+    options.max_skippable_internal_keys = kErasedKeysPerSkip;
+    return options;
+  }
+
+  /// Adds to `batch` what empties the range, of stored keys and of those among `changes`.
+  Status discard(const KeyRange& range, const std::vector<Change>& changes, std::size_t& singlyLeft,
+                 rocksdb::WriteBatch& batch) {
+    rocksdb::Status status;
+    bool many = false;
+    const auto erase = [&](std::string_view key, std::string_view = {}) {
+      many = singlyLeft == 0;
+      if (many) return false;
+      --singlyLeft;
+      status = batch.Delete(key);
+      return status.ok();
+    };
+    rocksdb::ReadOptions options = briefRead();
+    options.fill_cache = false;
+    const Result<std::optional<std::string>> rest = iterate(range, options, erase);
+    if (!rest) return rest.error();
+    auto change =
+        std::ranges::lower_bound(changes, std::string_view(range.begin), {}, &Change::key);
+    for (; status.ok() && !many && change != changes.end() && change->key < range.end; ++change) {
+      erase(change->key);
+    }
+    if (status.ok() && (many || rest->has_value())) {
+      status = batch.DeleteRange(range.begin, range.end);
+    }
+    return translate("write", status);
+  }
+
   rocksdb::Status openDatabase() {
     OpenedDatabase db = nullptr;
     rocksdb::Status status = rocksdb::DB::Open(tunedOptions(), directory_, &db);
@@ -184,17 +257,24 @@ class RocksViewDisk final : public ViewDisk {
     return {};
   }
 
-  Status iterate(const KeyRange& range, bool fillCache, const KeyVisitor& visit) {
+  /// Returns the key at which to go on, if it is a briefRead() that has given up.
+  Result<std::optional<std::string>> iterate(const KeyRange& range, rocksdb::ReadOptions options,
+                                             const KeyVisitor& visit) {
     if (!db_) return closed();
-    if (range.begin >= range.end) return {};
+    if (range.begin >= range.end) return std::nullopt;
     const rocksdb::Slice end(range.end);
-    rocksdb::ReadOptions options;
     options.iterate_upper_bound = &end;
-    options.fill_cache = fillCache;
     const std::unique_ptr<rocksdb::Iterator> at(db_->NewIterator(options));
-    at->Seek(range.begin);
-    while (at->Valid() && visit(at->key().ToStringView(), at->value().ToStringView())) at->Next();
-    return translate("read", at->status());
+    std::string from = range.begin;
+    for (int skips = 0; skips < kSkipsPerBriefScan; ++skips) {
+      at->Seek(from);
+      while (at->Valid() && visit(at->key().ToStringView(), at->value().ToStringView())) at->Next();
+      rocksdb::Status status = at->status();
+      if (status.ok()) return std::nullopt;
+      if (status.IsIncomplete()) status = at->GetProperty("rocksdb.iterator.internal-key", &from);
+      if (!status.ok()) return translate("read", status).error();
+    }
+    return from;
   }
 
   Status translate(std::string_view action, const rocksdb::Status& status) const {

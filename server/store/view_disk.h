@@ -38,9 +38,16 @@ class ViewDisk {
   virtual ~ViewDisk() = default;
   virtual Result<std::optional<std::string>> get(std::string_view key) = 0;
   virtual Status scan(const KeyRange& range, const KeyVisitor& visit) = 0;
-  /// Makes `changes`, which are sorted by key, and then empties `discards`. Durable when it
-  /// returns; a crash keeps all of it or none. One call at a time. One that has failed with
-  /// kResourceExhausted may be repeated.
+  /// Like scan(), but gives up where erased keys, which a disk passes one by one until it has
+  /// compacted them away, make the work long. It then returns the key at which to go on.
+  virtual Result<std::optional<std::string>> scanBriefly(const KeyRange& range,
+                                                         const KeyVisitor& visit) {
+    if (Status scanned = scan(range, visit); !scanned) return scanned.error();
+    return std::nullopt;
+  }
+  /// Makes `changes`, which are sorted by key, and then empties `discards`, however many keys they
+  /// cover. Durable when it returns; a crash keeps all of it or none. One call at a time. One that
+  /// has failed with kResourceExhausted may be repeated.
   virtual Status commit(const std::vector<Change>& changes,
                         const std::vector<KeyRange>& discards) = 0;
   /// Erases everything. Nothing else may use the disk meanwhile.

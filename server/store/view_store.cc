@@ -2,6 +2,7 @@
 
 #include <absl/container/btree_map.h>
 
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -22,6 +23,7 @@ using Slots = absl::btree_map<std::string, Slot, std::less<>>;
 constexpr std::size_t kSlotOverheadBytes = 2 * sizeof(Slots::value_type);
 
 constexpr std::size_t kReadsKept = 4096;
+constexpr std::size_t kErasedSlotsPerBriefScan = 8192;
 
 /// Walks a range of two layers in key order. The newer one hides the older.
 class MergedSlots {
@@ -81,8 +83,24 @@ struct ViewStore::Layer {
     slot.erased = erased;
   }
 
+  void discard(KeyRange range) {
+    const auto bytesOf = [](const std::string& begin, const std::string& end) {
+      return kSlotOverheadBytes + begin.size() + end.size();
+    };
+    auto other = discards.upper_bound(range.begin);
+    if (other != discards.begin() && std::prev(other)->second >= range.begin) --other;
+    for (; other != discards.end() && other->first <= range.end; other = discards.erase(other)) {
+      bytes -= bytesOf(other->first, other->second);
+      if (other->first < range.begin) range.begin = other->first;
+      if (other->second > range.end) range.end = std::move(other->second);
+    }
+    bytes += bytesOf(range.begin, range.end);
+    discards.emplace_hint(other, std::move(range.begin), std::move(range.end));
+  }
+
   Slots slots;
-  std::vector<KeyRange> discards;
+  /// The end of each range, by its beginning. No two touch, so no key is erased twice.
+  absl::btree_map<std::string, std::string> discards;
   std::size_t bytes = 0;
 };
 
@@ -113,8 +131,7 @@ void ViewStore::erase(std::string_view key) {
 }
 
 void ViewStore::discard(KeyRange range) {
-  active_->bytes += sizeof range + range.begin.size() + range.end.size();
-  active_->discards.push_back(std::move(range));
+  if (range.begin < range.end) active_->discard(std::move(range));
 }
 
 std::optional<std::string> ViewStore::get(std::string_view key) const {
@@ -137,21 +154,49 @@ std::optional<std::string> ViewStore::get(std::string_view key) const {
 }
 
 void ViewStore::scan(const KeyRange& range, const KeyVisitor& visit) const {
-  if (range.begin >= range.end) return;
+  scanLayers(range, visit, /*briefly=*/false);
+}
+
+std::optional<std::string> ViewStore::scanBriefly(const KeyRange& range,
+                                                  const KeyVisitor& visit) const {
+  return scanLayers(range, visit, /*briefly=*/true);
+}
+
+std::optional<std::string> ViewStore::scanLayers(const KeyRange& range, const KeyVisitor& visit,
+                                                 bool briefly) const {
+  if (range.begin >= range.end) return std::nullopt;
   MergedSlots recent(active_->slots, frozen_ ? &frozen_->slots : nullptr, range);
   bool more = true;
-  const Status scanned = disk_.scan(range, [&](std::string_view key, std::string_view value) {
+  std::size_t erased = 0;
+  std::optional<std::string> rest;
+  const auto visitRecent = [&] {
+    const auto& [key, slot] = *recent.peek();
+    if (briefly && slot.erased && ++erased > kErasedSlotsPerBriefScan) rest = key;
+    more = !rest && recent.visitNext(visit);
+  };
+  const auto visitStored = [&](std::string_view key, std::string_view value) {
     for (const auto* next = recent.peek(); next != nullptr && next->first <= key;
          next = recent.peek()) {
       const bool hidesStored = next->first == key;
-      more = recent.visitNext(visit);
+      visitRecent();
       if (!more || hidesStored) return more;
     }
     more = visit(key, value);
     return more;
-  });
-  if (!scanned && health_) health_ = scanned;
-  if (scanned && more) recent.visitRest(visit);
+  };
+  Result<std::optional<std::string>> storedRest = std::optional<std::string>();
+  if (briefly) {
+    storedRest = disk_.scanBriefly(range, visitStored);
+  } else if (const Status scanned = disk_.scan(range, visitStored); !scanned) {
+    storedRest = scanned.error();
+  }
+  if (!storedRest) {
+    if (health_) health_ = storedRest.error();
+    return std::nullopt;
+  }
+  const std::string& reached = *storedRest ? **storedRest : range.end;
+  while (more && recent.peek() != nullptr && recent.peek()->first < reached) visitRecent();
+  return more ? *storedRest : rest;
 }
 
 void ViewStore::scanRecent(const KeyRange& range, const KeyVisitor& visit) const {
@@ -175,7 +220,10 @@ std::function<Status()> ViewStore::freeze() {
       changes.push_back({.key = key});
       if (!slot.erased) changes.back().value = slot.value;
     }
-    return disk.commit(changes, layer->discards);
+    std::vector<KeyRange> discards;
+    discards.reserve(layer->discards.size());
+    for (const auto& [begin, end] : layer->discards) discards.push_back({begin, end});
+    return disk.commit(changes, discards);
   };
 }
 

@@ -36,6 +36,10 @@ class ViewStore {
   /// Visits in key order. `visit` must not change the store. If it stops at a key, the disk may
   /// still have been asked for its first key in the range.
   void scan(const KeyRange& range, const KeyVisitor& visit) const;
+  /// Like scan(), for a range in which keys get erased. It passes a bounded number of those, and
+  /// returns the key at which to go on if that has stopped it.
+  [[nodiscard]] std::optional<std::string> scanBriefly(const KeyRange& range,
+                                                       const KeyVisitor& visit) const;
   /// Visits, in key order, only values that may not have reached the disk yet. With a later
   /// scan of disk() on any thread, that covers keys which are never changed or erased.
   void scanRecent(const KeyRange& range, const KeyVisitor& visit) const;
@@ -54,6 +58,9 @@ class ViewStore {
 
  private:
   struct Layer;
+
+  std::optional<std::string> scanLayers(const KeyRange& range, const KeyVisitor& visit,
+                                        bool briefly) const;
 
   ViewDisk& disk_;
   std::shared_ptr<Layer> active_;
