@@ -1,7 +1,6 @@
-#include <algorithm>
-
 #include "server/broker/admin/client_events.h"
 #include "server/broker/admin/held_report.h"
+#include "server/broker/admin/lists.h"
 #include "server/broker/admin/query.h"
 #include "server/broker/admin/reports.h"
 #include "server/broker/admin/resend.h"
@@ -20,20 +19,6 @@ Result<v1::TopicResponse> topicResponse(const Core& core, const Result<const Top
   v1::TopicResponse response;
   *response.mutable_topic() = reportTopic(core, **topic, Detail::kFull);
   return response;
-}
-
-Result<v1::GroupResponse> groupResponse(const Core& core, Consumers& consumers,
-                                        const Result<const Group*>& group) {
-  if (!group) return group.error();
-  v1::GroupResponse response;
-  *response.mutable_group() = reportGroup(core, consumers, **group, Detail::kFull);
-  return response;
-}
-
-template <typename Named>
-void sortByName(google::protobuf::RepeatedPtrField<Named>& all) {
-  std::sort(all.pointer_begin(), all.pointer_end(),
-            [](const Named* one, const Named* other) { return one->name() < other->name(); });
 }
 
 template <typename Request, typename Response>
@@ -110,13 +95,13 @@ void Broker::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> 
 void Broker::endTransaction(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,
                             const Actor& actor) {
   if (refuses(Need::kStoringMessages, reply)) return;
-  base_->core->answer(std::move(reply), parts_->writers->transactions.end(request, actor));
+  parts_->writers->transactions.end(request, std::move(reply), actor);
 }
 
 void Broker::endTransactions(const v1::EndTransactionsRequest& request,
                              Reply<v1::EndTransactionsResponse> reply, const Actor& actor) {
   if (refuses(Need::kStoringMessages, reply)) return;
-  base_->core->answer(std::move(reply), parts_->writers->transactions.end(request, actor));
+  parts_->writers->transactions.end(request, std::move(reply), actor);
 }
 
 std::unique_ptr<Conversation<v1::ChecksRequest>> Broker::checks(
@@ -175,14 +160,11 @@ void Broker::describeTopic(const v1::NameRequest& request, Reply<v1::TopicRespon
                       topicResponse(*base_->core, parts_->catalog.findTopic(request.name())));
 }
 
-void Broker::listTopics(const v1::ListRequest& /*request*/, Reply<v1::ListTopicsResponse> reply) {
-  if (refuses(Need::kReading, reply)) return;
-  v1::ListTopicsResponse response;
-  for (const auto& [id, topic] : base_->core->state.topics()) {
-    *response.add_topics() = reportTopic(*base_->core, topic, Detail::kSummary);
-  }
-  sortByName(*response.mutable_topics());
-  base_->core->answer<v1::ListTopicsResponse>(std::move(reply), std::move(response));
+void Broker::listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResponse> reply) {
+  parts_->reports.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    broker::listTopics(*base_->core, request, std::move(answer));
+  });
 }
 
 void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) {
@@ -200,24 +182,22 @@ void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) 
 
 void Broker::putGroup(const v1::PutGroupRequest& request, Reply<v1::GroupResponse> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  base_->core->answer(std::move(reply),
-                      groupResponse(*base_->core, consumers(), consumers().putGroup(request)));
+  broker::describeGroup(*base_->core, consumers(), consumers().putGroup(request), std::move(reply));
 }
 
 void Broker::describeGroup(const v1::NameRequest& request, Reply<v1::GroupResponse> reply) {
-  if (refuses(Need::kWriting, reply)) return;
-  base_->core->answer(std::move(reply), groupResponse(*base_->core, consumers(),
-                                                      parts_->catalog.findGroup(request.name())));
+  parts_->reports.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::describeGroup(*base_->core, consumers(), parts_->catalog.findGroup(request.name()),
+                          std::move(answer));
+  });
 }
 
-void Broker::listGroups(const v1::ListRequest& /*request*/, Reply<v1::ListGroupsResponse> reply) {
-  if (refuses(Need::kWriting, reply)) return;
-  v1::ListGroupsResponse response;
-  for (const auto& [id, group] : base_->core->state.groups()) {
-    *response.add_groups() = reportGroup(*base_->core, consumers(), group, Detail::kSummary);
-  }
-  sortByName(*response.mutable_groups());
-  base_->core->answer<v1::ListGroupsResponse>(std::move(reply), std::move(response));
+void Broker::listGroups(const v1::ListRequest& request, Reply<v1::ListGroupsResponse> reply) {
+  parts_->reports.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::listGroups(*base_->core, consumers(), request, std::move(answer));
+  });
 }
 
 void Broker::deleteGroup(const v1::NameRequest& request, Reply<v1::Done> reply) {
@@ -239,18 +219,25 @@ void Broker::deleteSubscription(const v1::DeleteSubscriptionRequest& request,
 
 void Broker::skipMessage(const v1::SkipMessageRequest& request,
                          Reply<v1::SkipMessageResponse> reply) {
-  if (refuses(Need::kWriting, reply)) return;
-  broker::skipMessage(*base_->core, parts_->catalog, consumers(), request, std::move(reply));
+  parts_->searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::skipMessage(*base_->core, parts_->catalog, consumers(), request, std::move(answer));
+  });
 }
 
 void Broker::query(const v1::QueryRequest& request, Reply<v1::QueryResponse> reply) {
-  if (refuses(Need::kReading, reply)) return;
-  broker::query(*base_->core, parts_->catalog, request, std::move(reply));
+  parts_->searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    broker::query(*base_->core, parts_->catalog, request, std::move(answer));
+  });
 }
 
 void Broker::trace(const v1::QueryRequest& request, Reply<v1::TraceResponse> reply) {
-  if (refuses(Need::kReading, reply)) return;
-  broker::trace(*base_->core, parts_->catalog, parts_->consumers.get(), request, std::move(reply));
+  parts_->searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    broker::trace(*base_->core, parts_->catalog, parts_->consumers.get(), request,
+                  std::move(answer));
+  });
 }
 
 void Broker::report(const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor) {
@@ -260,8 +247,10 @@ void Broker::report(const v1::ReportRequest& request, Reply<v1::Done> reply, con
 }
 
 void Broker::resend(const v1::ResendRequest& request, Reply<v1::HandledResponse> reply) {
-  if (refuses(Need::kWriting, reply)) return;
-  broker::resend(*base_->core, parts_->catalog, request, std::move(reply));
+  parts_->searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::resend(*base_->core, parts_->catalog, request, std::move(answer));
+  });
 }
 
 void Broker::dismiss(const v1::DismissRequest& request, Reply<v1::HandledResponse> reply) {
@@ -270,14 +259,18 @@ void Broker::dismiss(const v1::DismissRequest& request, Reply<v1::HandledRespons
 }
 
 void Broker::listTimers(const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
-  if (refuses(Need::kReading, reply)) return;
-  base_->core->answer(std::move(reply), reportTimers(*base_->core, parts_->catalog, request));
+  parts_->searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    reportTimers(*base_->core, parts_->catalog, request, std::move(answer));
+  });
 }
 
 void Broker::listTransactions(const v1::ListHeldRequest& request,
                               Reply<v1::ListHeldResponse> reply) {
-  if (refuses(Need::kReading, reply)) return;
-  base_->core->answer(std::move(reply), reportTransactions(*base_->core, parts_->catalog, request));
+  parts_->searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    reportTransactions(*base_->core, parts_->catalog, request, std::move(answer));
+  });
 }
 
 }  // namespace gantry::broker

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/broker/admin/call_queue.h"
 #include "server/broker/broker.h"
 #include "server/broker/catalog.h"
 #include "server/broker/lease/consumers.h"
@@ -68,10 +69,13 @@ struct Broker::Parts {
     Retention retention;
   };
 
-  explicit Parts(const Core& core) : catalog(core), reader(core, catalog) {}
+  explicit Parts(const Core& core)
+      : catalog(core), reader(core, catalog), reports(core), searches(core) {}
 
   Catalog catalog;
   Reader reader;
+  CallQueue reports;   ///< Lists and descriptions.
+  CallQueue searches;  ///< Admin calls that read messages.
   std::unique_ptr<Consumers> consumers;
   std::unique_ptr<Writers> writers;
   std::deque<std::function<void()>> awaitingRoom;

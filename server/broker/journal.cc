@@ -76,7 +76,7 @@ void Journal::lead(v1::Epoch epoch) {
   commitLimit_ = epoch.synchronous() ? committed_ : kNoLimit;
   // Nothing, not even a new segment's snapshot, may come before it: slaves take all that does for
   // a part of the epoch before.
-  record::Change change = log_->segmentEmpty() ? state_.segmentStart() : record::Change();
+  record::Change change;
   epoch.set_log_offset(raw(log_->end()));
   *change.mutable_epoch() = std::move(epoch);
   append(change, {});
@@ -110,7 +110,7 @@ std::int64_t Journal::rollTimeMs() const {
 
 void Journal::startSegment() {
   log_->roll();
-  record::Change change = state_.segmentStart();
+  record::Change change;
   append(change, {});
 }
 
@@ -126,7 +126,11 @@ void Journal::append(record::Change& change, std::span<store::Entry> entries) {
   if (state_.epoch().synchronous() && committed_ > commitOnRecord_) {
     change.set_committed(raw(commitOnRecord_ = committed_));
   }
-  change.SerializeToString(&encoded_);
+  if (log_->segmentEmpty()) {
+    encoded_ = state_.encodeSegmentStart(change);
+  } else {
+    change.SerializeToString(&encoded_);
+  }
   const store::RecordView record = log_->append(nowMs, encoded_, entries);
   apply(change, record);
   appendedUpTo(record.end);

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -48,9 +46,7 @@ Status checkRoomForQueues(const Core& core, const Topic& topic, std::uint32_t qu
   if (queues == 0) return {};
   constexpr std::string_view kSubject = "more queues in topic";
   if (Status room = queuesOf(core).admit(queues, kSubject, topic.def.name()); !room) return room;
-  const std::uint64_t subscribers = std::ranges::count_if(
-      core.state.groups(),
-      [&](const auto& entry) { return entry.second.subscriptions.contains(topic.def.id()); });
+  const std::uint64_t subscribers = topic.subscribers.size();
   return subscribedQueuesOf(core).admit(subscribers * queues, kSubject, topic.def.name());
 }
 

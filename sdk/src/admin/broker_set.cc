@@ -26,7 +26,7 @@ Result<BrokerSet> BrokerSet::all(Router& router, bool slavesServe) {
   Result<BrokerSet> set = routed(router);
   if (set && router.hasNameServer()) {
     const Rpc list{kListTopics.method, kListTopics.kind, slavesServe};
-    set->addPlacements(set->ask<v1::ListTopicsResponse>(list, v1::ListRequest()));
+    set->addPlacements(set->list<v1::ListTopicsResponse>(list));
   }
   return set;
 }

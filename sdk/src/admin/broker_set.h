@@ -47,6 +47,26 @@ std::future<Result<Response>> futureOf(const Start& start) {
   return future;
 }
 
+/// For a page of the topics or the groups.
+inline v1::ListRequest listRequest(std::string pageToken = {}) {
+  v1::ListRequest request;
+  request.set_paged(true);
+  request.set_page_token(std::move(pageToken));
+  return request;
+}
+
+/// Adds the later pages to a list's first. `start(request)` gives the future of one.
+template <typename Response, typename Start>
+Result<Response> wholeList(Result<Response> list, const Start& start) {
+  while (list && !list->next_page_token().empty()) {
+    Result<Response> page = start(listRequest(list->next_page_token())).get();
+    if (!page) return page;
+    list->clear_next_page_token();
+    list->MergeFrom(*page);
+  }
+  return list;
+}
+
 /// Asks the endpoint, not the cache. An empty `topic` means all broker groups.
 Result<Routes> freshRoutes(Router& router, const std::string& topic = {});
 
@@ -130,6 +150,24 @@ class BrokerSet {
   template <typename Response>
   Answers<Response> ask(const Rpc& rpc, const google::protobuf::MessageLite& request) {
     return ask<Response>(names_, rpc, request);
+  }
+
+  /// Like ask(), for all pages of the topics or the groups.
+  template <typename Response>
+  Answers<Response> list(const Rpc& rpc) {
+    Answers<Response> lists;
+    for (Answer<Response>& first : ask<Response>(rpc, listRequest())) {
+      Result<Response> whole =
+          wholeList<Response>(std::move(first.response), [&](const v1::ListRequest& request) {
+            return start<Response>(first.broker, rpc, request);
+          });
+      if (whole) {
+        lists.push_back({first.broker, std::move(*whole)});
+      } else {
+        note(first.broker, whole.error());
+      }
+    }
+    return lists;
   }
 
   /// A group that lacks the topic or the consumer group has not failed.

@@ -152,7 +152,7 @@ Result<GroupInfo> describeGroup(Router& router, const std::string& name, Coverag
 Result<std::vector<GroupInfo>> listGroups(Router& router, Coverage* coverage) {
   Result<BrokerSet> brokers = BrokerSet::all(router);
   if (!brokers) return brokers.error();
-  const auto lists = brokers->ask<v1::ListGroupsResponse>(kListGroups, v1::ListRequest());
+  const auto lists = brokers->list<v1::ListGroupsResponse>(kListGroups);
   if (lists.empty()) return brokers->unanswered();
   if (Status reported = brokers->reported(coverage); !reported) return reported.error();
   std::map<std::string, GroupInfo> byName;

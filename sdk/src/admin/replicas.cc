@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <functional>
 #include <thread>
 
 #include "sdk/src/admin/broker_set.h"
@@ -173,12 +174,14 @@ Result<std::vector<ReplicaInfo>> describeCluster(Router& router, Coverage* cover
   const Result<Routes> routes = freshRoutes(router);
   if (!routes) return routes.error();
   const bool findsMissing = coverage != nullptr && router.hasNameServer();
-  std::vector<std::pair<std::string, std::future<Result<v1::ListTopicsResponse>>>> topics;
+  const auto askTopics = [&](const Route* route, const v1::ListRequest& request) {
+    return glance<v1::ListTopicsResponse>(router, addressOf(*route->channel), kListTopics.method,
+                                          request);
+  };
+  std::vector<std::pair<const Route*, std::future<Result<v1::ListTopicsResponse>>>> topics;
   for (const Route& route : **routes) {
-    if (!findsMissing || !route.channel) continue;
-    topics.emplace_back(route.broker,
-                        glance<v1::ListTopicsResponse>(router, addressOf(*route.channel),
-                                                       kListTopics.method, v1::ListRequest()));
+    if (findsMissing && route.channel)
+      topics.emplace_back(&route, askTopics(&route, listRequest()));
   }
   std::vector<ReplicaInfo> replicas;
   for (const ReplicaSurvey& group : survey(router, **routes)) {
@@ -188,8 +191,9 @@ Result<std::vector<ReplicaInfo>> describeCluster(Router& router, Coverage* cover
   if (!findsMissing) return replicas;
 
   Answers<v1::ListTopicsResponse> lists;
-  for (auto& [broker, call] : topics) {
-    if (auto list = call.get()) lists.push_back({broker, std::move(*list)});
+  for (auto& [route, call] : topics) {
+    auto list = wholeList(call.get(), std::bind_front(askTopics, route));
+    if (list) lists.push_back({route->broker, std::move(*list)});
   }
   BrokerSet brokers(router, *routes);
   brokers.addPlacements(lists);

@@ -174,8 +174,7 @@ class TopicChange {
     std::map<std::string, v1::GroupSettings> consumers;
     std::map<std::string, Names> knownOn;
     std::map<std::string, Names> subscribedOn;
-    for (const auto& [broker, list] :
-         brokers_.ask<v1::ListGroupsResponse>(kListGroups, v1::ListRequest())) {
+    for (const auto& [broker, list] : brokers_.list<v1::ListGroupsResponse>(kListGroups)) {
       for (const v1::Group& group : list.groups()) {
         knownOn[group.name()].push_back(broker);
         if (group.name().find('@') != std::string::npos) continue;  // A broadcast member's.

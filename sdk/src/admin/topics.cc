@@ -51,7 +51,7 @@ Result<TopicInfo> describeTopic(Router& router, const std::string& name, Coverag
 Result<std::vector<TopicInfo>> listTopics(Router& router, Coverage* coverage) {
   Result<BrokerSet> brokers = BrokerSet::routed(router);
   if (!brokers) return brokers.error();
-  const auto lists = brokers->ask<v1::ListTopicsResponse>(kListTopics, v1::ListRequest());
+  const auto lists = brokers->list<v1::ListTopicsResponse>(kListTopics);
   if (lists.empty()) return brokers->unanswered();
   brokers->addPlacements(lists);
   if (Status reported = brokers->reported(coverage); !reported) return reported.error();

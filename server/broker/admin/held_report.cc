@@ -35,10 +35,17 @@ std::string heldPageToken(Holds::Position position) {
   return keyOf(static_cast<std::uint64_t>(position.first), position.second);
 }
 
+/// The messages of one page.
+struct HeldPage {
+  std::vector<std::uint64_t> holds;
+  std::vector<store::Location> locations;
+  std::string nextToken;
+};
+
 /// `list(from, max)` gives holds in the listing's order.
 template <typename List>
-Result<v1::ListHeldResponse> reportHolds(const Core& core, const Catalog& catalog,
-                                         const v1::ListHeldRequest& request, const List& list) {
+Result<HeldPage> chooseHolds(const Core& core, const Catalog& catalog,
+                             const v1::ListHeldRequest& request, const List& list) {
   const Topic* only = nullptr;
   if (!request.topic().empty()) {
     const Result<const Topic*> topic = catalog.findTopic(request.topic());
@@ -50,39 +57,66 @@ Result<v1::ListHeldResponse> reportHolds(const Core& core, const Catalog& catalo
     return invalidArgument("the page token is not one that this call returned");
   }
   const Holds::Position from{static_cast<std::int64_t>(numberInKey(token, 8)), numberInKey(token)};
-  const std::vector<Hold> holds = list(from, kHoldsPerPage + 1);
+  Holds::Page found = list(from, kHoldsPerPage);
 
-  v1::ListHeldResponse response;
+  HeldPage page;
   std::size_t bytes = 0;
-  for (std::size_t i = 0; i < holds.size(); ++i) {
-    const Hold& hold = holds[i];
-    if (i == kHoldsPerPage || bytes >= kResponseBytes) {
-      response.set_next_page_token(heldPageToken({hold.due_time_ms(), hold.id()}));
+  for (const Hold& hold : found.holds) {
+    if (bytes >= kResponseBytes) {
+      found.rest = {hold.due_time_ms(), hold.id()};
       break;
     }
     const Topic* topic = core.state.topic(hold.topic());
     if (topic == nullptr || (only != nullptr && topic != only)) continue;
     bytes += hold.size();
-    const Status reported = reportHold(core, *topic, hold, *response.add_messages());
+    page.holds.push_back(hold.id());
+    page.locations.push_back(locationOf(hold));
+  }
+  if (found.rest != HoldIndex::kEnd) page.nextToken = heldPageToken(found.rest);
+  return page;
+}
+
+/// Leaves out the messages that have ceased to be held since the page was chosen.
+Result<v1::ListHeldResponse> reportHolds(const Core& core, const HeldPage& page,
+                                         bool transactions) {
+  v1::ListHeldResponse response;
+  response.set_next_page_token(page.nextToken);
+  for (const std::uint64_t id : page.holds) {
+    const std::optional<Hold> hold = core.state.holds().find(id);
+    const Topic* topic = hold ? core.state.topic(hold->topic()) : nullptr;
+    if (topic == nullptr || (transactions && hold->kind() == Hold::TIMER)) continue;
+    const Status reported = reportHold(core, *topic, *hold, *response.add_messages());
     if (!reported) return reported.error();
   }
   return response;
 }
 
-}  // namespace
-
-Result<v1::ListHeldResponse> reportTimers(const Core& core, const Catalog& catalog,
-                                          const v1::ListHeldRequest& request) {
-  return reportHolds(core, catalog, request, [&](Holds::Position from, std::size_t max) {
-    return core.state.holds().list(Hold::TIMER, from, max);
+void answerWithHolds(const Core& core, const Result<HeldPage>& page, bool transactions,
+                     Reply<v1::ListHeldResponse> reply) {
+  if (!page) return core.answer<v1::ListHeldResponse>(std::move(reply), page.error());
+  core.warm(page->locations, [&core, page = *page, transactions, reply = std::move(reply)] {
+    core.answer(reply, reportHolds(core, page, transactions));
   });
 }
 
-Result<v1::ListHeldResponse> reportTransactions(const Core& core, const Catalog& catalog,
-                                                const v1::ListHeldRequest& request) {
-  return reportHolds(core, catalog, request, [&](Holds::Position from, std::size_t max) {
+}  // namespace
+
+void reportTimers(const Core& core, const Catalog& catalog, const v1::ListHeldRequest& request,
+                  Reply<v1::ListHeldResponse> reply) {
+  const auto list = [&](Holds::Position from, std::size_t max) {
+    return core.state.holds().page(Hold::TIMER, from, max);
+  };
+  answerWithHolds(core, chooseHolds(core, catalog, request, list), /*transactions=*/false,
+                  std::move(reply));
+}
+
+void reportTransactions(const Core& core, const Catalog& catalog,
+                        const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
+  const auto list = [&](Holds::Position from, std::size_t max) {
     return core.state.holds().transactions(from.second, max);
-  });
+  };
+  answerWithHolds(core, chooseHolds(core, catalog, request, list), /*transactions=*/true,
+                  std::move(reply));
 }
 
 }  // namespace gantry::broker

@@ -6,13 +6,13 @@
 namespace gantry::broker {
 
 // A page starts at a key that nothing changes while a message is held, so a listing has each
-// message that stays held exactly once.
+// message that stays held exactly once. A page may be empty though more follow.
 
 /// One page of the delayed messages, by due time.
-Result<v1::ListHeldResponse> reportTimers(const Core& core, const Catalog& catalog,
-                                          const v1::ListHeldRequest& request);
+void reportTimers(const Core& core, const Catalog& catalog, const v1::ListHeldRequest& request,
+                  Reply<v1::ListHeldResponse> reply);
 /// One page of the transactions, in the order of their sends.
-Result<v1::ListHeldResponse> reportTransactions(const Core& core, const Catalog& catalog,
-                                                const v1::ListHeldRequest& request);
+void reportTransactions(const Core& core, const Catalog& catalog,
+                        const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply);
 
 }  // namespace gantry::broker

@@ -14,6 +14,8 @@ using v1::MessageTrace;
 
 /// A longer timeline loses its middle.
 constexpr int kMaxTimelineEvents = 2000;
+/// A trace shows the first so many groups of its topic, by name.
+constexpr std::size_t kMaxTracedGroups = 10'000;
 
 v1::TraceEvent& addEvent(MessageTrace& trace, const char* name, std::int64_t timeMs) {
   v1::TraceEvent& event = *trace.add_timeline();
@@ -262,6 +264,9 @@ void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy
   const wire::MessageView message = viewChecked(labels);
   filters_.nextMessage();
 
+  if (core_.state.topic(subject.topic)->subscribers.size() > kMaxTracedGroups) {
+    out.set_truncated(true);
+  }
   const Milestones none;
   for (const Group* group : subscribersOf(subject.topic)) {
     const std::vector<const Copy*>& own = byGroup[group];
@@ -287,12 +292,17 @@ void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy
 const std::vector<const Group*>& TraceWriter::subscribersOf(std::uint32_t topic) {
   const auto [known, added] = subscribers_.try_emplace(topic);
   if (!added) return known->second;
-  for (const auto& [id, group] : core_.state.groups()) {
-    if (group.subscriptions.contains(topic)) known->second.push_back(&group);
+  std::vector<const Group*>& groups = known->second;
+  for (const std::uint32_t id : core_.state.topic(topic)->subscribers) {
+    groups.push_back(core_.state.group(id));
   }
-  std::ranges::sort(known->second, {},
-                    [](const Group* group) -> const std::string& { return group->def.name(); });
-  return known->second;
+  const auto nameOf = [](const Group* group) -> const std::string& { return group->def.name(); };
+  if (groups.size() > kMaxTracedGroups) {
+    std::ranges::nth_element(groups, groups.begin() + kMaxTracedGroups, {}, nameOf);
+    groups.resize(kMaxTracedGroups);
+  }
+  std::ranges::sort(groups, {}, nameOf);
+  return groups;
 }
 
 }  // namespace gantry::broker

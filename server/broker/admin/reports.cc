@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
+#include <utility>
 
+#include "server/broker/admin/in_slices.h"
 #include "server/broker/log_holders.h"
 #include "wire/rules.h"
 
@@ -12,71 +15,8 @@ namespace {
 using record::Hold;
 
 constexpr int kMaxBlockedKeys = 100;
-
-void reportBlockedKeys(const Core& core, const Dispatcher& dispatcher, v1::Subscription& out) {
-  const bool byKey = dispatcher.subscription().def.order() == v1::ORDER_KEY;
-  for (const auto& [id, lane] : dispatcher.book().lanes()) {
-    for (const auto& [offset, error] : lane.errors()) {
-      if (out.blocked_keys_size() == kMaxBlockedKeys) return;
-      const Slot& slot = *lane.find(offset);
-      if (!lane.leads(offset, slot)) continue;
-      v1::Subscription::BlockedKey& key = *out.add_blocked_keys();
-      key.set_queue(std::max(id, 0));
-      key.set_offset(offset);
-      key.set_attempts(slot.attempts);
-      key.set_last_error(error);
-      key.set_waiting(lane.chainLength(slot) - 1);
-      if (const Result<std::string> entry = core.read(slot.entry.location())) {
-        const store::Entry stored = store::decodeEntry(*entry);
-        if (id == wire::kRetryLane) {
-          const auto origin = parseChecked<v1::Origin>(stored.origin);
-          key.set_queue(origin.queue());
-          key.set_offset(origin.offset());
-        }
-        const wire::MessageView message = viewChecked(stored.message);
-        key.set_message_id(std::string(message.id));
-        if (byKey) key.set_message_group(std::string(message.messageGroup));
-      }
-    }
-  }
-}
-
-void reportSubscription(const Core& core, const Dispatcher& dispatcher, Detail detail,
-                        v1::Subscription& out) {
-  const Subscription& subscription = dispatcher.subscription();
-  out.set_topic(dispatcher.topic().def.name());
-  out.set_in_flight(dispatcher.book().leased());
-  out.set_expired(subscription.def.expired());
-  out.set_member_count(dispatcher.members().size());
-  out.set_filters_differ(std::popcount(dispatcher.filters().bits()) > 1);
-  dispatcher.reportFilters(out);
-  out.set_retrying(core.state.retrying(subscription));
-  out.set_holds_log(holdsLogPastAge(core, subscription));
-
-  std::int64_t oldestMs = kNever;
-  for (std::size_t i = 0; i < subscription.cursors.size(); ++i) {
-    const QueueIndex& queue = dispatcher.topic().queues[i];
-    const Cursor& cursor = subscription.cursors[i];
-    out.set_lag(out.lag() + cursor.lag(queue.end()));
-    if (detail == Detail::kSummary) continue;
-    v1::Subscription::Queue& reported = *out.add_queues();
-    reported.set_offset(cursor.oldestUnfinished());
-    reported.set_end(queue.end());
-    reported.set_lag(cursor.lag(queue.end()));
-    for (const IndexEntry& oldest : queue.read(cursor.oldestUnfinished(), 1)) {
-      oldestMs = std::min(oldestMs, std::int64_t{oldest.storeTimeMs});
-    }
-  }
-  if (detail == Detail::kSummary) return;
-  if (oldestMs != kNever) out.set_oldest_time_ms(oldestMs);
-  for (const auto& [name, member] : dispatcher.members()) {
-    v1::Subscription::Member& reported = *out.add_members();
-    reported.set_name(name);
-    *reported.mutable_filter() = dispatcher.filterOf(*member);
-    reported.set_in_flight(member->holder.messages);
-  }
-  reportBlockedKeys(core, dispatcher, out);
-}
+constexpr std::size_t kStepsPerSubscription = 8;
+constexpr std::size_t kQueueRowBytes = 24;
 
 }  // namespace
 
@@ -97,21 +37,152 @@ v1::Topic reportTopic(const Core& core, const Topic& topic, Detail detail) {
   return out;
 }
 
-v1::Group reportGroup(const Core& core, Consumers& consumers, const Group& group, Detail detail) {
-  v1::Group out;
-  out.set_name(group.def.name());
-  *out.mutable_settings() = core.state.owner(group).def.settings();
-  if (const Topic* dead = core.state.deadLettersOf(group))
-    out.set_dead_letters(dead->awaitingHandling());
-  for (const auto& [topic, subscription] : group.subscriptions) {
-    const Dispatcher& dispatcher = consumers.dispatcher(subscription);
-    v1::Subscription& reported = *out.add_subscriptions();
-    reportSubscription(core, dispatcher, detail, reported);
-    if (detail == Detail::kFull || group.subscriptions.size() == 1) continue;
-    // So that a member of several topics can be counted once.
-    for (const auto& [name, member] : dispatcher.members()) reported.add_members()->set_name(name);
+GroupReport::GroupReport(const Core& core, Consumers& consumers, const Group& group, Detail detail)
+    : core_(core), consumers_(consumers), group_(group.def.id()), detail_(detail) {
+  report_.set_name(group.def.name());
+  *report_.mutable_settings() = core.state.owner(group).def.settings();
+  if (const Topic* dead = core.state.deadLettersOf(group)) {
+    report_.set_dead_letters(dead->awaitingHandling());
   }
-  return out;
+}
+
+bool GroupReport::advance(Slice& slice) {
+  const Group* group = core_.state.group(group_);
+  if (group == nullptr) return true;
+  const auto& all = group->subscriptions;
+  for (auto each = all.lower_bound(topic_); each != all.end(); ++each) {
+    if (slice.spent()) return false;
+    const auto& [topic, subscription] = *each;
+    if (std::exchange(topic_, topic) != topic || !nextQueue_) begin(subscription, slice);
+    if (!addQueues(subscription, slice)) return false;
+    nextQueue_.reset();
+    ++topic_;
+  }
+  return true;
+}
+
+void GroupReport::begin(const Subscription& subscription, Slice& slice) {
+  nextQueue_ = 0;
+  const Dispatcher& dispatcher = consumers_.dispatcher(subscription);
+  v1::Subscription& out = *report_.add_subscriptions();
+  out.set_topic(dispatcher.topic().def.name());
+  out.set_in_flight(dispatcher.book().leased());
+  out.set_expired(subscription.def.expired());
+  out.set_member_count(dispatcher.members().size());
+  out.set_filters_differ(std::popcount(dispatcher.filters().bits()) > 1);
+  dispatcher.reportFilters(out);
+  out.set_retrying(core_.state.retrying(subscription));
+  out.set_holds_log(holdsLogPastAge(core_, subscription));
+  const std::size_t copied = out.ByteSizeLong();
+  if (!hasRoom()) out.mutable_absent_filters()->DeleteSubrange(0, out.absent_filters_size());
+  const std::size_t before = std::exchange(bytes_, bytes_ + out.ByteSizeLong());
+  // A summary has the names so that a member of several topics can be counted once.
+  if (detail_ == Detail::kFull || core_.state.group(group_)->subscriptions.size() > 1) {
+    addMembers(dispatcher, out);
+  }
+  const std::size_t looks = detail_ == Detail::kFull ? addBlockedKeys(dispatcher, out) : 0;
+  slice.spend(kStepsPerSubscription + out.members_size() + looks, copied + bytes_ - before);
+}
+
+bool GroupReport::addQueues(const Subscription& subscription, Slice& slice) {
+  constexpr std::size_t kQueuesPerStep = 16;
+  const Topic& topic = *core_.state.topic(topic_);
+  v1::Subscription& out = *report_.mutable_subscriptions()->rbegin();
+  for (std::size_t& i = *nextQueue_; i < subscription.cursors.size(); ++i) {
+    if (slice.spent()) return false;
+    if (i % kQueuesPerStep == 0) slice.spend(detail_ == Detail::kFull ? kQueuesPerStep : 1);
+    const QueueIndex& queue = topic.queues[i];
+    const Cursor& cursor = subscription.cursors[i];
+    out.set_lag(out.lag() + cursor.lag(queue.end()));
+    if (detail_ == Detail::kSummary) continue;
+    if (hasRoom()) {
+      v1::Subscription::Queue& reported = *out.add_queues();
+      reported.set_offset(cursor.oldestUnfinished());
+      reported.set_end(queue.end());
+      reported.set_lag(cursor.lag(queue.end()));
+      bytes_ += kQueueRowBytes;
+    }
+    for (const IndexEntry& oldest : queue.read(cursor.oldestUnfinished(), 1)) {
+      slice.spend(kStepsPerIndexRead);
+      if (out.oldest_time_ms() == 0 || oldest.storeTimeMs < out.oldest_time_ms()) {
+        out.set_oldest_time_ms(oldest.storeTimeMs);
+      }
+    }
+  }
+  return true;
+}
+
+void GroupReport::addMembers(const Dispatcher& dispatcher, v1::Subscription& out) {
+  for (const auto& [name, member] : dispatcher.members()) {
+    if (!hasRoom()) return;
+    v1::Subscription::Member& reported = *out.add_members();
+    reported.set_name(name);
+    if (detail_ == Detail::kFull) {
+      *reported.mutable_filter() = dispatcher.filterOf(*member);
+      reported.set_in_flight(member->holder.messages);
+    }
+    bytes_ += reported.ByteSizeLong();
+  }
+}
+
+std::size_t GroupReport::addBlockedKeys(const Dispatcher& dispatcher, v1::Subscription& out) {
+  constexpr std::size_t kIdAndKeyBytes = 512;
+  const bool byKey = dispatcher.subscription().def.order() == v1::ORDER_KEY;
+  std::size_t looks = 0;
+  for (const auto& [id, lane] : dispatcher.book().lanes()) {
+    for (const auto& [offset, error] : lane.errors()) {
+      if (out.blocked_keys_size() == kMaxBlockedKeys || !hasRoom()) return looks;
+      ++looks;
+      const Slot& slot = *lane.find(offset);
+      if (!lane.leads(offset, slot)) continue;
+      v1::Subscription::BlockedKey& key = *out.add_blocked_keys();
+      key.set_queue(std::max(id, 0));
+      key.set_offset(offset);
+      key.set_attempts(slot.attempts);
+      key.set_last_error(error);
+      key.set_waiting(lane.chainLength(slot) - 1);
+      bytes_ += key.ByteSizeLong() + kIdAndKeyBytes;
+      blocked_.push_back({&key, slot.entry.location(), id == wire::kRetryLane, byKey});
+    }
+  }
+  return looks;
+}
+
+void GroupReport::readBlockedKeys() {
+  for (const auto& [key, location, retry, byKey] : blocked_) {
+    const Result<std::string> entry = core_.read(location);
+    if (!entry) continue;
+    const store::Entry stored = store::decodeEntry(*entry);
+    if (retry) {
+      const auto origin = parseChecked<v1::Origin>(stored.origin);
+      key->set_queue(origin.queue());
+      key->set_offset(origin.offset());
+    }
+    const wire::MessageView message = viewChecked(stored.message);
+    key->set_message_id(std::string(message.id));
+    if (byKey) key->set_message_group(std::string(message.messageGroup));
+  }
+}
+
+void describeGroup(const Core& core, Consumers& consumers, const Result<const Group*>& group,
+                   Reply<v1::GroupResponse> reply) {
+  if (!group) return core.answer<v1::GroupResponse>(std::move(reply), group.error());
+  const auto report = std::make_shared<GroupReport>(core, consumers, **group, Detail::kFull);
+  const auto answer = [&core, report, reply = std::move(reply)] {
+    v1::GroupResponse response;
+    *response.mutable_group() = report->take();
+    core.answer<v1::GroupResponse>(reply, std::move(response));
+  };
+  inSlices(core, [&core, report, answer](Slice& slice) {
+    if (!report->advance(slice)) return false;
+    if (report->hasBlockedKeys()) {
+      core.background.run(
+          Background::Urgency::kNormal, [report] { report->readBlockedKeys(); }, answer);
+    } else {
+      answer();
+    }
+    return true;
+  });
 }
 
 }  // namespace gantry::broker

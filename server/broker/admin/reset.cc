@@ -4,7 +4,10 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
+#include <vector>
 
+#include "server/broker/admin/in_slices.h"
 #include "server/broker/admin/reset_tally.h"
 #include "server/broker/admin/search.h"
 #include "server/broker/reset_marks.h"
@@ -18,8 +21,42 @@ constexpr std::size_t kMaxRecentRetryBytes = 1 << 20;
 /// By queue.
 using Targets = std::map<std::uint32_t, std::uint64_t>;
 
+/// Where a time lies in each queue of a topic. Each costs a search, so they are found ahead.
+class TimeSeek {
+ public:
+  explicit TimeSeek(std::int64_t nowMs) : nowMs_(nowMs) {}
+
+  /// Returns whether nothing is left to find for this request.
+  bool advance(const State& state, const v1::ResetGroupRequest& request, Slice& slice) {
+    const v1::StartPosition& position = request.position();
+    const bool byTime = position.has_time_ms() || position.has_ago_ms();
+    const Topic* topic = state.topic(request.topic());
+    if (topic == nullptr || !byTime || !request.offsets().empty()) return true;
+    if (std::exchange(topic_, topic->def.id()) != topic->def.id()) found_.clear();
+    while (found_.size() < topic->queues.size()) {
+      if (slice.spent()) return false;
+      found_.push_back(offsetAt(topic->queues[found_.size()], position, nowMs_));
+      slice.spend(kStepsPerIndexRead);
+    }
+    return true;
+  }
+
+  /// For any position.
+  [[nodiscard]] std::uint64_t offsetIn(const Topic& topic, std::uint32_t queue,
+                                       const v1::StartPosition& position) const {
+    const QueueIndex& index = topic.queues[queue];
+    return queue < found_.size() ? std::max(found_[queue], index.first())
+                                 : offsetAt(index, position, nowMs_);
+  }
+
+ private:
+  std::int64_t nowMs_;
+  std::uint32_t topic_ = 0;
+  std::vector<std::uint64_t> found_;
+};
+
 Result<Targets> targetsOf(const Topic& topic, const v1::ResetGroupRequest& request,
-                          std::int64_t nowMs) {
+                          const TimeSeek& seek) {
   Targets targets;
   for (const v1::QueueOffset& target : request.offsets()) {
     if (Status valid = checkQueue(topic, target.queue()); !valid) return valid.error();
@@ -27,7 +64,7 @@ Result<Targets> targetsOf(const Topic& topic, const v1::ResetGroupRequest& reque
     targets[target.queue()] = std::clamp(target.offset(), queue.first(), queue.end());
   }
   for (std::uint32_t queue = 0; request.offsets().empty() && queue < topic.queues.size(); ++queue) {
-    targets[queue] = offsetAt(topic.queues[queue], request.position(), nowMs);
+    targets[queue] = seek.offsetIn(topic, queue, request.position());
   }
   return targets;
 }
@@ -49,8 +86,8 @@ class Resetting {
             const v1::ResetGroupRequest& request)
       : core_(core), catalog_(catalog), consumers_(consumers), request_(request) {}
 
-  Status run() {
-    if (Status found = find(); !found) return found;
+  Status run(const TimeSeek& seek) {
+    if (Status found = find(seek); !found) return found;
     if (commits()) return commit();
     plan();
     if (request_.dry_run()) return {};
@@ -80,11 +117,11 @@ class Resetting {
     return drops ? dispatcher.absentFilters() : std::vector<v1::Filter>();
   }
 
-  Status find() {
+  Status find(const TimeSeek& seek) {
     const Result<const Topic*> topic = catalog_.findTopic(request_.topic());
     if (!topic) return topic.error();
     topic_ = *topic;
-    Result<Targets> targets = targetsOf(*topic_, request_, core_.clock.nowMs());
+    Result<Targets> targets = targetsOf(*topic_, request_, seek);
     if (!targets) return targets.error();
     targets_ = std::move(*targets);
     const Result<const Group*> group = catalog_.findGroup(request_.group());
@@ -233,6 +270,7 @@ class Resetting {
     if (response.retries() == 0) return failed;
     store::LogOffset from = core_.journal.log().end();
     for (const auto& [queue, to] : targets_) {
+      if (known_->cursors[queue].next() <= to) continue;
       for (const IndexEntry& entry : topic_->queues[queue].read(to, 1)) {
         from = std::min(from, entry.location().offset);
       }
@@ -315,11 +353,17 @@ class Resetting {
 
 void resetGroup(const Core& core, Catalog& catalog, Consumers& consumers,
                 const v1::ResetGroupRequest& request, Reply<v1::ResetGroupResponse> reply) {
-  Resetting reset(core, catalog, consumers, request);
-  if (Status done = reset.run(); !done) {
-    return core.answer<v1::ResetGroupResponse>(std::move(reply), done.error());
-  }
-  answerWithCounts(core, std::move(reset.tally), std::move(reset.response), std::move(reply));
+  inSlices(core, [&core, &catalog, &consumers, request, reply = std::move(reply),
+                  seek = TimeSeek(core.clock.nowMs())](Slice& slice) mutable {
+    if (!seek.advance(core.state, request, slice)) return false;
+    Resetting reset(core, catalog, consumers, request);
+    if (const Status done = reset.run(seek); done) {
+      answerWithCounts(core, std::move(reset.tally), std::move(reset.response), std::move(reply));
+    } else {
+      core.answer<v1::ResetGroupResponse>(std::move(reply), done.error());
+    }
+    return true;
+  });
 }
 
 }  // namespace gantry::broker

@@ -1,5 +1,6 @@
 #include "server/broker/admin/survey.h"
 
+#include "server/broker/admin/in_slices.h"
 #include "server/broker/lease/consumers.h"
 #include "server/broker/log_holders.h"
 #include "wire/rules.h"
@@ -7,12 +8,9 @@
 namespace gantry::broker {
 namespace {
 
-// Effort is counted in looks at a cursor.
-constexpr std::int64_t kSliceEffort = 16'384;
-constexpr std::int64_t kRowEffort = 16;
-constexpr std::int64_t kPlaceEffort = 4;
-/// It may wait for the disk.
-constexpr std::int64_t kIndexReadEffort = 256;
+constexpr std::size_t kStepsPerSurveyRow = 16;
+constexpr std::size_t kStepsPerPlace = 4;
+constexpr std::size_t kCursorsPerSpending = 16;
 
 template <typename Counts>
 Counts countsOf(const absl::flat_hash_map<std::uint32_t, Counts>& all, std::uint32_t id) {
@@ -28,13 +26,16 @@ std::uint64_t msSince(const Core& core, std::int64_t timeMs) {
 
 bool Survey::advance(const Core& core, Consumers* consumers) {
   figures_.master &= consumers != nullptr;
-  effortLeft_ = kSliceEffort;
+  slice_.emplace(core.clock);
   if (firstNewId_ == 0) {
     firstNewId_ = core.state.nextId();
     figures_.topics.reserve(core.state.census().topics);
     figures_.groups.reserve(core.state.groups().size());
   }
   if (!walkTopics(core) || !walkGroups(core, consumers)) return false;
+  // After a restart the oldest transaction may lie behind many that have been decided.
+  const Holds::Page oldest = core.state.holds().transactions(0, 1);
+  if (oldest.holds.empty() && oldest.rest != HoldIndex::kEnd && core.journal.health()) return false;
   copyTotals(core);
   if (consumers != nullptr) {
     figures_.windowBytes = consumers->commons().windowBytes;
@@ -48,8 +49,8 @@ bool Survey::advance(const Core& core, Consumers* consumers) {
 bool Survey::walkTopics(const Core& core) {
   const auto& topics = core.state.topics();
   for (auto each = topics.lower_bound(nextTopic_); each != topics.end(); ++each) {
-    if (effortLeft_ <= 0) return false;
-    effortLeft_ -= kRowEffort;
+    if (slice_->spent()) return false;
+    slice_->spend(kStepsPerSurveyRow);
     const auto& [id, topic] = *each;
     if (id >= firstNewId_) break;
     nextTopic_ = id + 1;
@@ -62,7 +63,7 @@ bool Survey::walkTopics(const Core& core) {
 bool Survey::walkGroups(const Core& core, Consumers* consumers) {
   const auto& groups = core.state.groups();
   for (auto each = groups.lower_bound(nextGroup_); each != groups.end(); ++each) {
-    if (effortLeft_ <= 0) return false;
+    if (slice_->spent()) return false;
     const auto& [id, group] = *each;
     if (id >= firstNewId_) break;
     if (id != begunGroup_) beginGroup(core, group);
@@ -73,7 +74,7 @@ bool Survey::walkGroups(const Core& core, Consumers* consumers) {
 }
 
 void Survey::beginGroup(const Core& core, const Group& group) {
-  effortLeft_ -= kRowEffort;
+  slice_->spend(kStepsPerSurveyRow);
   begunGroup_ = group.def.id();
   subscribedTopic_ = nextQueue_ = 0;
   GroupRow& row = figures_.groups.emplace_back();
@@ -99,7 +100,8 @@ bool Survey::walkQueues(const Core& core, const Subscription& subscription) {
   const Topic& topic = *core.state.topic(subscription.def.topic());
   Backlog& backlog = figures_.groups.back().backlog;
   std::int64_t oldestMs = kNever;
-  for (; nextQueue_ < subscription.cursors.size() && effortLeft_ > 0; ++nextQueue_, --effortLeft_) {
+  for (; nextQueue_ < subscription.cursors.size() && !slice_->spent(); ++nextQueue_) {
+    if (nextQueue_ % kCursorsPerSpending == 0) slice_->spend(kCursorsPerSpending);
     const Cursor& cursor = subscription.cursors[nextQueue_];
     const QueueIndex& queue = topic.queues[nextQueue_];
     const std::uint64_t lag = cursor.lag(queue.end());
@@ -115,20 +117,20 @@ bool Survey::walkQueues(const Core& core, const Subscription& subscription) {
 }
 
 std::optional<std::int64_t> Survey::storeTimeMs(const QueueIndex& queue, const Place& place) {
-  effortLeft_ -= kPlaceEffort;
+  slice_->spend(kStepsPerPlace);
   if (const auto known = storeTimes_.find(place); known != storeTimes_.end()) return known->second;
   if (storeTimes_.size() == kMaxPlaces) return std::nullopt;
   if (const auto known = earlier_.find(place); known != earlier_.end()) {
     return storeTimes_[place] = known->second;
   }
-  effortLeft_ -= kIndexReadEffort;
+  slice_->spend(kStepsPerIndexRead);
   const std::vector<IndexEntry> entries = queue.read(std::get<2>(place), 1);
   if (entries.empty()) return std::nullopt;
   return storeTimes_[place] = entries.front().storeTimeMs;
 }
 
 void Survey::addLeases(const Core& core, Consumers& consumers, const Subscription& subscription) {
-  effortLeft_ -= kRowEffort;
+  slice_->spend(kStepsPerSurveyRow);
   const Dispatcher& dispatcher = consumers.dispatcher(subscription);
   Backlog& backlog = figures_.groups.back().backlog;
   backlog.inFlight += dispatcher.book().leased();
@@ -136,7 +138,7 @@ void Survey::addLeases(const Core& core, Consumers& consumers, const Subscriptio
   backlog.retrying += core.state.retrying(subscription);
   backlog.logHolds += holdsLogPastAge(core, subscription) ? 1 : 0;
   for (const auto& [id, lane] : dispatcher.book().lanes()) {
-    effortLeft_ -= 1 + kPlaceEffort * std::ssize(lane.errors());
+    slice_->spend(1 + kStepsPerPlace * lane.errors().size());
     for (const auto& [offset, error] : lane.errors()) {
       if (lane.leads(offset, *lane.find(offset))) ++backlog.blockedKeys;
     }
@@ -153,12 +155,12 @@ void Survey::copyTotals(const Core& core) {
   figures_.openTransactions = holds.total(record::Hold::HALF) - holds.abandoned();
   figures_.exhaustedTransactions = holds.abandoned();
   if (figures_.master && holds.total(record::Hold::HALF) > 0) {
-    for (const record::Hold& oldest : holds.transactions(0, 1)) {
+    for (const record::Hold& oldest : holds.transactions(0, 1).holds) {
       figures_.oldestTransactionAgeMs = msSince(core, oldest.store_time_ms());
     }
   }
   if (figures_.master && holds.notBeforeMs(record::Hold::TIMER) < core.clock.nowMs()) {
-    for (const record::Hold& next : holds.list(record::Hold::TIMER, {}, 1)) {
+    for (const record::Hold& next : holds.page(record::Hold::TIMER, {}, 1).holds) {
       figures_.timerOverdueMs = msSince(core, std::max(next.due_time_ms(), next.store_time_ms()));
     }
   }

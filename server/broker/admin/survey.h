@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/broker/meters.h"
+#include "server/broker/slice.h"
 
 namespace gantry::broker {
 
@@ -93,7 +94,7 @@ class Survey {
   Figures figures_;
   StoreTimes earlier_;
   StoreTimes storeTimes_;
-  std::int64_t effortLeft_ = 0;
+  std::optional<Slice> slice_;
   /// What is made during the survey is left out, or a name that is used again could get two rows.
   std::uint32_t firstNewId_ = 0;
 

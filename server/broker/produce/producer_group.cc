@@ -13,10 +13,16 @@ namespace gantry::broker {
 namespace {
 constexpr std::size_t kTransactionsPerRound = 256;
 constexpr std::int64_t kBlockedChecksRetryMs = 250;
+/// A check of a small message counts as this much, since it has a cost of its own.
+constexpr std::size_t kLeastCheckBytes = 4096;
+constexpr std::size_t kStepsPerCheck = 16;
+constexpr std::size_t kProducersPerStep = 8;
 }  // namespace
 
-ProducerGroup::ProducerGroup(const Core& core, std::function<void()> whenUnused)
+ProducerGroup::ProducerGroup(const Core& core, std::size_t& checkBytes,
+                             std::function<void()> whenUnused)
     : core_(core),
+      checkBytes_(checkBytes),
       whenUnused_(std::move(whenUnused)),
       alarm_(core.agenda, Timeline::kCalendar, [this] { serve(); }),
       retry_(core.agenda, Timeline::kSteady, [this] { serve(); }) {}
@@ -28,6 +34,11 @@ Enlistment ProducerGroup::enlist(Checker checker) {
             checkers_.remove(member);
             wake();
           }};
+}
+
+void ProducerGroup::wake() {
+  passedSinceWake_ = 0;
+  alarm_.ringSoon();
 }
 
 bool ProducerGroup::hasLiveSender(const record::Hold& half) const {
@@ -80,7 +91,8 @@ void ProducerGroup::serve() {
     return;
   }
   // A check waits while its commit would be refused, or the checks could run out.
-  if (core_.journal.congested() || !core_.journal.checkRoom(Claim::kDecision, 0)) {
+  if (core_.journal.congested() || checkBytes_ >= kMaxCheckBytes ||
+      !core_.journal.checkRoom(Claim::kDecision, 0)) {
     retry_.ringBy(core_.clock.steadyMs() + kBlockedChecksRetryMs);
     return;
   }
@@ -88,8 +100,10 @@ void ProducerGroup::serve() {
   Round round{Draft(core_.state)};
   fill(round);
   core_.journal.write(round.draft);
-  if (!round.questions.empty()) return send(std::move(round.questions));
+  if (!round.questions.empty()) return send(std::move(round.questions), round.bytes);
   if (round.taken > 0) return wake();
+  if (round.cutShort && passedSinceWake_ < backlogs_.size()) return alarm_.ringSoon();
+  passedSinceWake_ = 0;
 
   for (const Checkers::Member& member : checkers_.members()) {
     alarm_.ringBy(member.pacer.nextLapseMs());
@@ -114,10 +128,21 @@ void ProducerGroup::fill(Round& round) {
   for (auto backlog = next; backlog != backlogs_.end(); ++backlog) turns.push_back(backlog);
   for (auto backlog = backlogs_.begin(); backlog != next; ++backlog) turns.push_back(backlog);
 
-  while (!turns.empty() && round.taken < kTransactionsPerRound && round.bytes < Draft::kFullBytes) {
+  Slice& slice = core_.agenda.slice();
+  while (!turns.empty() && round.taken < kTransactionsPerRound && round.bytes < Draft::kFullBytes &&
+         !round.cutShort) {
     const Backlogs::iterator backlog = turns.front();
     turns.pop_front();
-    if (!take(backlog, round)) continue;
+    const bool taken = take(backlog, round);
+    // Without a live sender, any producer may have been looked at.
+    const std::size_t looks = backlog->first.sender.empty() ? producers() / kProducersPerStep : 0;
+    slice.spend(looks + (taken ? kStepsPerCheck : 1));
+    round.cutShort = slice.spent();
+    if (!taken) {
+      ++passedSinceWake_;
+      if (round.cutShort) lastServed_ = backlog->first;
+      continue;
+    }
     ++round.taken;
     lastServed_ = backlog->first;
     backlog->second.pop_front();
@@ -150,7 +175,7 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
   postponeCheck(core_, round.draft, *half);
   // A message whose commit would not fit is passed over, so that smaller ones go on.
   if (!core_.journal.checkRoom(Claim::kDecision, half->size())) return true;
-  round.bytes += half->size();
+  round.bytes += std::max<std::size_t>(half->size(), kLeastCheckBytes);
   Question& question = round.questions.emplace_back(Question{*half});
   for (Checkers::Member* member : chosen) {
     member->pacer.ask(half->id(), half->size(), core_.clock.nowMs());
@@ -159,7 +184,8 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
   return true;
 }
 
-void ProducerGroup::send(std::vector<Question> questions) {
+void ProducerGroup::send(std::vector<Question> questions, std::size_t bytes) {
+  checkBytes_ += bytes;
   sending_ = std::move(questions);
   using Entries = std::vector<Result<std::string>>;
   std::vector<store::Location> locations;
@@ -168,16 +194,17 @@ void ProducerGroup::send(std::vector<Question> questions) {
   const auto read = [&log = core_.journal.log(), locations = std::move(locations)] {
     Entries entries;
     for (const store::Location location : locations) {
-      std::string bytes;
-      const Status status = log.read({&location, 1}, bytes);
-      entries.push_back(status ? Result<std::string>(std::move(bytes)) : status.error());
+      std::string entry;
+      const Status status = log.read({&location, 1}, entry);
+      entries.push_back(status ? Result<std::string>(std::move(entry)) : status.error());
     }
     return entries;
   };
-  core_.journal.afterCommit([this, read] {
-    core_.inBackground(read, [this](Entries entries) {
+  core_.journal.afterCommit([this, read, bytes] {
+    core_.inBackground(read, [this, bytes](Entries entries) {
       for (std::size_t i = 0; i < entries.size(); ++i) deliver(sending_[i], std::move(entries[i]));
       sending_.clear();
+      checkBytes_ -= bytes;
       wake();
     });
   });

@@ -19,8 +19,12 @@ class ProducerGroup {
   /// Transactions of these kinds take turns, so that a crowd of one cannot hold up the others.
   enum class Lane : std::uint8_t { kFirst, kRepeated, kAbandoned };
 
-  /// `whenUnused` may destroy the group, which then has no producer and no work.
-  ProducerGroup(const Core& core, std::function<void()> whenUnused);
+  /// No group starts a round while the checks that all groups are reading come to this much.
+  static constexpr std::size_t kMaxCheckBytes = 32 << 20;
+
+  /// All groups count those bytes in one `checkBytes`. `whenUnused` may destroy the group, which
+  /// then has no producer and no work.
+  ProducerGroup(const Core& core, std::size_t& checkBytes, std::function<void()> whenUnused);
 
   /// It must not outlive the group.
   [[nodiscard]] Enlistment enlist(Checker checker);
@@ -29,7 +33,7 @@ class ProducerGroup {
   /// Forgets the transactions that wait.
   void clear();
   /// Something may have changed who can be asked, or about what.
-  void wake() { alarm_.ringSoon(); }
+  void wake();
   /// Notes what someone has said of a transaction, and counts the checks that this shows to have
   /// been passed over. Returns whether it answers an outstanding check.
   bool hear(Draft& draft, const record::Hold& half, const v1::EndTransactionRequest& request);
@@ -65,6 +69,7 @@ class ProducerGroup {
     std::vector<Question> questions;
     std::size_t taken = 0;
     std::size_t bytes = 0;
+    bool cutShort = false;  ///< The slice ended before every backlog had had its turn.
   };
 
   void serve();
@@ -72,15 +77,17 @@ class ProducerGroup {
   void fill(Round& round);
   /// Deals with the backlog's next transaction. Returns false if that has to wait.
   bool take(Backlogs::iterator backlog, Round& round);
-  void send(std::vector<Question> questions);
+  void send(std::vector<Question> questions, std::size_t bytes);
   void deliver(const Question& question, Result<std::string> entry);
   [[nodiscard]] bool hasLiveSender(const record::Hold& half) const;
 
   const Core& core_;
+  std::size_t& checkBytes_;
   std::function<void()> whenUnused_;
   Checkers checkers_;
   Backlogs backlogs_;
   Key lastServed_;
+  std::size_t passedSinceWake_ = 0;  ///< Backlogs whose turn found no one to ask.
   /// One round's messages are read at a time, so that checks leave in the order of their pacing.
   std::vector<Question> sending_;
   Alarm alarm_;

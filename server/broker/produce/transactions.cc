@@ -16,6 +16,7 @@ using record::Hold;
 
 constexpr std::size_t kHalvesPerTurn = 1024;
 constexpr std::int64_t kHandOverPauseMs = 250;
+constexpr std::size_t kStepsPerDecision = 16;
 
 bool isFinal(v1::Decision decision) {
   return decision == v1::DECISION_COMMIT || decision == v1::DECISION_ROLLBACK;
@@ -50,6 +51,7 @@ void renewDedupKey(const Core& core, Draft& draft, const Hold& half, std::string
 
 Transactions::Transactions(const Core& core)
     : core_(core),
+      roomToDecide_(core.agenda, Timeline::kSteady, [this] { endWaiting(); }),
       alarm_(core.agenda, Timeline::kCalendar, [this] { handOverDue(); }),
       pause_(core.agenda, Timeline::kSteady, [this] { handOverDue(); }),
       rolledBack_(core, Hold::ABANDONED, [](Draft& draft, const Hold& hold, std::string_view) {
@@ -67,7 +69,7 @@ void Transactions::poll() {
       if (group.waiting() > 0) group.wake();
     }
   }
-  if (!pause_.set()) alarm_.ringBy(core_.state.holds().nextHalfMs());
+  if (!pause_.set()) alarm_.ringBy(core_.state.holds().nextHalf().first);
   rolledBack_.poll();
 }
 
@@ -84,9 +86,13 @@ void Transactions::handOverDue() {
   }
   using Lane = ProducerGroup::Lane;
   Draft draft(core_.state);
-  for (const Hold& half :
-       core_.journal.state().dueHalves(handedOver_, core_.clock.nowMs(), kHalvesPerTurn)) {
-    handedOver_ = {half.due_time_ms(), half.id() + 1};
+  const std::int64_t nowMs = core_.clock.nowMs();
+  const std::vector<Hold> due = core_.journal.state().dueHalves(handedOver_, nowMs, kHalvesPerTurn);
+  // It also moves past the places of decided transactions, or each turn would pass them again.
+  const Holds::Position next = core_.state.holds().nextHalf();
+  handedOver_ = std::max(handedOver_, next.first <= nowMs ? next : Holds::Position{nowMs, 0});
+  for (const Hold& half : due) {
+    handedOver_ = std::max(handedOver_, {half.due_time_ms(), half.id() + 1});
     if (core_.state.topic(half.topic()) == nullptr) {
       draft.change.add_released_holds(half.id());
     } else if (!abandonIfExhausted(core_, draft, half)) {
@@ -114,7 +120,8 @@ void Transactions::dropDecided() {
 
 ProducerGroup& Transactions::groupNamed(const std::string& name) {
   if (const auto known = groups_.find(name); known != groups_.end()) return known->second;
-  return groups_.try_emplace(name, core_, [this, name] { groups_.erase(name); }).first->second;
+  const auto whenUnused = [this, name] { groups_.erase(name); };
+  return groups_.try_emplace(name, core_, checkBytes_, whenUnused).first->second;
 }
 
 Enlistment Transactions::enlist(Checker checker) {
@@ -132,7 +139,7 @@ void Transactions::addTo(Outlook& outlook) const {
   }
 }
 
-Status Transactions::end(const v1::EndTransactionRequest& request, const Actor& actor) {
+Status Transactions::endOne(const v1::EndTransactionRequest& request, const Actor& actor) {
   const v1::Decision decision = request.decision();
   const auto unknown = [&] {
     return Error(ErrorCode::kNotFound, fmt::format("this broker knows no transaction {}",
@@ -175,18 +182,54 @@ Status Transactions::end(const v1::EndTransactionRequest& request, const Actor& 
   return {};
 }
 
-Result<v1::EndTransactionsResponse> Transactions::end(const v1::EndTransactionsRequest& request,
-                                                      const Actor& actor) {
-  if (request.decisions_size() > wire::kMaxDecisions) {
-    return invalidArgument(fmt::format("a call ends at most {} transactions, not {}",
-                                       wire::kMaxDecisions, request.decisions_size()));
+void Transactions::end(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,
+                       const Actor& actor) {
+  if (waiting_.empty() && hasRoomToDecide()) {
+    return core_.answer(std::move(reply), endOne(request, actor));
   }
-  v1::EndTransactionsResponse response;
-  for (const v1::EndTransactionRequest& decision : request.decisions()) {
-    const Status ended = end(decision, actor);
+  waiting_.emplace_back([this, request, reply = std::move(reply), actor] {
+    core_.answer(reply, endOne(request, actor));
+    return true;
+  });
+}
+
+void Transactions::end(const v1::EndTransactionsRequest& request,
+                       Reply<v1::EndTransactionsResponse> reply, const Actor& actor) {
+  using Response = v1::EndTransactionsResponse;
+  if (request.decisions_size() > wire::kMaxDecisions) {
+    return core_.answer<Response>(
+        std::move(reply),
+        invalidArgument(fmt::format("a call ends at most {} transactions, not {}",
+                                    wire::kMaxDecisions, request.decisions_size())));
+  }
+  Response response;
+  if (waiting_.empty() && endSome(request, actor, response)) {
+    return core_.answer<Response>(std::move(reply), std::move(response));
+  }
+  waiting_.emplace_back([this, request, reply = std::move(reply), actor, response]() mutable {
+    if (!endSome(request, actor, response)) return false;
+    core_.answer<Response>(std::move(reply), std::move(response));
+    return true;
+  });
+}
+
+bool Transactions::endSome(const v1::EndTransactionsRequest& request, const Actor& actor,
+                           v1::EndTransactionsResponse& response) {
+  while (response.results_size() < request.decisions_size()) {
+    if (!hasRoomToDecide()) return false;
+    const Status ended = endOne(request.decisions(response.results_size()), actor);
     *response.add_results() = ended ? v1::Done() : wire::refusal<v1::Done>(ended.error());
   }
-  return response;
+  return true;
+}
+
+void Transactions::endWaiting() {
+  Slice& slice = core_.agenda.slice();
+  while (!waiting_.empty() && hasRoomToDecide()) {
+    if (slice.spent()) return roomToDecide_.ringSoon();
+    if (waiting_.front()()) waiting_.pop_front();
+    slice.spend(kStepsPerDecision);
+  }
 }
 
 Status Transactions::endUndecided(const Hold& half, const v1::EndTransactionRequest& request) {
@@ -202,7 +245,15 @@ Status Transactions::endUndecided(const Hold& half, const v1::EndTransactionRequ
       countUnknown(core_, draft, half.id());
     }
   }
+  const bool decided = ended && isFinal(request.decision());
   core_.journal.write(draft);
+  if (decided) {
+    decidedBytes_ += half.size();
+    core_.journal.afterCommit([this, bytes = half.size()] {
+      decidedBytes_ -= bytes;
+      if (!waiting_.empty()) roomToDecide_.ringSoon();
+    });
+  }
   return ended;
 }
 

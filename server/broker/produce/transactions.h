@@ -3,6 +3,8 @@
 #include <absl/container/node_hash_map.h>
 
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <string>
 
 #include "server/broker/checker.h"
@@ -18,14 +20,22 @@ class Transactions {
  public:
   explicit Transactions(const Core& core);
 
-  Status end(const v1::EndTransactionRequest& request, const Actor& actor);
-  Result<v1::EndTransactionsResponse> end(const v1::EndTransactionsRequest& request,
-                                          const Actor& actor);
+  /// A decision reads its message, and a commit copies it. So decisions wait, in order, while
+  /// those before them have handled more than a record's worth that is not yet committed.
+  void end(const v1::EndTransactionRequest& request, Reply<v1::Done> reply, const Actor& actor);
+  void end(const v1::EndTransactionsRequest& request, Reply<v1::EndTransactionsResponse> reply,
+           const Actor& actor);
   [[nodiscard]] Enlistment enlist(Checker checker);
   void poll();
   void addTo(Outlook& outlook) const;
 
  private:
+  [[nodiscard]] bool hasRoomToDecide() const { return decidedBytes_ < Draft::kFullBytes; }
+  /// Makes the decisions that `response` lacks while there is room. Returns whether that was all.
+  bool endSome(const v1::EndTransactionsRequest& request, const Actor& actor,
+               v1::EndTransactionsResponse& response);
+  Status endOne(const v1::EndTransactionRequest& request, const Actor& actor);
+  void endWaiting();
   Status endUndecided(const record::Hold& half, const v1::EndTransactionRequest& request);
   Status decide(Draft& draft, const record::Hold& half, v1::Decision decision);
   ProducerGroup& groupNamed(const std::string& name);
@@ -36,12 +46,18 @@ class Transactions {
   void rewind();
 
   const Core& core_;
+  std::size_t checkBytes_ = 0;  ///< As ProducerGroup counts them.
   absl::node_hash_map<std::string, ProducerGroup> groups_;
   /// The half messages before this place in their schedule wait in their groups.
   Holds::Position handedOver_;
   std::uint64_t newestHandedOver_ = 0;  ///< A hold id.
   std::uint64_t handedOverSinceTally_ = 0;
   std::uint64_t topicsVersion_ = 0;
+  /// Of the messages whose decisions have yet to be committed.
+  std::size_t decidedBytes_ = 0;
+  /// Calls that wait for room. Each returns whether it has been answered.
+  std::deque<std::function<bool()>> waiting_;
+  Alarm roomToDecide_;
   Alarm alarm_;
   Alarm pause_;          ///< Set while the disk is behind, or too full.
   Schedule rolledBack_;  ///< Ends the listing of those that version 0.1 gave up on.

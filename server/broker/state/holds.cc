@@ -1,17 +1,14 @@
 #include "server/broker/state/holds.h"
 
-#include "server/broker/clock.h"
+#include <algorithm>
+#include <iterator>
+
 #include "server/broker/state/view_key.h"
 
 namespace gantry::broker {
 namespace {
 
 using record::Hold;
-
-std::string scheduleKey(Hold::Kind kind, Holds::Position position) {
-  return viewKey(View::kSchedule, static_cast<std::uint8_t>(kind),
-                 static_cast<std::uint64_t>(position.first), position.second);
-}
 
 bool isAbandonedHalf(const Hold& hold) { return hold.kind() == Hold::HALF && hold.abandoned(); }
 
@@ -24,6 +21,14 @@ auto countKey(const Hold& hold) {
 }
 
 }  // namespace
+
+Holds::Holds(store::ViewStore& views)
+    : views_(views), transactions_(views, viewKey(View::kTransaction), HoldIndex::Order::kById) {
+  for (int kind = 0; kind < Hold::Kind_ARRAYSIZE; ++kind) {
+    schedules_.emplace_back(views, viewKey(View::kSchedule, static_cast<std::uint8_t>(kind)),
+                            HoldIndex::Order::kByTime);
+  }
+}
 
 std::optional<Hold> Holds::find(std::uint64_t id) const {
   if (id >= nextId_) return std::nullopt;
@@ -38,66 +43,42 @@ std::uint64_t Holds::count(Kind kind, std::uint32_t topic, std::uint32_t queue) 
   return found == counts_.end() ? 0 : found->second;
 }
 
-void Holds::walk(Kind kind, Position from, const std::function<bool(Position)>& visit) const {
-  views_.scan({scheduleKey(kind, std::max(from, floors_[kind])), scheduleKey(kind, {kNever, 1})},
-              [&](std::string_view key, std::string_view) {
-                return visit({static_cast<std::int64_t>(numberInKey(key, 8)), numberInKey(key)});
-              });
-}
-
-std::vector<Hold> Holds::findAll(const std::vector<std::uint64_t>& ids) const {
+std::vector<Hold> Holds::findAll(const std::vector<Position>& positions) const {
   std::vector<Hold> holds;
-  for (const std::uint64_t id : ids) {
+  for (const auto& [timeMs, id] : positions) {
     if (std::optional<Hold> hold = find(id)) holds.push_back(std::move(*hold));
   }
   return holds;
 }
 
 std::vector<Hold> Holds::list(Kind kind, Position from, std::size_t max) const {
-  std::vector<std::uint64_t> ids;
-  walk(kind, from, [&](Position position) {
-    ids.push_back(position.second);
-    return ids.size() < max;
-  });
-  return findAll(ids);
+  std::vector<Hold> holds;
+  while (from < HoldIndex::kEnd && holds.size() < max) {
+    Page next = page(kind, from, max - holds.size());
+    std::ranges::move(next.holds, std::back_inserter(holds));
+    from = next.rest;
+  }
+  return holds;
 }
 
-std::vector<Hold> Holds::transactions(std::uint64_t fromId, std::size_t max) const {
-  std::vector<std::uint64_t> ids;
-  if (fromId >= nextId_) return {};
-  views_.scan({viewKey(View::kTransaction, fromId), viewKey(View::kTransaction, nextId_)},
-              [&](std::string_view key, std::string_view) {
-                ids.push_back(numberInKey(key));
-                return ids.size() < max;
-              });
-  return findAll(ids);
+Holds::Page Holds::page(Kind kind, Position from, std::size_t max) const {
+  const HoldIndex::Page found = schedules_[kind].read(from, max);
+  return {findAll(found.positions), found.rest};
 }
 
-std::vector<Hold> Holds::due(Kind kind, std::int64_t nowMs, std::size_t max) {
-  std::vector<std::uint64_t> ids;
-  Position soonest{kNever, 0};
-  walk(kind, {}, [&](Position position) {
-    soonest = std::min(soonest, position);
-    if (position.first > nowMs) return false;
-    ids.push_back(position.second);
-    return ids.size() < max;
-  });
-  floors_[kind] = soonest;
-  return findAll(ids);
+Holds::Page Holds::transactions(std::uint64_t fromId, std::size_t max) const {
+  const HoldIndex::Page found = transactions_.read({0, fromId}, max);
+  return {findAll(found.positions), found.rest};
+}
+
+std::vector<Hold> Holds::due(Kind kind, std::int64_t nowMs, std::size_t max) const {
+  return findAll(schedules_[kind].read({}, max, nowMs).positions);
 }
 
 std::vector<Hold> Holds::dueHalves(Position from, std::int64_t nowMs, std::size_t max) {
-  std::vector<std::uint64_t> ids;
-  nextHalfMs_ = kNever;
-  walk(Hold::HALF, from, [&](Position position) {
-    if (position.first > nowMs || ids.size() == max) {
-      nextHalfMs_ = position.first;
-      return false;
-    }
-    ids.push_back(position.second);
-    return true;
-  });
-  return findAll(ids);
+  const HoldIndex::Page found = schedules_[Hold::HALF].read(from, max, nowMs);
+  nextHalf_ = found.rest;
+  return findAll(found.positions);
 }
 
 void Holds::put(Hold hold, std::optional<store::Location> location) {
@@ -114,10 +95,9 @@ void Holds::put(Hold hold, std::optional<store::Location> location) {
     views_.insert(viewKey(View::kHold, hold.id()), hold.SerializeAsString());
   }
   const Position position{hold.due_time_ms(), hold.id()};
-  views_.insert(scheduleKey(hold.kind(), position), {});
-  floors_[hold.kind()] = std::min(floors_[hold.kind()], position);
-  if (isListedTransaction(hold)) views_.insert(viewKey(View::kTransaction, hold.id()), {});
-  if (hold.kind() == Hold::HALF) nextHalfMs_ = std::min(nextHalfMs_, hold.due_time_ms());
+  schedules_[hold.kind()].insert(position);
+  if (isListedTransaction(hold)) transactions_.insert({0, hold.id()});
+  if (hold.kind() == Hold::HALF) nextHalf_ = std::min(nextHalf_, position);
   if (isAbandonedHalf(hold)) ++abandoned_;
   ++counts_[countKey(hold)];
   ++totals_[hold.kind()];
@@ -133,8 +113,8 @@ void Holds::release(std::uint64_t id) {
 }
 
 void Holds::unschedule(const Hold& hold) {
-  views_.erase(scheduleKey(hold.kind(), {hold.due_time_ms(), hold.id()}));
-  if (isListedTransaction(hold)) views_.erase(viewKey(View::kTransaction, hold.id()));
+  schedules_[hold.kind()].erase({hold.due_time_ms(), hold.id()});
+  if (isListedTransaction(hold)) transactions_.erase({0, hold.id()});
   if (isAbandonedHalf(hold)) --abandoned_;
   if (--counts_[countKey(hold)] == 0) counts_.erase(countKey(hold));
   --totals_[hold.kind()];

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "server/broker/record.pb.h"
+#include "server/broker/state/hold_index.h"
 #include "server/store/commit_log.h"
 #include "server/store/view_store.h"
 
@@ -25,9 +25,15 @@ class Holds {
  public:
   using Kind = record::Hold::Kind;
   /// A place in one kind's schedule: due time, then id.
-  using Position = std::pair<std::int64_t, std::uint64_t>;
+  using Position = HoldIndex::Position;
 
-  explicit Holds(store::ViewStore& views) : views_(views) {}
+  /// The result of bounded work, so it may be short, or empty, though more follow.
+  struct Page {
+    std::vector<record::Hold> holds;
+    Position rest;  ///< Where the next page starts, or HoldIndex::kEnd.
+  };
+
+  explicit Holds(store::ViewStore& views);
 
   [[nodiscard]] std::uint64_t nextId() const { return nextId_; }
   [[nodiscard]] std::optional<record::Hold> find(std::uint64_t id) const;
@@ -38,20 +44,22 @@ class Holds {
   [[nodiscard]] std::uint64_t abandoned() const { return abandoned_; }
   /// The size of all held messages, each of which will be written again.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-  /// Up to `max` holds, soonest first.
+  /// The first `max` holds, soonest first, however long it takes to find them.
   [[nodiscard]] std::vector<record::Hold> list(Kind kind, Position from, std::size_t max) const;
+  /// Up to `max` holds, soonest first.
+  [[nodiscard]] Page page(Kind kind, Position from, std::size_t max) const;
   /// Up to `max` holds of the kinds HALF and ABANDONED, by id, which no check changes.
-  [[nodiscard]] std::vector<record::Hold> transactions(std::uint64_t fromId, std::size_t max) const;
+  [[nodiscard]] Page transactions(std::uint64_t fromId, std::size_t max) const;
 
   /// No hold of this kind is due before this time.
-  [[nodiscard]] std::int64_t notBeforeMs(Kind kind) const { return floors_[kind].first; }
-  /// Up to `max` holds that are due, soonest first.
-  [[nodiscard]] std::vector<record::Hold> due(Kind kind, std::int64_t nowMs, std::size_t max);
+  [[nodiscard]] std::int64_t notBeforeMs(Kind kind) const { return schedules_[kind].floor().first; }
+  /// Up to `max` holds that are due, soonest first. notBeforeMs() tells whether others may be.
+  [[nodiscard]] std::vector<record::Hold> due(Kind kind, std::int64_t nowMs, std::size_t max) const;
   /// The same for half messages, which stay due until someone can be asked, so it starts at `from`.
   [[nodiscard]] std::vector<record::Hold> dueHalves(Position from, std::int64_t nowMs,
                                                     std::size_t max);
-  /// No half message that follows those which dueHalves() last returned is due before this time.
-  [[nodiscard]] std::int64_t nextHalfMs() const { return nextHalfMs_; }
+  /// No half message lies between those which dueHalves() last returned and this place.
+  [[nodiscard]] Position nextHalf() const { return nextHalf_; }
 
   /// Adds or replaces a hold. Without a `location` it only replaces: a replay that starts after a
   /// trim meets changes to holds before it meets their carried copies.
@@ -65,19 +73,18 @@ class Holds {
  private:
   using CountKey = std::tuple<Kind, std::uint32_t, std::uint32_t>;
 
-  void walk(Kind kind, Position from, const std::function<bool(Position)>& visit) const;
-  [[nodiscard]] std::vector<record::Hold> findAll(const std::vector<std::uint64_t>& ids) const;
+  [[nodiscard]] std::vector<record::Hold> findAll(const std::vector<Position>& positions) const;
   void unschedule(const record::Hold& hold);
 
   store::ViewStore& views_;
   std::uint64_t nextId_ = 1;
   std::uint64_t bytes_ = 0;
   std::uint64_t abandoned_ = 0;
-  std::int64_t nextHalfMs_ = 0;
+  Position nextHalf_;
   std::map<CountKey, std::uint64_t> counts_;
   std::array<std::uint64_t, record::Hold::Kind_ARRAYSIZE> totals_{};
-  /// Where each schedule starts, so that a look at it skips what the disk has yet to compact away.
-  std::array<Position, record::Hold::Kind_ARRAYSIZE> floors_{};
+  std::vector<HoldIndex> schedules_;  ///< By kind.
+  HoldIndex transactions_;
 };
 
 }  // namespace gantry::broker

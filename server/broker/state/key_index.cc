@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "server/broker/state/view_key.h"
 
@@ -14,6 +15,8 @@ using store::LogOffset;
 using Hit = KeyIndex::Hit;
 
 constexpr std::uint16_t kBuckets = 512;
+/// A search reads whole runs, so a page of a common key's messages costs no more than this many.
+constexpr std::size_t kPostingsPerRun = 4096;
 
 struct Posting {
   /// The low half of the hash, XOR the topic's id. Ids are small, so one that knows the hash gets
@@ -23,6 +26,12 @@ struct Posting {
   std::uint32_t size : 31;
   std::uint32_t held : 1;
 };
+
+Posting postingAt(const char* bytes) {
+  Posting posting{};
+  std::memcpy(&posting, bytes, sizeof posting);
+  return posting;
+}
 
 std::uint16_t bucketOf(std::uint64_t hash) { return (hash >> 32) % kBuckets; }
 
@@ -35,8 +44,7 @@ store::KeyRange runsOf(LogOffset segment, std::uint64_t hash, LogOffset from) {
 bool collect(std::string_view run, std::uint64_t hash, LogOffset segment,
              const KeyIndex::Scope& scope, std::vector<Hit>& found) {
   for (; !run.empty() && found.size() < scope.max; run.remove_prefix(sizeof(Posting))) {
-    Posting posting{};
-    std::memcpy(&posting, run.data(), sizeof posting);
+    const Posting posting = postingAt(run.data());
     const std::uint32_t topic = posting.hashAndTopic ^ static_cast<std::uint32_t>(hash);
     if (topic >= scope.topicsBelow) continue;
     const Hit hit{
@@ -65,21 +73,35 @@ void KeyIndex::add(std::uint64_t hash, const Hit& hit) {
   const Posting posting{static_cast<std::uint32_t>(hash) ^ hit.topic,
                         static_cast<std::uint32_t>(hit.location.offset - hit.segment),
                         hit.location.size, hit.held};
-  buckets_[bucketOf(hash)].append(reinterpret_cast<const char*>(&posting), sizeof posting);
+  std::string& run = buckets_[bucketOf(hash)];
+  if (run.size() >= kPostingsPerRun * sizeof posting) {
+    const Posting last = postingAt(&run[run.size() - sizeof posting]);
+    // A run's key is the end of its last entry, so one entry's postings stay together.
+    if (last.offsetInSegment != posting.offsetInSegment) {
+      writeRun(bucketOf(hash), segment_ + last.offsetInSegment + last.size);
+    }
+  }
+  run.append(reinterpret_cast<const char*>(&posting), sizeof posting);
   bytes_ += sizeof posting;
 }
 
+void KeyIndex::writeRun(std::uint16_t bucket, LogOffset end) {
+  bytes_ -= buckets_[bucket].size();
+  views_.insert(viewKey(View::kKeyIndex, raw(segment_), bucket, raw(end)),
+                std::exchange(buckets_[bucket], {}));
+}
+
 void KeyIndex::spill() {
-  bytes_ = 0;
   for (std::uint16_t bucket = 0; bucket < kBuckets; ++bucket) {
-    if (buckets_[bucket].empty()) continue;
-    views_.insert(viewKey(View::kKeyIndex, raw(segment_), bucket, raw(end_)),
-                  std::exchange(buckets_[bucket], {}));
+    if (!buckets_[bucket].empty()) writeRun(bucket, end_);
   }
 }
 
 void KeyIndex::trim(LogOffset segment) {
-  if (segment_ < segment) buckets_.assign(kBuckets, {});
+  if (segment_ < segment) {
+    buckets_.assign(kBuckets, {});
+    bytes_ = 0;
+  }
   views_.discard({viewKey(View::kKeyIndex), viewKey(View::kKeyIndex, raw(segment))});
 }
 

@@ -15,7 +15,7 @@ namespace gantry::broker {
 
 /// Finds messages by id or key, in all topics at once. Each spill writes a run for every hash
 /// bucket that has entries, under the segment that they point into, so a segment's runs die with
-/// it.
+/// it. A bucket that fills up is written sooner.
 class KeyIndex {
  public:
   enum class Field { kId, kKey };
@@ -56,6 +56,8 @@ class KeyIndex {
   [[nodiscard]] Search search(std::uint64_t hash, Scope scope) const;
 
  private:
+  void writeRun(std::uint16_t bucket, store::LogOffset end);
+
   store::ViewStore& views_;
   store::LogOffset segment_{};
   store::LogOffset end_{};

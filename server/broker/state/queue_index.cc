@@ -101,7 +101,7 @@ void QueueIndex::spill() {
 
 void QueueIndex::trim(std::uint64_t first) {
   if (first <= first_) return;
-  if (first == end_) tail_.clear();
+  if (first == end_) tail_ = std::vector<IndexEntry>();
   views_->discard({chunkKey(first_ + 1), chunkKey(first + 1)});
   first_ = first;
 }

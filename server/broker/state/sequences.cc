@@ -76,13 +76,6 @@ void Sequences::forgetOldest() {
   for (auto old = byAge.begin(); old != cut; ++old) producers_.erase(old->second);
 }
 
-void Sequences::save(record::Snapshot& snapshot) const {
-  for (const auto& [id, producer] : producers_) *snapshot.add_producers() = producer;
-  std::sort(snapshot.mutable_producers()->pointer_begin(),
-            snapshot.mutable_producers()->pointer_end(),
-            [](const record::Producer* a, const record::Producer* b) { return a->id() < b->id(); });
-}
-
 void Sequences::restore(const record::Snapshot& snapshot) {
   for (const record::Producer& producer : snapshot.producers()) {
     producers_[producer.id()] = producer;

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <gantry/result.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include "server/broker/actor.h"
@@ -24,13 +24,16 @@ class Sequences {
                                                               const Actor& actor) const;
   void advance(const record::Sent& sent, store::LogOffset record);
 
-  void save(record::Snapshot& snapshot) const;
+  /// By id.
+  [[nodiscard]] const std::map<std::uint64_t, record::Producer>& producers() const {
+    return producers_;
+  }
   void restore(const record::Snapshot& snapshot);
 
  private:
   void forgetOldest();
 
-  absl::flat_hash_map<std::uint64_t, record::Producer> producers_;
+  std::map<std::uint64_t, record::Producer> producers_;
 };
 
 }  // namespace gantry::broker

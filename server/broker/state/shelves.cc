@@ -82,7 +82,19 @@ std::uint64_t Shelves::expire(const record::Subscription& def, std::int32_t lane
 }
 
 void Shelves::trim(const record::Trim& trim) {
+  // Most topics have no shelf, and a range for each of their queues would be work for nothing.
+  std::string nextPage;
+  const std::string end = viewKey(View::kShelf, UINT32_MAX);
   for (const record::QueueOffsets& firsts : trim.firsts()) {
+    if (const std::string begin = viewKey(View::kShelf, firsts.topic()); nextPage < begin) {
+      nextPage = end;
+      const auto rest = views_.scanBriefly({begin, end}, [&](std::string_view key, auto) {
+        nextPage = key;
+        return false;
+      });
+      if (rest) nextPage = *rest;
+    }
+    if (nextPage >= viewKey(View::kShelf, firsts.topic() + 1)) continue;
     for (int i = 0; i < firsts.offsets_size(); ++i) {
       const auto queue = static_cast<std::uint32_t>(i);
       const std::uint64_t pages = firsts.offsets(i) / ShelfPage::kOffsets;

@@ -49,6 +49,7 @@ class Shelves {
   /// As Cursor::expire(), and counts what waited on the shelf too. It precedes trim().
   std::uint64_t expire(const record::Subscription& def, std::int32_t lane, Cursor& cursor,
                        std::uint64_t first) const;
+  /// The trim has its topics in the order of their ids.
   void trim(const record::Trim& trim);
   void deleteTopic(std::uint32_t topic);
 

@@ -169,9 +169,8 @@ void State::define(const record::Topic& def) {
     topic.queues.emplace_back(views_, def.id(), topic.queues.size());
   }
   if (!grows) return;
-  for (auto& [id, group] : groups_) {
-    const auto found = group.subscriptions.find(def.id());
-    if (found != group.subscriptions.end()) giveCursors(found->second, topic);
+  for (const std::uint32_t id : topic.subscribers) {
+    giveCursors(groups_.at(id).subscriptions.at(def.id()), topic);
   }
 }
 
@@ -189,7 +188,9 @@ void State::define(const record::Subscription& def) {
   Subscription& subscription = groups_.at(def.group()).subscriptions[def.topic()];
   if (subscription.cursors.empty()) ++census_.subscriptions;
   subscription.def = def;
-  giveCursors(subscription, topics_.at(def.topic()));
+  Topic& topic = topics_.at(def.topic());
+  topic.subscribers.insert(def.group());
+  giveCursors(subscription, topic);
 }
 
 void State::giveCursors(Subscription& subscription, const Topic& topic) {
@@ -197,8 +198,9 @@ void State::giveCursors(Subscription& subscription, const Topic& topic) {
   subscription.cursors.resize(topic.queues.size());
 }
 
-void State::uncount(const Subscription& subscription) {
+void State::unlist(const Subscription& subscription) {
   --census_.subscriptions;
+  topics_.at(subscription.def.topic()).subscribers.erase(subscription.def.group());
   census_.subscribedQueues -= subscription.cursors.size();
 }
 
@@ -363,11 +365,12 @@ void State::trim(const record::Trim& trim) {
 }
 
 void State::deleteSubscription(Group& group, std::uint32_t topic) {
-  if (const auto ended = group.subscriptions.extract(topic)) uncount(ended.mapped());
+  if (const auto ended = group.subscriptions.extract(topic)) unlist(ended.mapped());
 }
 
 void State::deleteTopic(std::uint32_t id) {
   const Topic& topic = topics_.at(id);
+  while (!topic.subscribers.empty()) deleteSubscription(groups_.at(*topic.subscribers.begin()), id);
   if (!wire::isGroupTopic(topic.def.name())) {
     --census_.topics;
     census_.queues -= topic.queues.size();
@@ -377,11 +380,10 @@ void State::deleteTopic(std::uint32_t id) {
   ++topicsVersion_;
   views_.discard({viewKey(View::kQueue, id), viewKey(View::kQueue, id + 1)});
   shelves_.deleteTopic(id);
-  for (auto& [groupId, group] : groups_) deleteSubscription(group, id);
 }
 
 void State::deleteGroup(std::uint32_t id) {
-  for (const auto& [topic, subscription] : groups_.at(id).subscriptions) uncount(subscription);
+  for (const auto& [topic, subscription] : groups_.at(id).subscriptions) unlist(subscription);
   groupsByName_.erase(groups_.at(id).def.name());
   if (const auto parent = groups_.find(groups_.at(id).def.parent()); parent != groups_.end()) {
     parent->second.children.erase(id);

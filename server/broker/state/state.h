@@ -30,7 +30,8 @@ namespace gantry::broker {
 struct Topic {
   record::Topic def;
   std::vector<QueueIndex> queues;
-  HandledLetters handled;  ///< For a topic of dead letters.
+  HandledLetters handled;               ///< For a topic of dead letters.
+  std::set<std::uint32_t> subscribers;  ///< Groups.
 
   /// Those that retention has not removed.
   [[nodiscard]] std::uint64_t messages() const {
@@ -141,7 +142,11 @@ class State {
   [[nodiscard]] record::Snapshot snapshot() const;
   /// The change of a segment's first record.
   [[nodiscard]] record::Change segmentStart() const;
-  /// Moves the indexes' memory to the views, and returns the rest of the state.
+  /// The bytes of that change, with the fields of `change`, at a fraction of the time and memory.
+  /// `change` gets what apply() needs of it.
+  [[nodiscard]] std::string encodeSegmentStart(record::Change& change) const;
+  /// Moves the indexes' memory to the views, and returns the rest of the state. Its snapshot is
+  /// already encoded, so it can be read only once the result has been serialized and parsed.
   [[nodiscard]] record::Checkpoint checkpoint();
   /// For a new State.
   void restore(const record::Checkpoint& checkpoint);
@@ -154,12 +159,15 @@ class State {
     std::uint64_t queueEnd;
   };
 
+  /// The snapshot's fields before its lists.
+  [[nodiscard]] record::Snapshot snapshotCounters() const;
+  [[nodiscard]] std::string encodeSnapshot() const;
   void restore(const record::Snapshot& snapshot);
   void define(const record::Topic& def);
   void define(const record::Group& def);
   void define(const record::Subscription& def);
   void giveCursors(Subscription& subscription, const Topic& topic);
-  void uncount(const Subscription& subscription);
+  void unlist(const Subscription& subscription);
   void advance(const record::Progress& progress);
   void noteConsumedLetters(const record::Progress& progress);
   void noteHandledLetter(const record::Memo& memo);

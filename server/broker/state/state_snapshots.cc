@@ -1,8 +1,13 @@
 // How the State is saved in snapshots and checkpoints, and restored from them.
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/unknown_field_set.h>
+
 #include <iterator>
 
 #include "server/broker/state/state.h"
+#include "server/store/check.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -14,33 +19,99 @@ void describeQueues(const Topic& topic, std::uint64_t (QueueIndex::*offset)() co
   for (const QueueIndex& queue : topic.queues) out.add_offsets((queue.*offset)());
 }
 
+/// Appends a message's fields to a string one by one, so that no list of them has to be built.
+class FieldWriter {
+ public:
+  explicit FieldWriter(std::string& bytes) : stream_(&bytes), out_(&stream_) {}
+
+  void write(int field, const google::protobuf::MessageLite& value) {
+    begin(field, value.ByteSizeLong());
+    value.SerializeWithCachedSizes(&out_);
+  }
+  void write(int field, const std::string& encoded) {
+    begin(field, encoded.size());
+    out_.WriteString(encoded);
+  }
+
+ private:
+  void begin(int field, std::size_t bytes) {
+    constexpr int kLengthDelimited = 2;
+    out_.WriteTag(field << 3 | kLengthDelimited);
+    out_.WriteVarint64(bytes);
+  }
+
+  google::protobuf::io::StringOutputStream stream_;
+  google::protobuf::io::CodedOutputStream out_;
+};
+
+void writeProgress(const Subscription& subscription, FieldWriter& out) {
+  record::Progress progress;
+  for (auto lane = wire::kRetryLane; lane < std::ssize(subscription.cursors); ++lane) {
+    if (subscription.cursor(lane).next() == 0) continue;
+    progress.Clear();
+    progress.set_group(subscription.def.group());
+    progress.set_topic(subscription.def.topic());
+    progress.set_lane(lane);
+    subscription.cursor(lane).describe(progress);
+    out.write(record::Snapshot::kProgressFieldNumber, progress);
+  }
+}
+
 }  // namespace
 
-record::Snapshot State::snapshot() const {
+record::Snapshot State::snapshotCounters() const {
   record::Snapshot snapshot;
   snapshot.set_next_id(nextId_);
   snapshot.set_next_hold_id(holds_.nextId());
-  for (const auto& [id, topic] : topics_) {
-    *snapshot.add_topics() = topic.def;
-    describeQueues(topic, &QueueIndex::end, *snapshot.add_ends());
-  }
-  for (const auto& [id, group] : groups_) {
-    *snapshot.add_groups() = group.def;
-    for (const auto& [topic, subscription] : group.subscriptions) {
-      *snapshot.add_subscriptions() = subscription.def;
-      for (auto lane = wire::kRetryLane; lane < std::ssize(subscription.cursors); ++lane) {
-        if (subscription.cursor(lane).next() == 0) continue;
-        record::Progress& progress = *snapshot.add_progress();
-        progress.set_group(id);
-        progress.set_topic(topic);
-        progress.set_lane(lane);
-        subscription.cursor(lane).describe(progress);
+  return snapshot;
+}
+
+// The fields are in the order of their numbers, as Protobuf writes them, because a repair makes a
+// damaged snapshot again and compares its checksum.
+std::string State::encodeSnapshot() const {
+  using record::Snapshot;
+  std::string bytes = snapshotCounters().SerializeAsString();
+  {
+    FieldWriter out(bytes);
+    for (const auto& [id, topic] : topics_) out.write(Snapshot::kTopicsFieldNumber, topic.def);
+    record::QueueOffsets ends;
+    for (const auto& [id, topic] : topics_) {
+      ends.Clear();
+      describeQueues(topic, &QueueIndex::end, ends);
+      out.write(Snapshot::kEndsFieldNumber, ends);
+    }
+    for (const auto& [id, group] : groups_) out.write(Snapshot::kGroupsFieldNumber, group.def);
+    for (const auto& [id, group] : groups_) {
+      for (const auto& [topic, subscription] : group.subscriptions) {
+        out.write(Snapshot::kSubscriptionsFieldNumber, subscription.def);
       }
     }
+    for (const auto& [id, group] : groups_) {
+      for (const auto& [topic, subscription] : group.subscriptions)
+        writeProgress(subscription, out);
+    }
+    for (const auto& [id, producer] : sequences_.producers()) {
+      out.write(Snapshot::kProducersFieldNumber, producer);
+    }
+    for (const v1::Epoch& epoch : epochs_) out.write(Snapshot::kEpochsFieldNumber, epoch);
   }
-  sequences_.save(snapshot);
-  snapshot.mutable_epochs()->Add(epochs_.begin(), epochs_.end());
+  return bytes;
+}
+
+record::Snapshot State::snapshot() const {
+  record::Snapshot snapshot;
+  check(snapshot.ParseFromString(encodeSnapshot()), "a snapshot parses");
   return snapshot;
+}
+
+std::string State::encodeSegmentStart(record::Change& change) const {
+  std::string bytes;
+  FieldWriter(bytes).write(record::Change::kSnapshotFieldNumber, encodeSnapshot());
+  if (formatLevel_ > 1) change.set_required_format(formatLevel_);
+  change.AppendToString(&bytes);
+  // Only the state of an empty log takes anything from its own snapshot, and has no more than this.
+  *change.mutable_snapshot() = snapshotCounters();
+  return bytes;
 }
 
 record::Change State::segmentStart() const {
@@ -84,7 +155,9 @@ record::Checkpoint State::checkpoint() {
   checkpoint.set_format_level(formatLevel_);
   checkpoint.set_time_ms(timeMs_);
   checkpoint.set_changed_offset(raw(changedEnd_));
-  *checkpoint.mutable_snapshot() = snapshot();
+  *record::Checkpoint::GetReflection()
+       ->MutableUnknownFields(&checkpoint)
+       ->AddLengthDelimited(record::Checkpoint::kSnapshotFieldNumber) = encodeSnapshot();
   checkpoint.mutable_segments()->Add(segments_.begin(), segments_.end());
   holds_.saveCounts(checkpoint);
   return checkpoint;

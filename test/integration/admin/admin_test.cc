@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "test/support/clients/clients.h"
 
 namespace gantry::testing {
@@ -84,6 +86,24 @@ TEST_F(AdminTest, TopicsAreCreatedGrownListedAndDeleted) {
   EXPECT_EQ(must(producer.send(Message("t", "reborn"))).offset, 0U);
   broker.advanceClock(1s);
   EXPECT_THAT(findBodies({.topic = "t"}), ElementsAre("reborn"));
+}
+
+TEST(AdminListTest, AListOfSeveralPagesComesWhole) {
+  BrokerProcess broker({.settings = {{"flushDiskType", "ASYNC_FLUSH"}}});
+  AdminClient admin = adminOf(broker);
+  constexpr int kThreads = 50;
+  constexpr int kGroups = 2500;
+  const GroupSettings bulky{.retryDelays = std::vector<std::chrono::milliseconds>(64, 240h)};
+  std::vector<std::jthread> creators;
+  for (int first = 0; first < kThreads; ++first) {
+    creators.emplace_back([&, first] {
+      for (int i = first; i < kGroups; i += kThreads) {
+        EXPECT_OK(admin.createGroup(std::to_string(i) + std::string(100, 'x'), bulky));
+      }
+    });
+  }
+  creators.clear();
+  EXPECT_EQ(must(admin.listGroups()).size(), kGroups);
 }
 
 TEST_F(AdminTest, ALoneBrokerIsAClusterOfOneMaster) {

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <utility>
+
+#include "server/broker/core.h"
+
+namespace gantry::broker {
+
+/// Serves a few calls at a time, and the others in the order of their arrival. Each call has bounds
+/// on its memory and its share of the threads, and this makes them bounds for all calls together.
+class CallQueue {
+ public:
+  static constexpr std::size_t kServedAtOnce = 4;
+
+  explicit CallQueue(const Core& core) : core_(core) {}
+
+  /// Calls `serve`, now or later, with a reply that it must use, unless the broker's duty changes.
+  template <typename Response, typename Serve>
+  void add(Reply<Response> reply, Serve serve) {
+    waiting_.emplace_back([this, reply = std::move(reply), serve = std::move(serve)] {
+      serve(Reply<Response>([this, reply](Response response) {
+        release();
+        reply(std::move(response));
+      }));
+    });
+    if (serving_ == kServedAtOnce) return;
+    ++serving_;
+    serveNext();
+  }
+
+ private:
+  void serveNext() {
+    if (waiting_.empty()) {
+      --serving_;
+      return;
+    }
+    const std::function<void()> serve = std::move(waiting_.front());
+    waiting_.pop_front();
+    serve();
+  }
+
+  void release() {
+    if (waiting_.empty()) {
+      --serving_;
+      return;
+    }
+    // Other requests get their turn first.
+    core_.background.run(
+        Background::Urgency::kNormal, [] {}, [this] { serveNext(); });
+  }
+
+  const Core& core_;
+  std::size_t serving_ = 0;
+  std::deque<std::function<void()>> waiting_;
+};
+
+}  // namespace gantry::broker

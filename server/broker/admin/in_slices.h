@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "server/broker/core.h"
+#include "server/broker/slice.h"
+
+namespace gantry::broker {
+
+/// What a Slice is charged for a read of a queue's index, which may wait for the disk.
+inline constexpr std::size_t kStepsPerIndexRead = 64;
+
+/// Calls `step` now, and again between requests with a new slice, until it returns true. Anything
+/// may be deleted between two calls, and a change of duty ends them.
+inline void inSlices(const Core& core, std::function<bool(Slice&)> step) {
+  if (Slice slice(core.clock); step(slice)) return;
+  core.background.run(
+      Background::Urgency::kNormal, [] {},
+      [&core, step = std::move(step)]() mutable { inSlices(core, std::move(step)); });
+}
+
+}  // namespace gantry::broker
