@@ -22,12 +22,10 @@ void Operator::relent() {
   narrate(world_.group.steadyMs(), "all faults end");
   world_.endFaults();
   world_.group.startAll();
-  if (mayLoseAllCandidates() && world_.group.master() == nullptr) awaitWhole();
 }
 
 void Operator::await(std::string_view expectation, const Check& check, Licence licence) {
   testing::SimulatedGroup& group = world_.group;
-  if (mayLoseAllCandidates()) licence = std::max(licence, Licence::kPromote);
   const std::int64_t deadlineMs = group.steadyMs() + kRecoveryLimitMs;
   std::int64_t ledMs = group.steadyMs();
   for (std::string cause = "?"; !cause.empty(); cause = check()) {
@@ -41,15 +39,17 @@ void Operator::await(std::string_view expectation, const Check& check, Licence l
 void Operator::attend(Licence licence, bool leaderlessForLong) {
   world_.endFaults();
   world_.group.startAll();  // As a supervisor would, also one that has met an old fault.
-  if (licence == Licence::kNone) return;
-  if (leaderlessForLong) promoteFurthest();
+  const bool mayPromote = licence != Licence::kNone;
+  // A master that has led with no log to compare with cannot vouch for what a slave has more.
+  const bool mayRejoin = licence == Licence::kRejoin || !world_.setup.alwaysTwoCopies();
+  if (mayPromote && leaderlessForLong) promoteFurthest();
   for (Replica* replica : world_.replicas) {
     if (!replica->up()) {
       // A fixed master refuses its damaged log, and heals as a slave of its successor.
-      if (replica->logDamaged() && world_.group.master() != nullptr) {
+      if (mayPromote && replica->logDamaged() && world_.group.master() != nullptr) {
         replica->options.role = ha::Role::kSlave;
       }
-    } else if (licence == Licence::kRejoin && replica->describe().diverged()) {
+    } else if (mayRejoin && replica->describe().diverged()) {
       narrate(world_.group.steadyMs(), "the operator lets " + replica->address + " rejoin");
       count("rejoins");
       replica->begin(&ha::Node::rejoin, {});

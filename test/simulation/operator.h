@@ -11,11 +11,12 @@ namespace gantry::simulation {
 /// Looks after the group as the docs say, and does no more than they say is needed.
 class Operator {
  public:
-  /// What it may do beyond starting replicas. Each includes the one before.
+  /// What it may do beyond starting replicas, and letting one that has diverged rejoin. Each
+  /// includes the one before.
   enum class Licence {
     kNone,
     kPromote,  ///< The replica that is furthest along, while there is no master.
-    kRejoin,   ///< Any replica that has diverged.
+    kRejoin,   ///< Also in a group that always has two copies, where none should diverge.
   };
   /// Returns what is still amiss, in words, or nothing.
   using Check = std::function<std::string()>;
@@ -41,10 +42,6 @@ class Operator {
 
  private:
   void attend(Licence licence, bool leaderlessForLong);
-  /// Under ASYNC_FLUSH a crash takes a replica out of the in-sync set, which may leave none.
-  [[nodiscard]] bool mayLoseAllCandidates() const {
-    return world_.setup.asyncFlush && world_.setup.elects();
-  }
   std::string flawOf(Replica& replica);
 
   World& world_;

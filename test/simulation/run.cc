@@ -121,6 +121,7 @@ class Run {
     options.transactionCheckInterval = 2s;
     options.transactionCheckMax = 3;
     for (std::size_t i = 0; i < group_.size(); ++i) group_[i].brokerOptions = options;
+    if (!world_.setup.layout.masterHasRole) group_[0].options.role.reset();
   }
 
   void define(Replica& master) {

@@ -13,13 +13,14 @@ std::vector<Layout> layouts() {
           {"elected-2", 2, {}},
           {"sync-2", 2, {kSyncMaster, kSlave}},
           {"sync-3", 3, {kSyncMaster, kSlave, kSlave}},
+          {"unset-2", 2, {kSyncMaster, kSlave}, /*masterHasRole=*/false},
           {"async-2", 2, {kAsyncMaster, kSlave}}};
 }
 
 /// Consecutive seeds take these layouts in turn.
 constexpr std::array<std::string_view, 12> kLayoutTurns = {
     "lone", "elected-3", "sync-2", "elected-3", "elected-2", "elected-3",
-    "lone", "elected-3", "sync-3", "elected-3", "async-2",   "elected-3"};
+    "lone", "elected-3", "sync-3", "elected-3", "async-2",   "unset-2"};
 
 }  // namespace
 

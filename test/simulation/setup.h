@@ -24,6 +24,7 @@ struct Layout {
   std::string_view name;
   std::size_t size = 0;
   std::vector<ha::Role> roles;  ///< Empty if it elects.
+  bool masterHasRole = true;    ///< Otherwise its `brokerRole` is left unset.
 };
 
 std::vector<std::string> layoutNames();
