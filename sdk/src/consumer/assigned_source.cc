@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "sdk/src/consumer/handout.h"
 #include "sdk/src/consumer/membership.h"
 #include "sdk/src/consumer/start_rule.h"
 #include "sdk/src/runtime/conversions.h"
@@ -180,13 +181,15 @@ Status AssignedSource::take(const Name& name, Share& share,
     cursor->second.moved = true;
   };
 
+  Handout handout(messages);
   while (fetch->taken < fetch->batch->size()) {
+    if (handout.full()) return {};
     Result<ReceivedMessage> message = fetch->batch->message(fetch->taken);
     if (!message && !messages.empty()) return {};  // It gets a poll of its own.
     const wire::StoredView& stored = fetch->batch->stored(fetch->taken++);
     moveTo(stored.queue, stored.offset + 1);
     if (!message) return message.error();
-    messages.push_back(std::move(*message));
+    handout.add(std::move(*message));
   }
   for (const v1::QueueOffset& next : fetch->response.next()) moveTo(next.queue(), next.offset());
   if (const std::uint64_t expired = fetch->response.expired(); expired > 0) {

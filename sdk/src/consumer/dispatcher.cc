@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "sdk/src/consumer/handout.h"
 #include "sdk/src/runtime/logging.h"
 #include "sdk/src/runtime/runtime.h"
 #include "wire/rules.h"
@@ -132,8 +133,8 @@ Worklist::Index Dispatcher::runCall(LeasedBatch& batch, Worklist::Index first,
   if (allowance() == 0) return giveBack();
 
   messages.clear();
-  for (Worklist::Index i = first; i != Worklist::kEnd && messages.size() < options_.maxBatchSize;
-       i = work.after(i)) {
+  Handout handout(messages, options_.maxBatchSize);
+  for (Worklist::Index i = first; i != Worklist::kEnd && !handout.full(); i = work.after(i)) {
     Result<ReceivedMessage> message = batch.message(i);
     if (!message && i != first) break;  // It fails alone, as the first of the next call.
     if (!message) {
@@ -141,7 +142,7 @@ Worklist::Index Dispatcher::runCall(LeasedBatch& batch, Worklist::Index first,
       return work.fail(
           i, std::make_shared<Failure>(Failure{message.error().message(), options_.suspendTime}));
     }
-    messages.push_back(std::move(*message));
+    handout.add(std::move(*message));
   }
   const std::size_t count = !stopped_ && batch.held() ? takeAllowance(messages.size()) : 0;
   if (count == 0) return giveBack();

@@ -27,9 +27,9 @@ std::shared_ptr<PullSession> PullSession::self() {
   return std::static_pointer_cast<PullSession>(shared_from_this());
 }
 
-void PullSession::take(std::size_t most, std::vector<ReceivedMessage>& messages) {
+void PullSession::take(Handout& handout) {
   if (waiting_.empty() || !checkRoom()) return;
-  while (!waiting_.empty() && messages.size() < most) {
+  while (!waiting_.empty() && !handout.full()) {
     Span& span = waiting_.front();
     LeasedBatch& batch = *span.batch;
     if (!batch.held()) {
@@ -38,11 +38,11 @@ void PullSession::take(std::size_t most, std::vector<ReceivedMessage>& messages)
       continue;
     }
     const Worklist::Index first = span.begin;
-    for (; span.begin < span.end && messages.size() < most; ++span.begin) {
+    for (; span.begin < span.end && !handout.full(); ++span.begin) {
       if (!batch.work().isOpen(span.begin)) continue;
       Result<ReceivedMessage> message = batch.message(span.begin);
       if (message) {
-        messages.push_back(std::move(*message));
+        handout.add(std::move(*message));
         continue;
       }
       log(LogLevel::kWarning, message.error().message());

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "sdk/src/consumer/credit_window.h"
+#include "sdk/src/consumer/handout.h"
 #include "sdk/src/consumer/session.h"
 
 namespace gantry::sdk {
@@ -36,8 +37,8 @@ class PullSession final : public Session {
  public:
   PullSession(Setup setup, std::shared_ptr<PullInbox> inbox, std::size_t maxPollMessages);
 
-  /// Adds to `messages` until they number `most`.
-  void take(std::size_t most, std::vector<ReceivedMessage>& messages);
+  /// Adds to `handout` until it is full.
+  void take(Handout& handout);
   /// Fails if nothing more can come until the application commits.
   [[nodiscard]] Status checkRoom() const;
   /// Acknowledges what was taken, without waiting to hear how that went.

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "sdk/src/consumer/handout.h"
 #include "sdk/src/consumer/leased_batch.h"
 #include "sdk/src/consumer/membership.h"
 #include "sdk/src/message/message_access.h"
@@ -43,10 +44,11 @@ Status firstError(const Result<v1::SettleResponse>& response) {
 std::vector<ReceivedMessage> Settler::decode(const Loan& loan) {
   const auto& [topic, broker, slave] = loan.lender;
   std::vector<ReceivedMessage> messages;
+  Handout handout(messages);
   std::vector<Entry> unread;
   std::set<std::uint32_t> blockedQueues;
   for (const v1::LeasedMessage& leased : loan.response.messages()) {
-    if (blockedQueues.contains(leased.stored().queue())) {
+    if (handout.full() || blockedQueues.contains(leased.stored().queue())) {
       unread.push_back(makeEntry(leased.receipt(), v1::OUTCOME_RELEASE));
       continue;
     }
@@ -54,7 +56,7 @@ std::vector<ReceivedMessage> Settler::decode(const Loan& loan) {
     Result<ReceivedMessage> message = makeReceived(
         topic, leased.stored(), {leased.attempt(), retry, leased.receipt(), slave}, broker);
     if (message) {
-      messages.push_back(std::move(*message));
+      handout.add(std::move(*message));
       continue;
     }
     const std::string& reason = message.error().message();

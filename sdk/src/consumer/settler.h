@@ -39,7 +39,8 @@ class Settler {
   Settler(std::shared_ptr<Router> router, std::shared_ptr<ConsumerHooks> hooks, std::string group)
       : router_(std::move(router)), hooks_(std::move(hooks)), group_(std::move(group)) {}
 
-  /// Fails what cannot be read. What follows it in its queue goes back, in case order matters.
+  /// Fails what cannot be read. What follows it in its queue goes back, in case order matters,
+  /// and so does what a Handout has no room for.
   std::vector<ReceivedMessage> decode(const Loan& loan);
   /// Gives all of it back untried.
   void release(const Loan& loan);

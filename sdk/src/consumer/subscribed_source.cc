@@ -44,9 +44,9 @@ Result<std::vector<ReceivedMessage>> SubscribedSource::poll(Deadline deadline) {
     if (inbox_->stopped) return shutDownError();
     if (!inbox_->refusal) return inbox_->refusal.error();
     ++turn_;
-    for (std::size_t i = 0; i < inbox_->sessions.size() && messages.size() < maxPollMessages_;
-         ++i) {
-      inbox_->sessions[(turn_ + i) % inbox_->sessions.size()]->take(maxPollMessages_, messages);
+    Handout handout(messages, maxPollMessages_);
+    for (std::size_t i = 0; i < inbox_->sessions.size() && !handout.full(); ++i) {
+      inbox_->sessions[(turn_ + i) % inbox_->sessions.size()]->take(handout);
     }
     if (!messages.empty() || waited) return messages;
     for (const auto& session : inbox_->sessions) {
