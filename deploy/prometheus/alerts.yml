@@ -219,6 +219,14 @@ groups:
           summary: 'The disk of {{ $labels.instance }} is too full for sends'
           runbook: docs/runbook.md#a-full-disk
 
+      - alert: GantryDeliveryMemoryFull
+        expr: gantry_delivery_memory_bytes / gantry_delivery_memory_limit_bytes > 0.95
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The groups of {{ $labels.instance }} have used up the memory for {{ $labels.use }}'
+          runbook: docs/limits.md#memory-for-delivery
+
       - alert: GantryCertificateExpiring
         expr: gantry_certificate_expiry_time_seconds - time() < 14 * 86400
         labels: {severity: warning}

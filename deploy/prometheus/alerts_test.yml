@@ -139,6 +139,19 @@ tests:
           - {labels: '{alertname="GantryLogDamaged", instance="4"}', value: 1}
           - {labels: '{alertname="GantryServerDown", job="gantry", instance="5"}', value: 1}
 
+  - name: memory for delivery
+    interval: 1m
+    input_series:
+      - {series: 'gantry_delivery_memory_bytes{use="windows"}', values: 99x15}
+      - {series: 'gantry_delivery_memory_limit_bytes{use="windows"}', values: 100x15}
+      - {series: 'gantry_delivery_memory_bytes{use="filters"}', values: 80x15}
+      - {series: 'gantry_delivery_memory_limit_bytes{use="filters"}', values: 100x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="GantryDeliveryMemoryFull", use="windows"}', value: 1}
+
   - name: disks and certificates
     interval: 1m
     input_series:

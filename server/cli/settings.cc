@@ -277,6 +277,11 @@ std::vector<Setting> limitSettings() {
       setting<kBroker, &Broker::maxOpenTransactions>(
           "maxOpenTransactions", integer(1),
           "Transactions that await their decision, abandoned ones included"),
+      setting<kBroker, &Broker::maxWindowBytes>(
+          "maxWindowBytes", integer(1),
+          "Memory for all groups' leases, and for the messages that wait in their windows"),
+      setting<kBroker, &Broker::maxFilterBytes>("maxFilterBytes", integer(1),
+                                                "Memory for all groups' filters"),
   };
 }
 

@@ -160,6 +160,18 @@ void addHolds(Page& page, const Survey::Figures& figures) {
       .add(static_cast<double>(figures.oldestTransactionAgeMs) / 1e3);
 }
 
+void addDeliveryMemory(Page& page, const Survey::Figures& figures) {
+  if (!figures.master) return;
+  auto used =
+      page.gauge("gantry_delivery_memory_bytes", "Memory of the groups' windows and filters");
+  used.add(figures.windowBytes, {{"use", "windows"}});
+  used.add(figures.filterBytes, {{"use", "filters"}});
+  auto limit =
+      page.gauge("gantry_delivery_memory_limit_bytes", "maxWindowBytes and maxFilterBytes");
+  limit.add(figures.maxWindowBytes, {{"use", "windows"}});
+  limit.add(figures.maxFilterBytes, {{"use", "filters"}});
+}
+
 }  // namespace
 
 void addMessages(Page& page, const Survey::Figures& figures, bool named) {
@@ -169,6 +181,7 @@ void addMessages(Page& page, const Survey::Figures& figures, bool named) {
   page.gauge("gantry_format_level", "The format level of the log").add(figures.formatLevel);
   addSends(page, figures, named);
   addGroups(page, figures, named);
+  addDeliveryMemory(page, figures);
   addHolds(page, figures);
 }
 
