@@ -219,6 +219,14 @@ groups:
           summary: 'The disk of {{ $labels.instance }} is too full for sends'
           runbook: docs/runbook.md#a-full-disk
 
+      - alert: GantryDiskExhausted
+        expr: gantry_disk_shortage >= 3
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The disk of {{ $labels.instance }} is too full for timers and retries'
+          runbook: docs/runbook.md#a-full-disk
+
       - alert: GantryDeliveryMemoryFull
         expr: gantry_delivery_memory_bytes / gantry_delivery_memory_limit_bytes > 0.95
         for: 10m

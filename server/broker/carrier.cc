@@ -1,6 +1,7 @@
 #include "server/broker/carrier.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/broker/dead_letters.h"
 #include "server/broker/log_holders.h"
@@ -13,26 +14,67 @@ using store::LogOffset;
 
 constexpr std::uint64_t kSweepStepBytes = 1 << 20;
 constexpr std::uint64_t kLettersPerStep = 256;
-/// Carrying this little frees a whole segment, which is worth even the last of the disk.
-constexpr std::uint64_t kCheapCarryBytes = 4 << 20;
+/// About what the log adds to a record, and to each of its entries.
+constexpr std::uint64_t kFramingBytes = 48;
+/// A hold or a memo is looked up in the views, and changed there once its record is written.
+constexpr std::size_t kStepsPerLiveRecord = 16;
 
 }  // namespace
 
+Carrier::Carrier(const Core& core)
+    : core_(core), alarm_(core.agenda, Timeline::kSteady, [this] { std::exchange(step_, {})(); }) {}
+
 void Carrier::start(Done done) {
   done_ = std::move(done);
+  refusedBytes_.reset();
+  measuredBytes_.reset();
+  if (!core_.journal.hasRoom(Claim::kMove, core_.journal.space().owedBytes())) measuredBytes_ = 0;
+  beginPass();
+}
+
+void Carrier::poll() {
+  // On a full disk the views may be waiting for the very space that this frees.
+  if (step_ && !(core_.journal.viewsBehind() && core_.journal.hasRoom(Claim::kSend, 0))) {
+    alarm_.ringSoon();
+  }
+}
+
+bool Carrier::foundRoom() const {
+  return refusedBytes_ && core_.journal.hasRoom(Claim::kCarry, *refusedBytes_);
+}
+
+void Carrier::later(std::function<void()> step) {
+  core_.journal.afterCommit([this, step = std::move(step)] {
+    step_ = step;
+    poll();
+  });
+}
+
+void Carrier::beginPass() {
   left_.clear();
   sweep(LogOffset{core_.state.segments().front().log_offset()});
 }
 
+void Carrier::endPass() {
+  const std::uint64_t needed = std::exchange(measuredBytes_, std::nullopt).value_or(0);
+  if (needed == 0) return done_(std::move(left_));
+  if (const Status room = checkRoom(needed); !room) return done_(room.error());
+  beginPass();
+}
+
 void Carrier::sweep(LogOffset from) {
   const LogOffset next{core_.state.segments()[1].log_offset()};
-  if (from >= next || !core_.state.segments().front().keeps()) return sweepLetters(0, 0);
+  if (from >= next || !core_.state.segments().front().keeps()) {
+    live_ = {};
+    return later([this] { sweepLetters(0, 0); });
+  }
   core_.inBackground([&log = core_.journal.log(), from,
                       next] { return collect(log, from, std::min(next, from + kSweepStepBytes)); },
-                     [this](const Result<LiveRecords>& live) {
-                       const Status carried = live ? carry(*live) : live.status();
-                       if (!carried) return done_(carried.error());
-                       core_.journal.afterCommit([this, end = live->end] { sweep(end); });
+                     [this](Result<LiveRecords> live) {
+                       if (!live) return done_(live.error());
+                       live_ = std::move(*live);
+                       nextLive_ = 0;
+                       later([this] { carryLive(); });
                      });
 }
 
@@ -62,49 +104,68 @@ Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOf
   return live;
 }
 
-Status Carrier::carry(const LiveRecords& live) {
+void Carrier::carryLive() {
+  Slice& slice = core_.agenda.slice();
+  const std::size_t count = live_.holds.size() + live_.memos.size();
   Draft draft(core_.state);
-  for (const LiveRecords::Held& held : live.holds) {
-    std::optional<record::Hold> hold = core_.state.holds().find(held.id);
-    if (!hold) continue;
-    const store::Location location = locationOf(*hold);
-    if (location.offset < held.location.offset || location.end() > held.location.end()) continue;
-    if (core_.state.topic(hold->topic()) == nullptr) {
-      draft.change.add_released_holds(held.id);
-    } else if (held.message.empty()) {
-      Result<std::string> read = core_.read(location);
-      if (!read) return read.error();
-      const store::Entry entry = store::decodeEntry(draft.keep(std::move(*read)));
-      draft.hold(std::move(*hold), entry.message, entry.origin);
-    } else {
-      draft.hold(std::move(*hold), held.message, held.origin);
+  for (; nextLive_ < count && !slice.spent(); ++nextLive_) {
+    const std::size_t before = draft.bytes();
+    if (nextLive_ >= live_.holds.size()) {
+      const auto& [key, record] = live_.memos[nextLive_ - live_.holds.size()];
+      carry(draft, key, record);
+    } else if (const Status carried = carry(draft, live_.holds[nextLive_]); !carried) {
+      return done_(carried.error());
     }
+    slice.spend(kStepsPerLiveRecord, draft.bytes() - before);
   }
-  for (const auto& [key, record] : live.memos) {
-    std::optional<record::Memo> memo = core_.state.memos().find(key);
-    if (!memo || memo->log_offset() != raw(record)) continue;
-    // A dedup key lasts for as long as its transaction is undecided.
-    if (memo->expire_time_ms() <= core_.journal.timeMs() &&
-        !findUndecided(core_, memo->receipt())) {
-      draft.change.add_forgotten_memos(key);
-    } else {
-      memo->set_key(key);
-      memo->clear_log_offset();
-      *draft.change.add_memos() = std::move(*memo);
-    }
+  if (const Status written = write(draft); !written) return done_(written.error());
+  if (nextLive_ == count) return sweep(live_.end);
+  later([this] { carryLive(); });
+}
+
+Status Carrier::carry(Draft& draft, const LiveRecords::Held& held) {
+  std::optional<record::Hold> hold = core_.state.holds().find(held.id);
+  if (!hold) return {};
+  const store::Location location = locationOf(*hold);
+  if (location.offset < held.location.offset || location.end() > held.location.end()) return {};
+  if (core_.state.topic(hold->topic()) == nullptr) {
+    draft.change.add_released_holds(held.id);
+  } else if (held.message.empty()) {
+    Result<std::string> read = core_.read(location);
+    if (!read) return read.error();
+    const store::Entry entry = store::decodeEntry(draft.keep(std::move(*read)));
+    draft.hold(std::move(*hold), entry.message, entry.origin);
+  } else {
+    draft.hold(std::move(*hold), held.message, held.origin);
   }
-  return write(draft, 0);
+  return {};
+}
+
+void Carrier::carry(Draft& draft, const std::string& memoKey, LogOffset record) {
+  std::optional<record::Memo> memo = core_.state.memos().find(memoKey);
+  if (!memo || memo->log_offset() != raw(record)) return;
+  // A dedup key lasts for as long as its transaction is undecided.
+  if (memo->expire_time_ms() <= core_.journal.timeMs() && !findUndecided(core_, memo->receipt())) {
+    draft.change.add_forgotten_memos(memoKey);
+  } else {
+    memo->set_key(memoKey);
+    memo->clear_log_offset();
+    *draft.change.add_memos() = std::move(*memo);
+  }
 }
 
 void Carrier::sweepLetters(std::uint32_t topic, std::uint64_t offset) {
+  Slice& slice = core_.agenda.slice();
   const auto& topics = core_.state.topics();
   for (auto each = topics.lower_bound(topic); each != topics.end(); ++each) {
+    if (slice.spent()) return later([this, id = each->first] { sweepLetters(id, 0); });
     if (each->second.def.name().starts_with(wire::kDeadLetterPrefix) &&
         readLetters(each->second, each->first == topic ? offset : 0)) {
       return;
     }
+    slice.spend(1);
   }
-  done_(std::move(left_));
+  endPass();
 }
 
 bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
@@ -125,7 +186,7 @@ bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
                                      locations](const Result<std::string>& entries) {
     const Status carried = entries ? carryLetters(topic, locations, *entries) : entries.status();
     if (!carried) return done_(carried.error());
-    core_.journal.afterCommit([this, topic, offset] { sweepLetters(topic, offset); });
+    later([this, topic, offset] { sweepLetters(topic, offset); });
   });
   return true;
 }
@@ -153,21 +214,29 @@ Status Carrier::carryLetters(std::uint32_t topic, const std::vector<store::Locat
     draft.publish(*letters, 0, letter.message, draft.keep(origin.SerializeAsString()));
     markLetter(draft, topic, letter.queueOffset).set_carried(true);
   }
-  // Sends leave no room for dead letters, which must not take that of timers and retries.
-  return write(draft, core_.state.holds().bytes());
+  return write(draft);
 }
 
-Status Carrier::write(Draft& draft, std::uint64_t sparedBytes) {
-  if (!draft.entries().empty() || !draft.change.memos().empty()) {
-    const std::size_t bytes = draft.bytes() + draft.change.ByteSizeLong();
-    Status room = carriedBytes_ + bytes <= kCheapCarryBytes
-                      ? core_.journal.checkRoom(Claim::kDecision, bytes)
-                      : core_.journal.checkRoom(Claim::kMove, bytes + sparedBytes);
-    if (!room) return room;
-    carriedBytes_ += bytes;
+Status Carrier::write(Draft& draft) {
+  if (draft.empty()) return {};
+  const std::uint64_t bytes =
+      draft.bytes() + draft.change.ByteSizeLong() + (draft.entries().size() + 1) * kFramingBytes;
+  if (measuredBytes_) {
+    *measuredBytes_ += bytes;
+    return {};
   }
+  if (Status room = checkRoom(bytes); !room) return room;
   core_.journal.write(draft);
   return {};
+}
+
+Status Carrier::checkRoom(std::uint64_t bytes) {
+  const Status room = core_.journal.checkRoom(Claim::kCarry, bytes);
+  if (room) return {};
+  refusedBytes_ = bytes;
+  return Error(room.error().code(),
+               fmt::format("{} bytes of it must be carried forward first, and {}", bytes,
+                           room.error().message()));
 }
 
 }  // namespace gantry::broker

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,20 +11,23 @@
 namespace gantry::broker {
 
 /// Appends again what must outlive the oldest segment: its holds, its unexpired memos, and its dead
-/// letters that await handling.
+/// letters that await handling. On a short disk it first goes over them without writing, and starts
+/// only if all fit: half of them would take the last space and free none.
 class Carrier {
  public:
   /// By the id of their topic, how many awaiting dead letters were left to expire, as settings ask.
   using LeftLetters = std::map<std::uint32_t, std::uint64_t>;
   using Done = std::function<void(Result<LeftLetters>)>;
 
-  explicit Carrier(const Core& core) : core_(core) {}
+  explicit Carrier(const Core& core);
 
   /// Needs `Core::oldest` to be known. It fails if the disk has no room, or something that must be
   /// kept is damaged. Starting again then goes on with the rest.
   void start(Done done);
-  /// The oldest segment has gone.
-  void trimmed() { carriedBytes_ = 0; }
+  /// Call it after anything has happened.
+  void poll();
+  /// Whether the last attempt failed for want of room that the disk now has.
+  [[nodiscard]] bool foundRoom() const;
 
  private:
   /// What a stretch of the log had to keep when it was written.
@@ -41,20 +45,34 @@ class Carrier {
 
   static Result<LiveRecords> collect(const store::CommitLog& log, store::LogOffset from,
                                      store::LogOffset until);
+  /// Takes `step` in a slice of its own, once what has been written is committed.
+  void later(std::function<void()> step);
+  void beginPass();
+  void endPass();
   void sweep(store::LogOffset from);
-  Status carry(const LiveRecords& live);
+  /// Carries the next slice of `live_`.
+  void carryLive();
+  Status carry(Draft& draft, const LiveRecords::Held& held);
+  void carry(Draft& draft, const std::string& memoKey, store::LogOffset record);
   /// Goes on with the dead letters from this topic and offset.
   void sweepLetters(std::uint32_t topic, std::uint64_t offset);
   /// Starts to read the next awaiting letters from `offset` on, and returns whether there are any.
   bool readLetters(const Topic& letters, std::uint64_t offset);
   Status carryLetters(std::uint32_t topic, const std::vector<store::Location>& locations,
                       std::string_view entries);
-  Status write(Draft& draft, std::uint64_t sparedBytes);
+  Status write(Draft& draft);
+  Status checkRoom(std::uint64_t bytes);
 
   const Core& core_;
   Done done_;
+  Alarm alarm_;
+  std::function<void()> step_;
+  LiveRecords live_;
+  std::size_t nextLive_ = 0;  ///< Counts its holds, and then its memos.
   LeftLetters left_;
-  std::uint64_t carriedBytes_ = 0;  ///< Out of the oldest segment.
+  /// During the pass that writes nothing: how much the other would write.
+  std::optional<std::uint64_t> measuredBytes_;
+  std::optional<std::uint64_t> refusedBytes_;
 };
 
 }  // namespace gantry::broker

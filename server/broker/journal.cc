@@ -13,6 +13,7 @@ using store::LogOffset;
 /// How long a record that nobody waits for, such as an unordered lease, may stay in memory.
 constexpr std::int64_t kLazyFlushMs = 10;
 constexpr std::int64_t kIdlenessMs = 500;
+constexpr std::int64_t kRefusedWritePauseMs = 250;
 constexpr std::uint64_t kOverlappedWriteBytes = 128 << 10;
 constexpr std::int64_t kCheckpointIntervalMs = 60'000;
 constexpr std::size_t kMaxViewBytes = 48 << 20;
@@ -24,11 +25,12 @@ Journal::Journal(const Options& options, Environment environment, Agenda& agenda
     : options_(options),
       environment_(environment),
       meters_(meters),
-      space_(options, environment),
       cache_(std::bind_front(&Journal::advise, this)),
       views_(environment.viewDisk),
       state_(views_),
+      space_(options, environment, state_),
       lazyFlush_(agenda, Timeline::kSteady, [this] { flushWanted_ = true; }),
+      writePause_(agenda, Timeline::kSteady, [this] { flushWanted_ = true; }),
       periodicSync_(agenda, Timeline::kSteady, [this] { syncWanted_ = true; }),
       idleness_(agenda, Timeline::kSteady, [this] { noteIdleness(); }),
       periodicCheckpoint_(agenda, Timeline::kSteady, [this] { requestCheckpoint(); }),
@@ -217,7 +219,9 @@ void Journal::poll() {
   if (!health()) return;
   pollCheckpoint();
   flush();
-  if (!preparing_ && log_->wantsPreparing()) {
+  space_.review(*log_);
+  // What the log sets aside no longer counts as free, and a short disk has none to spare.
+  if (!preparing_ && log_->wantsPreparing() && hasRoom(Claim::kSend, 0)) {
     // The writer manages without, and reports what is really wrong with the disk.
     runJob(
         Background::Urgency::kNormal, preparing_,
@@ -247,21 +251,8 @@ void Journal::flush() {
   // A small group is written and synced in one go, which saves two thread hops. A large one is
   // written while the one before it is being synced, which keeps the disk busy.
   const bool atOnce = durable && log_->end() - log_->written() < kOverlappedWriteBytes;
-  if (flushWanted_ && !writeRunning_ && !(atOnce && syncing_)) {
-    flushWanted_ = false;
-    lazyFlush_.cancel();
-    syncing_ |= atOnce;
-    flushing_ = log_->end();
-    runJob(
-        Background::Urgency::kCommit, writeRunning_,
-        [this, atOnce] {
-          const Status written = log_->write();
-          return written && atOnce ? timedSync() : written;
-        },
-        [this, atOnce] {
-          if (atOnce) endSync();
-          afterFlush();
-        });
+  if (flushWanted_ && !writeRunning_ && !writePause_.set() && !(atOnce && syncing_)) {
+    startWrite(atOnce);
   }
   if (syncWanted_ && !syncing_) {
     syncWanted_ = false;
@@ -272,6 +263,27 @@ void Journal::flush() {
           afterFlush();
         });
   }
+}
+
+void Journal::startWrite(bool andSync) {
+  flushWanted_ = false;
+  lazyFlush_.cancel();
+  syncing_ |= andSync;
+  flushing_ = log_->end();
+  const auto written = std::make_shared<Status>();
+  runJob(
+      Background::Urgency::kCommit, writeRunning_,
+      [this, andSync, written] {
+        *written = log_->write();
+        if (!*written && written->error().code() != ErrorCode::kResourceExhausted) return *written;
+        return andSync ? timedSync() : Status();
+      },
+      [this, andSync, written] {
+        if (andSync) endSync();
+        space_.noteWrite(*written);
+        if (!*written) writePause_.ringBy(environment_.clock.steadyMs() + kRefusedWritePauseMs);
+        afterFlush();
+      });
 }
 
 Status Journal::timedSync() {

@@ -123,9 +123,10 @@ class Journal {
   /// Whether no background task uses the journal.
   [[nodiscard]] bool resting() const;
 
-  /// As in DiskSpace::check().
-  Status checkRoom(Claim claim, std::size_t bytes) {
-    return space_.check(*log_, claim, bytes, state_.holds().bytes());
+  /// As DiskSpace::check() and fits().
+  Status checkRoom(Claim claim, std::uint64_t bytes) { return space_.check(*log_, claim, bytes); }
+  [[nodiscard]] bool hasRoom(Claim claim, std::uint64_t bytes) {
+    return space_.fits(*log_, claim, bytes);
   }
   [[nodiscard]] DiskSpace& space() { return space_; }
   /// Whether the disk is so far behind that new messages should wait.
@@ -164,6 +165,8 @@ class Journal {
               std::function<void()> then);
   /// Starts the write and the sync that are wanted, unless one of each is running.
   void flush();
+  /// `andSync` makes it durable in the same job. One that finds the disk full is made again.
+  void startWrite(bool andSync);
   /// For a background job. Its `then` must call endSync().
   Status timedSync();
   void endSync();
@@ -186,10 +189,10 @@ class Journal {
   const Options& options_;
   Environment environment_;
   Meters& meters_;
-  DiskSpace space_;
   LogCache cache_;
   store::ViewStore views_;
   State state_;
+  DiskSpace space_;
   std::unique_ptr<store::CommitLog> log_;
   Status failure_;
   Watcher watcher_;
@@ -226,6 +229,7 @@ class Journal {
   bool checkpointPostponed_ = false;
 
   Alarm lazyFlush_;
+  Alarm writePause_;  ///< Set after a write has found the disk full.
   Alarm periodicSync_;
   Alarm idleness_;
   Alarm periodicCheckpoint_;

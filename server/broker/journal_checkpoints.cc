@@ -68,7 +68,7 @@ Status Journal::makeCut(const LogCut& cut) {
       checkpoint.log_offset() > raw(cut.from)) {
     if (Status cleared = environment_.viewDisk.clear(); !cleared) return cleared;
   }
-  store::FileSystem& files = environment_.files;
+  store::FileSystem& files = space_.reserve();
   if (cut.setsAside) {
     const Result<store::Path> aside =
         store::CommitLog::setAside(files, logDirectory(), options_.dataDirectory / "damaged");
@@ -126,6 +126,8 @@ Status Journal::close(bool save) {
   for (const bool marker : {false, true}) {
     if (marker && !(leading_ && log_->appendMarker(timeMs()))) break;
     failure_ = log_->write();
+    // No one has been told of what does not fit, so it is dropped, as by a crash.
+    if (diskWasFull(failure_)) return failure_ = log_->sync();
     if (failure_) failure_ = log_->sync();
     if (!failure_) return failure_;
   }

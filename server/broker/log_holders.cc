@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <span>
 #include <vector>
 
 namespace gantry::broker {
@@ -10,18 +11,10 @@ namespace {
 
 constexpr std::size_t kMaxNamedHolders = 10;
 
-/// The lane's first offset after the oldest segment. While that is not known, the lane's end.
-std::uint64_t endInOldestSegment(const Core& core, const Subscription& subscription,
-                                 std::int32_t lane) {
-  if (!core.oldest.known) {
-    const QueueIndex* queue = core.state.queue(subscription, lane);
-    return queue == nullptr ? 0 : queue->end();
-  }
-  const record::Subscription& def = subscription.def;
-  const bool retries = lane == wire::kRetryLane;
-  const auto ends = core.oldest.ends.find(retries ? def.retry_topic() : def.topic());
-  const std::size_t queue = retries ? def.retry_queue() : lane;
-  return ends != core.oldest.ends.end() && queue < ends->second.size() ? ends->second[queue] : 0;
+/// By queue, the topic's first offsets after the oldest segment.
+std::span<const std::uint64_t> endsInOldestSegment(const Core& core, std::uint32_t topic) {
+  const auto ends = core.oldest.ends.find(topic);
+  return ends == core.oldest.ends.end() ? std::span<const std::uint64_t>() : ends->second;
 }
 
 std::optional<std::int32_t> firstHeldLane(const Core& core, const Subscription& subscription,
@@ -31,9 +24,21 @@ std::optional<std::int32_t> firstHeldLane(const Core& core, const Subscription& 
       topic->def.name() == wire::kTraceTopic || expiresUnfinished(core.options, topic)) {
     return std::nullopt;
   }
+  const auto ends = endsInOldestSegment(core, subscription.def.topic());
+  const auto retryEnds = endsInOldestSegment(core, subscription.def.retry_topic());
+  // While those are not known, each lane's own end stands in.
+  const auto endOf = [&](std::int32_t lane) -> std::uint64_t {
+    if (!core.oldest.known) {
+      const QueueIndex* queue = core.state.queue(subscription, lane);
+      return queue == nullptr ? 0 : queue->end();
+    }
+    const bool retries = lane == wire::kRetryLane;
+    const std::size_t queue = retries ? subscription.def.retry_queue() : lane;
+    const auto known = retries ? retryEnds : ends;
+    return queue < known.size() ? known[queue] : 0;
+  };
   for (std::int32_t lane = from; lane < std::ssize(subscription.cursors); ++lane) {
-    const std::uint64_t unfinished = subscription.cursor(lane).oldestUnfinished();
-    if (unfinished < endInOldestSegment(core, subscription, lane)) return lane;
+    if (subscription.cursor(lane).oldestUnfinished() < endOf(lane)) return lane;
   }
   return std::nullopt;
 }
@@ -65,6 +70,19 @@ std::optional<HeldLane> findHeldLane(const Core& core, const HeldLane& from) {
 
 bool holdsLogPastAge(const Core& core, const Subscription& subscription) {
   return core.oldest.heldPastAge && firstHeldLane(core, subscription, wire::kRetryLane).has_value();
+}
+
+bool takeRoomToMoveOut(const Core& core, store::Location message, std::size_t draftedBytes) {
+  // Each is written now, and again when it falls due or is carried forward.
+  const std::uint64_t bytes = draftedBytes + message.size;
+  if (core.journal.checkRoom(Claim::kCopy, 2 * bytes)) return true;
+  if (!core.oldest.heldPastAge || raw(message.offset) >= core.state.segments()[1].log_offset() ||
+      core.oldest.movedOutBytes > core.journal.space().reserveBytes() / 8 ||
+      !core.journal.hasRoom(Claim::kLease, bytes)) {
+    return false;
+  }
+  core.oldest.movedOutBytes += message.size;
+  return true;
 }
 
 std::string describeHolders(const Core& core) {

@@ -23,6 +23,10 @@ std::optional<HeldLane> findHeldLane(const Core& core, const HeldLane& from = {}
 
 bool holdsLogPastAge(const Core& core, const Subscription& subscription);
 
+/// Whether the disk can take a failed message as a retry or a dead letter, beside `draftedBytes` of
+/// others. A few of those that keep the oldest segment past its age may use the last of it.
+bool takeRoomToMoveOut(const Core& core, store::Location message, std::size_t draftedBytes);
+
 /// For people: who keeps the oldest segment, and the ways out. Empty if no group does.
 std::string describeHolders(const Core& core);
 

@@ -14,6 +14,8 @@ struct OldestSegment {
   bool known = false;  ///< Whether it has.
   /// It has reached its age, and a group has yet to finish a message in it.
   bool heldPastAge = false;
+  /// How much of it a full disk has since taken as retries and dead letters.
+  std::uint64_t movedOutBytes = 0;
 };
 
 }  // namespace gantry::broker

@@ -90,7 +90,8 @@ std::int64_t Retention::expiryTimeMs() const {
 }
 
 void Retention::poll() {
-  if (working_) return;
+  if (working_) return carrier_.poll();
+  if (carrier_.foundRoom()) retryTimeMs_ = 0;
   // The search goes on from the lane that it last found, so each lane is passed only once.
   if (awaited_) awaitGroups(*awaited_);
   alarm_.ringBy(std::min(core_.journal.rollTimeMs(), expiryTimeMs()));
@@ -167,7 +168,6 @@ void Retention::trim(const Carrier::LeftLetters& left) {
   }
   writeTrim(core_, std::move(trim));
   core_.oldest = {};
-  carrier_.trimmed();
   trimmed_();
   core_.journal.requestCheckpoint();
 }

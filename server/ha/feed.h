@@ -22,6 +22,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   /// Writes what is due, and tells the slave whether it is `inSync`. Call it after every event.
   void poll(bool inSync);
   void confirm(LogOffset offset);
+  void noteRoom(broker::Room room) { room_ = room; }
   void end(v1::FollowResponse lastFrame);
   /// The stream has ended at the slave's end.
   void lose() { peer_.reset(); }
@@ -33,6 +34,10 @@ class Feed : public std::enable_shared_from_this<Feed> {
   }
   /// Absent until the slave has made its log fit.
   [[nodiscard]] std::optional<LogOffset> confirmed() const { return confirmed_; }
+  /// What the slave's disk will have left once it has the master's whole log.
+  [[nodiscard]] broker::Room room() const {
+    return room_.after(confirmed_ ? context_.log().end() - *confirmed_ : 0);
+  }
   /// The latest time at which the master had no more than the slave has now.
   [[nodiscard]] std::int64_t caughtUpMs() const { return caughtUpMs_; }
 
@@ -48,6 +53,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   bool copying_ = false;
   bool inSync_ = false;
   std::optional<LogOffset> confirmed_;
+  broker::Room room_{UINT64_MAX, UINT64_MAX};  ///< No limit, until the slave says.
   LogOffset shipped_{};
   LogOffset toldCommitted_{};
   std::int64_t wroteMs_ = 0;

@@ -20,6 +20,9 @@ class FollowStream final : public broker::Conversation<v1::FollowRequest> {
   }
 
   void read(const v1::FollowRequest& request) override {
+    if (feed_ && request.has_room()) {
+      feed_->noteRoom({request.room().free(), request.room().with_reserve()});
+    }
     if (feed_) return feed_->confirm(LogOffset{request.confirmed()});
     if (!admit_) return;
     Result<std::shared_ptr<Feed>> admitted = std::exchange(admit_, nullptr)(request.hello());

@@ -11,7 +11,6 @@ namespace {
 
 /// After a failure that the next attempt would most likely meet again.
 constexpr std::int64_t kLongPauseMs = 1000;
-constexpr std::size_t kRoomToResumeBytes = 4 << 20;
 
 }  // namespace
 
@@ -142,7 +141,7 @@ Status Follower::makeLogFit() {
     cut_.reset();
     heardMs_ = context_.nowMs();
   }
-  if (!hasRoom(kRoomToResumeBytes)) return {};
+  if (!hasRoom(refusedBytes_)) return {};
   // The first confirmation says where to go on from.
   if (context_.journal().flushed() < context_.log().end()) return {};
   broker::logInfo(fmt::format("following the master at {} in epoch {}, from log offset {}",
@@ -157,8 +156,10 @@ Status Follower::makeLogFit() {
 }
 
 bool Follower::hasRoom(std::size_t bytes) {
-  const Status room = context_.journal().checkRoom(broker::Claim::kMove, bytes);
-  if (!room) hangUp(room.error().message(), kLongPauseMs);
+  const Status room = context_.journal().checkRoom(broker::Claim::kFollow, bytes);
+  refusedBytes_ = room ? 0 : bytes;
+  // Without the count of free bytes, which would make news of each attempt.
+  if (!room) hangUp("this replica's disk is full. Free some space", kLongPauseMs);
   return room.ok();
 }
 
@@ -169,7 +170,12 @@ void Follower::append(const v1::FollowResponse::Records& records) {
   }
   if (!records.bytes().empty()) {
     if (!hasRoom(records.bytes().size())) return;
+    const auto& segments = journal.state().segments();
+    const std::uint64_t oldest = segments.empty() ? 0 : segments.front().log_offset();
+    const bool hadSegments = !segments.empty();
     const Status appended = journal.appendCopies(LogOffset{records.segment()}, records.bytes());
+    // The checkpoint deletes the files of what has been trimmed.
+    if (hadSegments && segments.front().log_offset() != oldest) journal.requestCheckpoint();
     if (!appended) return hangUp(appended.error().message(), kLongPauseMs);
   }
   // No further: a later master's records may take the place of those that have yet to come.
@@ -177,14 +183,19 @@ void Follower::append(const v1::FollowResponse::Records& records) {
 }
 
 void Follower::confirm() {
-  const broker::Journal& journal = context_.journal();
-  // Holding back slows the master down to the pace of the views.
-  const LogOffset offset = journal.viewsBehind() ? confirmed_ : journal.flushed();
+  broker::Journal& journal = context_.journal();
+  // Holding back slows the master down to the pace of the views. On a full disk they may be waiting
+  // for a trim, which must be confirmed to take effect.
+  const bool holdsBack = journal.viewsBehind() && journal.hasRoom(broker::Claim::kSend, 0);
+  const LogOffset offset = holdsBack ? confirmed_ : journal.flushed();
   if (offset == confirmed_ && context_.nowMs() - confirmedMs_ < kHeartbeatMs) return;
   confirmed_ = offset;
   confirmedMs_ = context_.nowMs();
   v1::FollowRequest request;
   request.set_confirmed(raw(offset));
+  const broker::Room room = journal.space().room(journal.log());
+  request.mutable_room()->set_free(room.free);
+  request.mutable_room()->set_with_reserve(room.withReserve);
   link_->write(std::move(request));
 }
 

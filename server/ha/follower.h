@@ -47,7 +47,7 @@ class Follower {
   void consider(const v1::FollowResponse::Welcome& welcome);
   Status makeLogFit();
   void append(const v1::FollowResponse::Records& records);
-  /// Hangs up if the disk is too full. A slave that filled it could not even start again.
+  /// Hangs up if the disk is too full. It leaves only enough to start again on.
   bool hasRoom(std::size_t bytes);
   void confirm();
   void hangUp(std::string why, std::int64_t pauseMs);
@@ -63,6 +63,7 @@ class Follower {
   std::int64_t heardMs_;
   LogOffset confirmed_{};
   std::int64_t confirmedMs_ = kLongAgo;
+  std::size_t refusedBytes_ = 0;  ///< Of the records that the disk last had no room for.
   std::string lastFailure_;
   bool diverged_ = false;
   bool counted_ = false;  ///< As in sync, by the master's last word.

@@ -82,7 +82,7 @@ Status Inquiry::append(const v1::FollowResponse::Records& records) const {
     return Error(ErrorCode::kInvalidArgument, "the records leave a gap");
   }
   if (records.bytes().empty()) return {};
-  Status done = journal.checkRoom(broker::Claim::kMove, records.bytes().size());
+  Status done = journal.checkRoom(broker::Claim::kFollow, records.bytes().size());
   if (done) done = journal.appendCopies(LogOffset{records.segment()}, records.bytes());
   if (done) journal.limitCommits(std::min(LogOffset{records.committed()}, journal.log().end()));
   return done;

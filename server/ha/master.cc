@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "server/broker/log.h"
 #include "wire/errors.h"
@@ -75,6 +76,7 @@ Master::~Master() {
     if (slave.feed) slave.feed->end(farewell("it has stepped down"));
   }
   context_.broker.relieveReads("", 0);
+  context_.journal().space().keepWithin("", {});
 }
 
 Result<std::shared_ptr<Feed>> Master::admit(const v1::FollowRequest::Hello& hello,
@@ -324,12 +326,34 @@ void Master::relieveReads() const {
   context_.broker.relieveReads(reader->second.address, raw(reader->second.confirmed));
 }
 
+void Master::keepWithinSlaves() const {
+  const auto hasAtLeast = [](const Slave& slave, std::uint64_t bytes) {
+    return slave.inSync && slave.connected() && slave.feed->room().withReserve >= bytes;
+  };
+  const std::size_t needed = alone_ ? 0 : minInSync_ - 1;
+  // Of the `needed` slaves with the most room, the one with the least.
+  std::string_view address;
+  broker::Room limit;
+  for (const auto& [id, slave] : slaves_) {
+    if (needed == 0 || !hasAtLeast(slave, limit.withReserve)) continue;
+    const broker::Room room = slave.feed->room();
+    const auto roomier = [&](const auto& other) {
+      return hasAtLeast(other.second, room.withReserve);
+    };
+    if (std::cmp_less(std::ranges::count_if(slaves_, roomier), needed)) continue;
+    address = slave.address;
+    limit = room;
+  }
+  context_.journal().space().keepWithin(address, limit);
+}
+
 void Master::advance() {
   LogOffset limit = broker::Journal::kNoLimit;
   for (const auto& [id, slave] : slaves_) {
     if (slave.awaited) limit = std::min(limit, slave.confirmed);
   }
   relieveReads();
+  keepWithinSlaves();
   context_.journal().limitCommits(limit);
   for (const auto& [id, slave] : slaves_) {
     if (slave.feed) slave.feed->poll(slave.inSync);
@@ -409,6 +433,10 @@ std::string Master::appoint(std::uint64_t successor) {
 }
 
 std::string Master::trouble() const {
+  if (const Status& written = context_.journal().space().lastWrite(); !written) {
+    return fmt::format("the broker's disk is full, and its reserve is used up: {}. Free some space",
+                       written.error().message());
+  }
   if (stalled()) {
     std::vector<std::string> missing;
     for (const auto& [id, slave] : slaves_) {

@@ -58,8 +58,10 @@ class Master {
   [[nodiscard]] bool knows(const std::string& address) const;
 
   [[nodiscard]] bool hasSlaves() const { return !slaves_.empty(); }
-  /// Whether commits wait for a slave that is long overdue.
-  [[nodiscard]] bool stalled() const { return stalledSinceMs_.has_value(); }
+  /// Whether commits wait for a slave that is long overdue, or for room on the disk.
+  [[nodiscard]] bool stalled() const {
+    return stalledSinceMs_.has_value() || !context_.journal().space().lastWrite();
+  }
   [[nodiscard]] bool takesSends() const { return alone_ || inSync_ >= minInSync_; }
   /// Why it is stalled or takes no sends, or nothing.
   [[nodiscard]] std::string trouble() const;
@@ -96,6 +98,9 @@ class Master {
   [[nodiscard]] v1::Roster wishedRoster() const;
   void chooseAwaited();
   void relieveReads() const;
+  /// Keeps the log within the disks of the slaves that commits cannot do without. One that had to
+  /// refuse a record would never get the trim behind it.
+  void keepWithinSlaves() const;
 
   const Context& context_;
   v1::Roster roster_;

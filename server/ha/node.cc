@@ -38,8 +38,9 @@ class ReplicaNode final : public Node {
       : options_(options),
         address_(std::move(environment.address)),
         broker_(environment.broker),
-        identity_(environment.files, broker_.options().dataDirectory / "commitlog",
-                  environment.seed),
+        reserve_(environment.files, broker_.options().dataDirectory / store::kReserveFileName,
+                 /*bytes=*/0),
+        identity_(reserve_, broker_.options().dataDirectory / "commitlog", environment.seed),
         healing_(broker_, environment.files, environment.background, options.scrubBytesPerSecond),
         context_{options_,
                  address_,
@@ -478,6 +479,7 @@ class ReplicaNode final : public Node {
   const Options options_;
   const std::string address_;
   broker::Broker& broker_;
+  store::Reserve reserve_;  ///< So that the identity can be saved on a full disk.
   Identity identity_;
   Healing healing_;
   const Context context_;

@@ -26,6 +26,8 @@ void addDisk(Page& page, const broker::Survey::Figures& figures,
       .add(figures.uncommittedBytes);
   page.gauge("gantry_disk_full", "Whether a send of the largest size would be refused for space")
       .add(figures.diskFull);
+  page.gauge("gantry_disk_shortage", "How much work a full disk has stopped, from 0 to 7")
+      .add(figures.diskShortage);
   std::error_code failure;
   const std::filesystem::space_info space = std::filesystem::space(data, failure);
   if (failure) return;

@@ -4,12 +4,14 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 #include <random>
 #include <thread>
 #include <utility>
 
 #include "server/broker/broker.h"
+#include "server/broker/log.h"
 #include "server/namesrv/directory.h"
 #include "server/rpc/ask_loop.h"
 #include "server/rpc/door/door.h"
@@ -18,7 +20,8 @@
 #include "server/rpc/registrar.h"
 #include "server/rpc/replica.h"
 #include "server/rpc/worker_threads.h"
-#include "server/store/reserve_file.h"
+#include "server/store/descriptor_wait.h"
+#include "server/store/reserve.h"
 #include "wire/address.h"
 
 namespace gantry::rpc {
@@ -81,6 +84,7 @@ class GrpcServer final : public Server {
                                 .directory = directory_ ? &*directory_ : nullptr,
                                 .certificateFile = options.access.tls.certificateFile,
                                 .dataDirectory = options.broker.dataDirectory});
+    descriptorWait_ = std::make_unique<store::DescriptorWait>(broker::logWarning);
     const std::future<void> ready = ready_->get_future();
     thread_ = std::thread([this] { outcome_ = run(); });
     pthread_setname_np(thread_.native_handle(), "gantry-broker");
@@ -90,6 +94,8 @@ class GrpcServer final : public Server {
 
   [[nodiscard]] const std::string& address() const override { return port_->address(); }
   void stop() override {
+    // A lack of descriptors must not keep the broker from stopping.
+    if (!stopped_.exchange(true)) descriptorWait_.reset();
     port_->loop().post([this] {
       if (!port_->loop().stopping) node().leave();
     });
@@ -133,9 +139,8 @@ class GrpcServer final : public Server {
       Status opened = openBroker(options, files);
       if (opened || opened.error().code() != ErrorCode::kResourceExhausted) return opened;
       viewDisk_.reset();
-      const auto reserve =
-          files.open(directory / store::kReserveFileName, store::FileSystem::OpenMode::kExisting);
-      if (!reserve || !store::releaseSliceOf(**reserve)) return diskTooFull(opened.error());
+      store::Reserve reserve(files, directory / store::kReserveFileName, /*bytes=*/0);
+      if (!reserve.releaseSlice()) return diskTooFull(opened.error());
     }
   }
 
@@ -289,6 +294,8 @@ class GrpcServer final : public Server {
 
   ha::Node& node() { return replica_.node(); }
 
+  std::unique_ptr<store::DescriptorWait> descriptorWait_;
+  std::atomic<bool> stopped_ = false;
   std::unique_ptr<Door> door_;
   std::unique_ptr<store::FileSystem::Lock> lock_;
   std::unique_ptr<store::ViewDisk> viewDisk_;

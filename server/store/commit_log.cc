@@ -143,7 +143,7 @@ class SegmentedLog final : public CommitLog {
       }
       const std::uint64_t position = filePosition(piece.segment, piece.offset);
       if (auto done = segments_->last().file->writeAt(position, piece.bytes); !done) {
-        return fail(done);
+        return failUnlessFull(done);
       }
       written_ = piece.offset + piece.bytes.size();
     }
@@ -256,8 +256,8 @@ class SegmentedLog final : public CommitLog {
     const Segment full = segments_->last();
     if (done) done = full.file->truncate(filePosition(full.start, start));
     if (done) done = full.file->sync();
-    if (done) done = segments_->add(start);
     if (!done) return fail(done);
+    if (Status added = segments_->add(start); !added) return failUnlessFull(added);
     synced_ = prepared_ = writeSegment_ = start;
     return {};
   }
@@ -269,8 +269,13 @@ class SegmentedLog final : public CommitLog {
 
   Status fail(const Status& failure) {
     const std::lock_guard lock(healthMutex_);
-    if (health_) health_ = failure;
+    if (health_) health_ = Error(ErrorCode::kIoError, failure.error().message());
     return health_;
+  }
+
+  /// A write that the disk had no room for has lost nothing, and can be made again.
+  Status failUnlessFull(const Status& failure) {
+    return failure.error().code() == ErrorCode::kResourceExhausted ? failure : fail(failure);
   }
 
   [[nodiscard]] std::uint64_t prepareStep() const {

@@ -127,8 +127,9 @@ class CommitLog {
   virtual void roll() = 0;
 
   /// Hands all earlier appends to the file system, where they survive the process. One call at a
-  /// time. After a failure of this or of sync() both fail for good: the kernel may have dropped
-  /// the dirty pages, so a second attempt would prove nothing.
+  /// time. One that fails with kResourceExhausted may be repeated. After any other failure of this
+  /// or of sync() both fail for good: the kernel may have dropped the dirty pages, so a second
+  /// attempt would prove nothing.
   virtual Status write() = 0;
   /// Makes all that is written durable. One call at a time, which may overlap a write().
   virtual Status sync() = 0;

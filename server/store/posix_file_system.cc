@@ -10,6 +10,7 @@
 #include <system_error>
 #include <utility>
 
+#include "server/store/descriptor_wait.h"
 #include "server/store/file_system.h"
 
 namespace gantry::store {
@@ -33,9 +34,12 @@ Error readFailure(const Path& path, int number = errno) {
 
 class Descriptor {
  public:
-  Descriptor(const Path& path, int flags)
-      : number_(
-            static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC, 0640)))) {}
+  Descriptor(const Path& path, int flags) {
+    withDescriptor(path.native(), [&] {
+      number_ = static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC, 0640)));
+      return valid() ? 0 : errno;
+    });
+  }
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   ~Descriptor() {
     if (valid()) ::close(number_);
@@ -45,7 +49,7 @@ class Descriptor {
   [[nodiscard]] int get() const { return number_; }
 
  private:
-  int number_;
+  int number_ = -1;
 };
 
 class PosixFile final : public File {
@@ -158,8 +162,12 @@ class PosixFileSystem final : public FileSystem {
   Result<std::vector<std::string>> list(const Path& directory) override {
     std::vector<std::string> names;
     std::error_code error;
-    for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
-         entry.increment(error)) {
+    std::filesystem::directory_iterator entry;
+    withDescriptor(directory.native(), [&] {
+      entry = std::filesystem::directory_iterator(directory, error);
+      return error.value();
+    });
+    for (; !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
       names.push_back(entry->path().filename());
     }
     if (error) return failure("list", directory, error.value());

@@ -1,26 +1,33 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <string_view>
 
 #include "server/store/file_system.h"
 
 namespace gantry::store {
+
+/// The file in a data directory that holds a Reserve's space.
+inline constexpr std::string_view kReserveFileName = "reserve";
 
 /// A file system that keeps space of its own in a file, where no other program can take it. A write
 /// that finds the disk full is given a slice of that, and is made again. Unlike a sync, a write
 /// that was refused for space has lost nothing. It must outlive its files.
 class Reserve final : public FileSystem {
  public:
-  /// With `bytes` of 0 it makes no file. It holds nothing before adopt() or fill().
+  /// With `bytes` of 0 it makes no file, and only draws on one that is there.
   Reserve(FileSystem& files, Path file, std::uint64_t bytes);
 
-  /// Takes over what an earlier run has left.
+  /// Takes over what an earlier run, or another that draws on the file, has left.
   void adopt();
   /// Makes up what is lacking. It waits for the disk.
   Status fill();
+  /// Gives the file system a slice of the space. False if there is none, or that fails.
+  bool releaseSlice();
   [[nodiscard]] std::uint64_t held() const { return held_; }
   [[nodiscard]] std::uint64_t lacking() const { return bytes_ - std::min(bytes_, held()); }
 
@@ -39,14 +46,18 @@ class Reserve final : public FileSystem {
   /// Repeats `attempt` while it fails for want of space and some can be given up.
   template <typename Attempt>
   auto drawing(const Attempt& attempt);
-  bool releaseSlice();
+  /// For a file system that cannot set space aside.
+  Status fillByWriting();
+  // These need `mutex_`.
+  Status openFile(OpenMode mode);
+  void measure();
 
   FileSystem& files_;
   const Path path_;
   const std::uint64_t bytes_;
   std::atomic<std::uint64_t> held_ = 0;
   std::mutex mutex_;
-  std::unique_ptr<File> file_;
+  std::unique_ptr<File> file_;  ///< Set once.
 };
 
 }  // namespace gantry::store

@@ -12,6 +12,7 @@
 #include <system_error>
 #include <utility>
 
+#include "server/store/rocks_env.h"
 #include "server/store/view_disk.h"
 
 namespace gantry::store {
@@ -82,6 +83,7 @@ rocksdb::Options tunedOptions() {
   table.cache_index_and_filter_blocks = true;
 
   rocksdb::Options options;
+  options.env = rocksEnv();
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.create_if_missing = true;
   options.table_properties_collector_factories = {std::make_shared<RangeDeletionCompactor>()};

@@ -148,6 +148,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
   /// Resends the next messages, whose entries these are, and marks the dead letters among them, in
   /// one record.
   Status write(std::string_view entries) {
+    if (Status room = core_.journal.checkRoom(Claim::kSend, entries.size()); !room) return room;
     Draft draft(core_.state);
     v1::HandledResponse counts = response_;
     std::size_t next = next_;

@@ -313,6 +313,10 @@ class Resetting {
         }
         draft.change.add_forgotten_memos(movedQueueKey(def, queue));
       }
+      // A consumer may repeat its commit for ever, which a full disk cannot take.
+      const Cursor& cursor = (*found)->cursors[queue];
+      const bool repeated = cursor.next() == to && cursor.oldestUnfinished() == to;
+      if (repeated && !core_.journal.hasRoom(Claim::kCopy, 0)) continue;
       addProgress(draft, def, static_cast<std::int32_t>(queue), to).set_reset(true);
     }
     if (!def.by_offset() && def.member_timeout_ms() == 0) {  // It was subscribed ahead.

@@ -200,7 +200,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
   /// For a retry that waits for its time.
   Status skipRetry(const Subscription& subscription, std::uint64_t holdId) {
     const record::Hold hold = *core_.state.holds().find(holdId);
-    if (Status room = core_.journal.checkRoom(Claim::kMove, hold.size()); !room) return room;
+    if (Status room = core_.journal.checkRoom(Claim::kDecision, hold.size()); !room) return room;
     const Result<std::string> bytes = core_.read(locationOf(hold));
     if (!bytes) return bytes.error();
     const store::Entry entry = store::decodeEntry(*bytes);

@@ -167,7 +167,8 @@ void Survey::copyTotals(const Core& core) {
   figures_.logBytes = log.end() - log.begin();
   figures_.uncommittedBytes =
       log.end() - std::clamp(core.journal.committed(), log.begin(), log.end());
-  figures_.diskFull = !core.journal.checkRoom(Claim::kSend, core.options.maxBodyBytes);
+  figures_.diskFull = !core.journal.hasRoom(Claim::kSend, core.options.maxBodyBytes);
+  figures_.diskShortage = core.journal.space().shortage();
 }
 
 }  // namespace gantry::broker

@@ -68,6 +68,7 @@ class Survey {
     std::uint64_t logBytes = 0;
     std::uint64_t uncommittedBytes = 0;
     bool diskFull = false;
+    std::uint32_t diskShortage = 0;
     std::uint32_t formatLevel = 0;
   };
 

@@ -177,6 +177,12 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) 
   if (Status valid = checkMembership(membership); !valid) return valid.error();
   if (core_.standingIn()) {
     if (Status possible = checkStandIn(core_.state, membership); !possible) return possible.error();
+  } else {
+    // Each start of an unnamed broadcast member makes a group, and frees no space.
+    const bool anew = membership.has_broadcast() && groupOf(core_.state, membership) == nullptr;
+    if (Status room = core_.journal.checkRoom(anew ? Claim::kMove : Claim::kLease, 0); !room) {
+      return room.error();
+    }
   }
   // A request that is going to be refused must not create anything or fix a start position.
   const Topic* known = core_.state.topic(membership.topic());

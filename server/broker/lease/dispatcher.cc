@@ -479,6 +479,10 @@ std::uint64_t Dispatcher::endOf(std::int32_t lane) const {
 }
 
 void Dispatcher::run() {
+  if (!pace_.allows(book_->outcomes())) {
+    if (!members_.empty()) runner_.ringBy(core_.clock.steadyMs() + LendingPace::kRetryMs);
+    return;
+  }
   Slice& slice = core_.agenda.slice();
   if (picker_->judging()) picker_->resumeJudging(slice);
   passBarriers();

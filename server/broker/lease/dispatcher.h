@@ -163,6 +163,7 @@ class Dispatcher {
   const Subscription& subscription_;
   const Topic& topic_;
   FilterSet filters_;
+  LendingPace pace_{core_};
   std::optional<LeaseBook> book_;
   std::optional<Picker> picker_;
   SettlementQueue settlements_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "server/broker/log.h"
+#include "server/broker/log_holders.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -18,6 +19,10 @@ constexpr std::int64_t kUnreadableMs = 60'000;
 constexpr std::int64_t kAwaitingMasterMs = 3'600'000;
 /// More leases than this of one holder are ended in slices.
 constexpr std::uint64_t kLeasesEndedAtOnce = 4096;
+/// How long a message is held back that a full disk cannot take as a dead letter.
+constexpr std::int64_t kAwaitingRoomMs = 60'000;
+/// A retry that stays in its place holds the log, so it waits no longer than this.
+constexpr std::int64_t kLongestRetryInPlaceMs = 2 * 3'600'000L;
 constexpr std::uint32_t kMaxSettledAtOnce = 65'536;
 /// One loss is more likely a deployment than a message that kills.
 constexpr std::uint32_t kAttemptsBeforeSuspicion = 2;
@@ -143,7 +148,10 @@ void LeaseBook::setDeadline(const Place& place, std::int64_t untilMs) {
 
 void LeaseBook::giveBack(const Place& place, std::int64_t untilMs, bool tried) {
   unbind(place);
-  if (std::exchange(place.slot.leased, false)) --leased_;
+  if (std::exchange(place.slot.leased, false)) {
+    --leased_;
+    ++outcomes_.unfinished;
+  }
   if (!tried && place.slot.attempts > 0) --place.slot.attempts;
   place.slot.lease = 0;
   setDeadline(place, untilMs);
@@ -166,6 +174,7 @@ void LeaseBook::finish(const Place& place) {
     if (shelves_.holdsAny()) restartSweeps();  // Its key may be free now.
   }
   place.lane.finish(place.offset);
+  ++outcomes_.finished;
   --open_;
   touch(place.id);
 }
@@ -236,6 +245,7 @@ bool LeaseBook::settle(const Place& place, const v1::Settlement& settlement, std
     case v1::OUTCOME_DEAD_LETTER: moveOut(place, settlement.error(), std::nullopt); break;
     case v1::OUTCOME_EXTEND:
       if (!place.slot.leased) return false;
+      if (!core_.standingIn() && !core_.journal.hasRoom(Claim::kLease, 0)) return false;
       unbind(place);
       setDeadline(place, core_.clock.afterMs(settlement.delay_ms()));
       place.lane.changed(place.offset, place.slot);
@@ -276,6 +286,19 @@ void LeaseBook::moveOut(const Place& place, std::string_view error,
     giveBack(place, core_.clock.afterMs(delayMs.value_or(kAwaitingMasterMs)), true);
     return;
   }
+  if (takeRoomToMoveOut(core_, place.slot.entry.location(), draft_.bytes())) {
+    return copyOut(place, error, delayMs);
+  }
+  const std::int64_t waitMs =
+      std::clamp(delayMs.value_or(kAwaitingRoomMs), kSuspendMs, kLongestRetryInPlaceMs);
+  takeBackFollowers(place, false);
+  giveBack(place, core_.clock.afterMs(waitMs), true);
+  count(&GroupCounts::retried, 1);
+}
+
+void LeaseBook::copyOut(const Place& place, std::string_view error,
+                        std::optional<std::int64_t> delayMs) {
+  if (place.slot.entry.lost()) return finish(place);
   Result<std::string> read = core_.read(place.slot.entry.location());
   if (!read) {
     takeBackFollowers(place, false);

@@ -15,6 +15,7 @@
 #include "server/broker/lease/commons.h"
 #include "server/broker/lease/filter_set.h"
 #include "server/broker/lease/lane.h"
+#include "server/broker/lease/lending_pace.h"
 #include "server/broker/lease/shelf_keeper.h"
 
 namespace gantry::broker {
@@ -52,6 +53,7 @@ class LeaseBook {
   }
   /// How many messages no filter has matched since the book was made.
   [[nodiscard]] std::uint64_t passedOver() const { return passedOver_; }
+  [[nodiscard]] const LendingPace::Outcomes& outcomes() const { return outcomes_; }
 
   /// About how much memory the windows, their leases and the held keys take.
   [[nodiscard]] std::uint64_t bytes() const { return memory_.bytes(); }
@@ -157,8 +159,11 @@ class LeaseBook {
   void takeBackFollowers(const Place& place, bool tried);
   void lose(const Place& place, Loss loss);
   void fail(const Place& place, const v1::Settlement& settlement);
-  /// Moves the message to the group's retries or, without a delay, to its dead letters.
+  /// Moves the message to the group's retries or, without a delay, to its dead letters. If it
+  /// cannot be stored there, it stays where it is, and comes again.
   void moveOut(const Place& place, std::string_view error, std::optional<std::int64_t> delayMs);
+  /// The same, for a master that has the room.
+  void copyOut(const Place& place, std::string_view error, std::optional<std::int64_t> delayMs);
   void finish(const Place& place);
   void touch(std::int32_t id);
   void count(std::uint64_t GroupCounts::*what, std::uint64_t more) const;
@@ -181,6 +186,7 @@ class LeaseBook {
   std::size_t awaitingFilter_ = 0;  ///< In the windows.
   std::uint64_t passedOver_ = 0;
   std::uint64_t passedOverInMeters_ = 0;
+  LendingPace::Outcomes outcomes_;
   std::uint64_t expiredSeen_;
   absl::btree_set<std::tuple<std::int64_t, std::int32_t, std::uint64_t>> deadlines_;
   /// Lanes that may have changed since the last save().

@@ -211,7 +211,11 @@ Status LeaseBook::deadLetter(std::int32_t id, std::uint64_t offset, std::uint64_
   }
   if (Status fetched = fetchIn(id, offset, end); !fetched) return fetched;
   Lane& window = lane(id);
-  moveOut({id, window, offset, *window.find(offset)}, reason, std::nullopt);
+  const Place place{id, window, offset, *window.find(offset)};
+  if (Status room = core_.journal.checkRoom(Claim::kDecision, place.slot.entry.size); !room) {
+    return room;
+  }
+  copyOut(place, reason, std::nullopt);
   if (window.find(offset) == nullptr) return {};
   return Error(ErrorCode::kUnavailable,
                fmt::format("the message cannot be read, and stays unfinished: {}",

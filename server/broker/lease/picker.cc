@@ -94,8 +94,9 @@ bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std:
                        Slice& slice) {
   const std::size_t room = lane.folded() ? 0 : book_.room(lane);
   if (room == 0) return false;
-  const bool bounded =
-      book_.ordered() || filters_.bits() != request.want.filterBit || filters_.anyAbsent();
+  const bool failuresStay = !core_.journal.hasRoom(Claim::kCopy, 0);
+  const bool bounded = failuresStay || book_.ordered() ||
+                       filters_.bits() != request.want.filterBit || filters_.anyAbsent();
   const bool full = bounded && lane.size() > 0 &&
                     (lane.size() >= kLaneLookAhead || book_.waiting() >= kSubscriptionLookAhead);
   bool swept = false;

@@ -162,6 +162,8 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
     round.draft.change.add_released_holds(due.hold);
     return true;
   }
+  // Checks can go on for ever, so only the first may draw on the last of the disk.
+  if (key.lane != Lane::kFirst && !core_.journal.hasRoom(Claim::kMove, 0)) return false;
   const std::vector<Checkers::Member*> chosen =
       checkers_.choose({topic->def.name(), key.account, key.sender, key.lane != Lane::kFirst});
   if (chosen.empty()) return false;

@@ -35,16 +35,16 @@ void Schedule::poll() {
 void Schedule::run(bool mayWaitForDisk) {
   const std::vector<record::Hold> holds =
       core_.journal.state().dueHolds(kind_, core_.clock.nowMs(), kHoldsPerRecord);
+  const bool publishes = kind_ == record::Hold::TIMER || kind_ == record::Hold::RETRY;
   std::vector<store::Location> locations;
   std::size_t bytes = 0;
   for (const record::Hold& hold : holds) {
     if (bytes >= Draft::kFullBytes) break;
-    locations.push_back(locationOf(hold));
     bytes += hold.size();
+    if (publishes && !core_.journal.checkRoom(Claim::kMove, bytes)) break;
+    locations.push_back(locationOf(hold));
   }
-  const bool publishes = kind_ == record::Hold::TIMER || kind_ == record::Hold::RETRY;
-  if (!holds.empty() &&
-      !core_.journal.checkRoom(publishes ? Claim::kMove : Claim::kDecision, bytes)) {
+  if (!holds.empty() && locations.empty()) {
     pause_.ringBy(core_.clock.steadyMs() + kFullDiskPauseMs);
     return;
   }

@@ -138,6 +138,7 @@ void State::apply(const record::Change& change, const store::RecordView& record)
   for (const std::uint64_t id : change.released_holds()) holds_.release(id);
   for (const record::Memo& memo : change.memos()) {
     memos_.put(memo, record);
+    countForCarrying(memo.key().size());
     if (memo.resent() || memo.dismissed() || memo.carried()) noteHandledLetter(memo);
   }
   for (const std::string& key : change.forgotten_memos()) memos_.forget(key);
@@ -229,6 +230,12 @@ void State::noteConsumedLetters(const record::Progress& progress) {
   }
 }
 
+void State::countForCarrying(std::size_t bytes) {
+  constexpr std::size_t kBytesBeside = 64;  // A memo's fact, or a letter's mark.
+  segments_.back().set_carry_bytes(segments_.back().carry_bytes() + bytes + kBytesBeside);
+  carryBytes_ += bytes + kBytesBeside;
+}
+
 void State::noteHandledLetter(const record::Memo& memo) {
   // The key ends in the topic, the queue and the offset: see resentMemoKey().
   const auto topic = topics_.find(static_cast<std::uint32_t>(numberInKey(memo.key(), 8) >> 32));
@@ -308,6 +315,7 @@ void State::publish(Topic& topic, std::span<const store::Entry> entries,
     if (!entry.lost()) index(message, hit);
     if (copies && !entry.lost()) {
       const bool dead = topic.def.name().starts_with(wire::kDeadLetterPrefix);
+      if (dead) countForCarrying(entry.location.size);
       record::Trail trail =
           trailOf(dead ? record::Trail::DEAD : record::Trail::QUEUED, entry, message.id);
       // Broadcast members share their dead letters, so only the progress tells whose this is.
@@ -326,7 +334,9 @@ void State::remember(const record::Sent& sent, const store::RecordView& record) 
 }
 
 void State::trim(const record::Trim& trim) {
-  while (segments_.front().log_offset() < trim.log_offset()) segments_.pop_front();
+  for (; segments_.front().log_offset() < trim.log_offset(); segments_.pop_front()) {
+    carryBytes_ -= segments_.front().carry_bytes();
+  }
   keyIndex_.trim(store::LogOffset{trim.log_offset()});
   trails_.trim(store::LogOffset{trim.log_offset()});
   while (epochs_.size() > kExpiredEpochsKept &&

@@ -105,6 +105,8 @@ class State {
   [[nodiscard]] std::uint64_t topicsVersion() const { return topicsVersion_; }
   /// Oldest first. Trimmed ones are left out, though their files may still exist.
   [[nodiscard]] const std::deque<Segment>& segments() const { return segments_; }
+  /// The sum of their `carry_bytes`.
+  [[nodiscard]] std::uint64_t carryBytes() const { return carryBytes_; }
   /// Of the last record. Record times never decrease.
   [[nodiscard]] std::int64_t timeMs() const { return timeMs_; }
   /// Oldest first: all that the kept log belongs to, and some before.
@@ -170,6 +172,8 @@ class State {
   void unlist(const Subscription& subscription);
   void advance(const record::Progress& progress);
   void noteConsumedLetters(const record::Progress& progress);
+  /// Counts a dead letter or a memo of this size that the newest segment has taken.
+  void countForCarrying(std::size_t bytes);
   void noteHandledLetter(const record::Memo& memo);
   void noteMilestone(const record::Subscription& def, const record::Change& change,
                      const store::RecordView& record);
@@ -195,6 +199,7 @@ class State {
   Census census_;
   std::uint64_t unsavedMessages_ = 0;
   std::deque<Segment> segments_;
+  std::uint64_t carryBytes_ = 0;
   std::deque<v1::Epoch> epochs_;
   store::LogOffset changedEnd_{};
   std::deque<Uncommitted> uncommitted_;

@@ -178,6 +178,7 @@ void State::restore(const record::Checkpoint& checkpoint) {
   timeMs_ = checkpoint.time_ms();
   changedEnd_ = store::LogOffset{checkpoint.changed_offset()};
   segments_.assign(checkpoint.segments().begin(), checkpoint.segments().end());
+  for (const Segment& segment : segments_) carryBytes_ += segment.carry_bytes();
   holds_.restoreCounts(checkpoint);
 }
 

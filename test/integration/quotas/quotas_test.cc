@@ -297,6 +297,27 @@ TEST_F(FullDiskTest, ConsumersAndDecisionsGoOnAndSendsResume) {
   EXPECT_EQ(broker.stop(), 0);
 }
 
+TEST_F(FullDiskTest, FailedMessagesStayWhereTheyAreAndComeAgain) {
+  constexpr int kMessages = 20;  // More than the reserve takes.
+  DefaultMQProducer producer = startProducer(broker);
+  for (int i = 0; i < kMessages; ++i) must(producer.send(Message("t", std::string(1 << 20, 'x'))));
+  must(adminOf(broker).createGroup("g", {.maxRetries = 0}));
+  awaitWholeReserve();
+  fillDisk();
+  awaitRefusal();
+
+  SimpleConsumer consumer = consumerOf(broker, "g", "t");
+  ASSERT_OK(consumer.start());
+  for (int i = 0; i < kMessages; ++i)
+    ASSERT_THAT(must(consumer.receive(1, 1min)), ::testing::SizeIs(1));
+  broker.advanceClock(2min);  // Each is now due to be a dead letter.
+  broker.advanceClock(2min);
+  for (int i = 0; i < kMessages; ++i)
+    ASSERT_OK(consumer.ack(must(consumer.receive(1, 1min)).at(0)));
+  EXPECT_GT(std::filesystem::file_size(onDisk("reserve")), kReserveFileBytes / 2);
+  EXPECT_EQ(broker.stop(), 0);
+}
+
 TEST_F(FullDiskTest, RetentionFreesADiskThatHasNoRoomForACheckpoint) {
   DefaultMQProducer producer = startProducer(broker);
   must(producer.send(Message("t", "carried").setDelay(24h)));

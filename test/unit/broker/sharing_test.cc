@@ -436,23 +436,5 @@ TEST_F(SharingTest, AFillingDiskStopsSendsThenTimersThenCommits) {
   EXPECT_THAT(sim_.storedIds(), SizeIs(4));
 }
 
-TEST_F(SharingTest, RetentionCarriesMuchForwardOnlyWithRoom) {
-  sim_.options.diskReservedBytes = 256 << 20;
-  start();
-  for (int i = 0; i < 8; ++i) send(delayed(30 * 24h, 1 << 20));
-  const store::CommitLog& log = sim_.broker().journal().log();
-  const store::LogOffset end = log.end();
-  setFree(1 << 20);
-  for (int day = 0; day < 5; ++day) sim_.advance(24h);
-  EXPECT_EQ(raw(log.begin()), 0);
-  EXPECT_LT(log.end() - end, 5 << 20);
-
-  setFree(1 << 30);
-  sim_.advance(2min);
-  EXPECT_GE(log.begin(), end);
-  sim_.advance(25 * 24h);
-  EXPECT_THAT(sim_.storedIds(), SizeIs(8));
-}
-
 }  // namespace
 }  // namespace gantry::testing
