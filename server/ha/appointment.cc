@@ -84,7 +84,7 @@ bool Appointment::informed() const {
   // An empty log may be that of a master which has lost its disk.
   const bool replaceable = context_.logEmpty() || file_.hasSlaves() ||
                            context_.options.role == Role::kSyncMaster ||
-                           context_.epoch().appointed();
+                           context_.epoch().synchronous() || context_.epoch().appointed();
   return !replaceable && context_.nowMs() - *uninformedSinceMs_ >= kNameServerPatienceMs;
 }
 

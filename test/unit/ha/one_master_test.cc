@@ -116,6 +116,18 @@ TEST(ReplacedMasterTest, ItFindsItsSuccessorWithoutANameServer) {
   EXPECT_EQ(&group.awaitMaster(1), &group[1]);
 }
 
+TEST(ReplacedMasterTest, ItsLogShowsThatItHasHadSlavesWhenItsRosterIsGone) {
+  SimulatedGroup group(1, {Role::kAsyncMaster, Role::kSlave});
+  group[0].options.role.reset();
+  group.startAll();
+  group.awaitMaster(1).stop();
+  ASSERT_TRUE(group[0].files().remove("/data/roster"));
+  group[0].reachesNameServer = false;
+  group[0].start();
+  group.run(60s);
+  EXPECT_FALSE(group[0].leads());
+}
+
 TEST(ReplacedMasterTest, OneThatNeverHadASlaveLeadsWithoutANameServer) {
   SimulatedGroup group(1, {Role::kAsyncMaster});
   group.startAll();
