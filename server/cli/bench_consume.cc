@@ -18,6 +18,7 @@
 #include "server/cli/bench_workloads.h"
 #include "server/cli/output.h"
 #include "server/cli/values.h"
+#include "wire/cores.h"
 #include "wire/rules.h"
 
 namespace gantry::cli::bench {
@@ -131,7 +132,7 @@ class Receiver {
     options.group = group_;
     options.messageModel = MessageModel::kBroadcasting;
     options.startPosition = expected_.from;
-    options.concurrency = std::max(1U, std::thread::hardware_concurrency());
+    options.concurrency = wire::usableCores();
     return options;
   }
 

@@ -23,6 +23,7 @@
 #include "server/store/descriptor_wait.h"
 #include "server/store/reserve.h"
 #include "wire/address.h"
+#include "wire/cores.h"
 
 namespace gantry::rpc {
 namespace {
@@ -45,7 +46,7 @@ std::string advertisedAddress(const Server::Options& options, const std::string&
 
 std::uint32_t ioThreads(const Server::Options& options) {
   // With few cores, the hops between threads cost more than they save.
-  const unsigned cores = std::thread::hardware_concurrency();
+  const unsigned cores = wire::usableCores();
   return options.ioThreads.value_or(cores < 8 ? 0 : std::min(cores / 4, 8U));
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "wire/cores.h"
+
 namespace gantry::rpc {
 
 WorkerThreads::WorkerThreads(Post post) : post_(std::move(post)) {
@@ -15,7 +17,7 @@ WorkerThreads::WorkerThreads(Post post) : post_(std::move(post)) {
   // One can write while the other syncs.
   for (int i = 0; i < 2; ++i) start(Urgency::kCommit, "gantry-commit");
   // A checkpoint, a retention scan and a segment's preparation must leave a thread for cold reads.
-  for (unsigned i = 0; i < std::clamp(std::thread::hardware_concurrency(), 4U, 16U); ++i) {
+  for (unsigned i = 0; i < std::clamp(wire::usableCores(), 4U, 16U); ++i) {
     start(Urgency::kNormal, "gantry-disk");
   }
 }

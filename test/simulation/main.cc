@@ -10,10 +10,10 @@
 #include <cstring>
 #include <exception>
 #include <map>
-#include <thread>
 
 #include "test/simulation/run.h"
 #include "test/simulation/verdict.h"
+#include "wire/cores.h"
 
 namespace gantry::simulation {
 namespace {
@@ -128,7 +128,7 @@ int main(int argc, char** argv) {
   std::uint64_t first = 1;
   std::uint64_t seeds = 10'000;
   std::uint64_t maxFailures = 10;
-  unsigned jobs = std::thread::hardware_concurrency();
+  unsigned jobs = gantry::wire::usableCores();
   CLI::App app("Runs broker groups on a simulated clock, network, disk and etcd, under faults");
   const CLI::Option* only =
       app.add_option("--seed", first, "The first seed, or alone the only one");

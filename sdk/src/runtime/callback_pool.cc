@@ -13,6 +13,7 @@
 
 #include "sdk/src/runtime/completion_queue.h"
 #include "sdk/src/runtime/runtime.h"
+#include "wire/cores.h"
 
 namespace gantry::sdk {
 namespace {
@@ -136,7 +137,7 @@ class CallbackPool {
     watch();
   }
 
-  const std::size_t cores_ = std::max(2U, std::thread::hardware_concurrency());
+  const std::size_t cores_ = std::max(2U, wire::usableCores());
   std::mutex mutex_;
   std::deque<Waiting> waiting_;
   std::vector<std::shared_ptr<Worker>> idle_;
