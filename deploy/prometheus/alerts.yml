@@ -107,6 +107,15 @@ groups:
             Timers pause while the disk is full, or far behind with its syncs.
           runbook: docs/runbook.md#a-full-disk
 
+      - alert: GantryClockStepped
+        expr: gantry_clock_step_seconds != 0 or increase(gantry_clock_steps_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'The clock of {{ $labels.instance }} is, or was, over ten minutes off'
+          description: >-
+            A master believes a new time after ten minutes. Timers then fire by it.
+          runbook: docs/runbook.md#a-wrong-clock
+
       - alert: GantryTransactionsExhausted
         expr: gantry_exhausted_transactions > 0
         labels: {severity: critical}

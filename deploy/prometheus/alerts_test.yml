@@ -83,6 +83,10 @@ tests:
       - {series: 'gantry_timer_lateness_seconds_bucket{instance="slow", le="+Inf"}', values: 0+100x30}
       - {series: 'gantry_timer_lateness_seconds_bucket{instance="well", le="10"}', values: 0+100x30}
       - {series: 'gantry_timer_lateness_seconds_bucket{instance="well", le="+Inf"}', values: 0+100x30}
+      - {series: 'gantry_clock_step_seconds{instance="behind"}', values: -3600x30}
+      - {series: 'gantry_clock_step_seconds{instance="well"}', values: 3600x5 0x24}
+      - {series: 'gantry_clock_steps_total{instance="brief"}', values: 0x25 1x4}
+      - {series: 'gantry_clock_steps_total{instance="well"}', values: 1x30}
       - {series: 'gantry_exhausted_transactions{instance="a"}', values: 1x30}
       - {series: 'gantry_exhausted_transactions{instance="well"}', values: 1x25 0x4}
       - {series: 'gantry_exhausted_transactions{instance="silent"}', values: 0x30}
@@ -101,6 +105,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="GantryTimersLate", instance="stuck"}', value: 1}
           - {labels: '{alertname="GantryTimersLate", instance="slow"}', value: 1}
+          - {labels: '{alertname="GantryClockStepped", instance="behind"}', value: 1}
+          - {labels: '{alertname="GantryClockStepped", instance="brief"}', value: 1}
           - {labels: '{alertname="GantryTransactionsExhausted", instance="a"}', value: 1}
           - {labels: '{alertname="GantryTransactionsWaiting", instance="silent"}', value: 1}
           - {labels: '{alertname="GantrySendsThrottled", instance="a", topic="flood"}', value: 1}

@@ -23,6 +23,15 @@ Status Broker::Base::openJournal(const std::optional<LogCut>& cut) {
   return {};
 }
 
+bool Broker::Base::noteClockStep(std::int64_t stepMs) {
+  const std::int64_t loggedMs = journal->state().timeMs();
+  if (stepMs == 0 && loggedMs - clock.nowMs() > kClockStepMs && clock.sinceBoot()) {
+    stepMs = clock.nowMs() - loggedMs;
+    if (!clock.doubting()) clock.compare(loggedMs, "the commit log");
+  }
+  return stepMs != 0 && journal->noteClockStep(stepMs);
+}
+
 Result<std::unique_ptr<Broker>> Broker::open(Options options, Environment environment) {
   return recover(std::make_unique<Base>(std::move(options), environment));
 }
@@ -87,6 +96,7 @@ void Broker::build() {
   core.journal.setWriting(Journal::Writing::kToLog);
   parts_->writers = std::make_unique<Parts::Writers>(core, *parts_, base_->random());
   core.journal.raiseFormat();
+  base_->noteClockStep(0);
   consumers();
 }
 
@@ -113,13 +123,30 @@ void Broker::relieveReads(std::string address, std::uint64_t logEnd) {
   base_->relief = {std::move(address), store::LogOffset{logEnd}};
 }
 
+void Broker::checkClock() {
+  if (base_->duty == Duty::kDrainingMaster) return;  // It writes nothing unprompted.
+  const std::int64_t stepMs = base_->clock.check();
+  if (!parts_->writers) return;
+  if (base_->noteClockStep(stepMs)) {
+    // The parts have their own copies of the deadlines that have moved.
+    interrupt();
+    build();
+  }
+  base_->journal->keepTime();
+}
+
+void Broker::compareClock(std::int64_t mastersTimeMs) {
+  if (mastersTimeMs > 0) base_->clock.compare(mastersTimeMs, "the master's clock");
+}
+
 std::int64_t Broker::poll() {
   if (!health()) return kNever;
   base_->reopening = false;
+  checkClock();
   Journal& journal = *base_->journal;
   Parts::Writers* writers = base_->duty == Duty::kDrainingMaster ? nullptr : parts_->writers.get();
   const auto pollHolds = [writers] {
-    if (writers == nullptr) return;
+    if (writers == nullptr || writers->redater.poll()) return;
     writers->timers.poll();
     writers->transactions.poll();
   };

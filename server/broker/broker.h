@@ -110,6 +110,8 @@ class Broker {
   bool reopen(const std::optional<LogCut>& cut);
   /// Names the slave that readers far behind are sent to, and how much of the log it has.
   void relieveReads(std::string address, std::uint64_t logEnd);
+  /// For a slave, which doubts its own calendar if that is far from its master's.
+  void compareClock(std::int64_t mastersTimeMs);
 
   void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
 
@@ -171,6 +173,8 @@ class Broker {
   Consumers& consumers();
   void interrupt();
   void build();
+  /// Follows a step of the calendar. One that corrects the log's time is an interruption.
+  void checkClock();
 
   std::unique_ptr<Base> base_;
   std::unique_ptr<Parts> parts_;

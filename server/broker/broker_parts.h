@@ -9,11 +9,13 @@
 #include "server/broker/admin/call_queue.h"
 #include "server/broker/broker.h"
 #include "server/broker/catalog.h"
+#include "server/broker/guarded_clock.h"
 #include "server/broker/lease/consumers.h"
 #include "server/broker/produce/publisher.h"
 #include "server/broker/produce/timers.h"
 #include "server/broker/produce/transactions.h"
 #include "server/broker/reader.h"
+#include "server/broker/redater.h"
 #include "server/broker/retention.h"
 
 // The inside of a Broker. broker.cc changes its duty, and broker_calls.cc serves its calls.
@@ -22,7 +24,11 @@ namespace gantry::broker {
 /// What outlasts interruptions. It is the parts' Background, so that it can drop their `then`s.
 struct Broker::Base final : Background {
   Base(Options given, Environment host)
-      : options(std::move(given)), environment(host), agenda(host.clock), random(host.seed) {}
+      : options(std::move(given)),
+        clock(host.clock, meters.totals.calendar),
+        environment{host.files, host.viewDisk, clock, host.background, host.seed},
+        agenda(clock),
+        random(host.seed) {}
 
   void run(Urgency urgency, std::function<void()> work, std::function<void()> then) override {
     environment.background.run(urgency, std::move(work),
@@ -33,13 +39,16 @@ struct Broker::Base final : Background {
   [[nodiscard]] bool busy() const override { return environment.background.busy(); }
 
   Status openJournal(const std::optional<LogCut>& cut);
+  /// For a master. As in Journal::noteClockStep().
+  bool noteClockStep(std::int64_t stepMs);
 
   Options options;
+  Meters meters;
+  GuardedClock clock;
   Environment environment;
   Agenda agenda;
   std::mt19937_64 random;
   ReadRelief relief;
-  Meters meters;
   OldestSegment oldest;
   std::unique_ptr<Journal> journal;
   std::unique_ptr<Core> core;
@@ -61,11 +70,13 @@ struct Broker::Parts {
         : publisher(core, parts.catalog, seed),
           timers(core, parts.catalog),
           transactions(core),
+          redater(core),
           retention(core, [&parts] { parts.consumers->trimmed(); }) {}
 
     Publisher publisher;
     Timers timers;
     Transactions transactions;
+    Redater redater;
     Retention retention;
   };
 

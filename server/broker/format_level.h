@@ -17,9 +17,9 @@
 /// Unprompted work looks at State::formatLevel(). A request calls Journal::requireFormat().
 namespace gantry::broker {
 
-/// Adds `expire_unfinished`, dismissed and carried dead letters, deleted subscriptions and dropped
-/// filters. `Hold.abandoned`, `Open.lent`, `opening_ms` and fingerprints are written at any level:
-/// version 0.1 ignores them, and as a master then behaves as it always has.
+/// Adds `expire_unfinished`, dismissed and carried dead letters, deleted subscriptions, dropped
+/// filters and steps of the clock. `Hold.abandoned`, `Open.lent`, `opening_ms` and fingerprints are
+/// written at any level: version 0.1 ignores them, and as a master then behaves as it always has.
 inline constexpr std::uint32_t kFormatLevel2 = 2;
 /// The highest level that this program reads, and the one that it raises a log to.
 inline constexpr std::uint32_t kNewestFormatLevel = kFormatLevel2;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/broker/log.h"
+#include "server/broker/slice.h"
 #include "server/store/check.h"
 
 namespace gantry::broker {
@@ -29,6 +30,7 @@ Journal::Journal(const Options& options, Environment environment, Agenda& agenda
       views_(environment.viewDisk),
       state_(views_),
       space_(options, environment, state_),
+      moreWaiters_(agenda, Timeline::kSteady, [this] { runWaiters(); }),
       lazyFlush_(agenda, Timeline::kSteady, [this] { flushWanted_ = true; }),
       writePause_(agenda, Timeline::kSteady, [this] { flushWanted_ = true; }),
       periodicSync_(agenda, Timeline::kSteady, [this] { syncWanted_ = true; }),
@@ -40,6 +42,32 @@ Journal::Journal(const Options& options, Environment environment, Agenda& agenda
 
 std::int64_t Journal::timeMs() const {
   return std::max(environment_.clock.nowMs(), state_.timeMs());
+}
+
+bool Journal::noteClockStep(std::int64_t stepMs) {
+  // A log that stays ahead takes new messages for duplicates, which weighs as much as a request.
+  if (stepMs < 0 ? !requireFormat(kFormatLevel2) : state_.formatLevel() < kFormatLevel2) {
+    return false;
+  }
+  const std::int64_t totalBeforeMs = state_.logTime().totalMs();
+  record::Change change;
+  change.set_clock_step_ms(stepMs);
+  append(change, {});  // A new segment's first record would come between the step and this one.
+  flushWanted_ = true;
+  const std::int64_t movedMs = state_.logTime().totalMs() - totalBeforeMs;
+  if (movedMs == 0) return false;
+  logInfo(fmt::format("the log's time has moved by {} s, and what was timed by it has moved along",
+                      movedMs / 1000));
+  return true;
+}
+
+void Journal::keepTime() {
+  if (!state_.logTime().wentBackLately() || timeMs() - state_.timeMs() < kClockStepMs / 4) return;
+  if (!hasRoom(Claim::kMove, 0)) return;
+  record::Change change;
+  change.set_idle(true);
+  append(change, {});
+  flushWanted_ = true;
 }
 
 void Journal::setWriting(Writing writing) {
@@ -123,7 +151,7 @@ void Journal::apply(const record::Change& change, const store::RecordView& recor
 }
 
 void Journal::append(record::Change& change, std::span<store::Entry> entries) {
-  const std::int64_t nowMs = timeMs();
+  const std::int64_t nowMs = change.clock_step_ms() < 0 ? environment_.clock.nowMs() : timeMs();
   for (store::Entry& entry : entries) entry.storeTimeMs = nowMs;
   if (state_.epoch().synchronous() && committed_ > commitOnRecord_) {
     change.set_committed(raw(commitOnRecord_ = committed_));
@@ -323,7 +351,15 @@ void Journal::commit() {
   idleness_.ringBy(environment_.clock.steadyMs() + kIdlenessMs);
   committed_ = std::max(committed_, std::min(flushed(), commitLimit_));
   state_.commit(committed_, watcher_);
-  while (!waiters_.empty() && waiters_.front().end <= committed_) {
+  runWaiters();
+}
+
+void Journal::runWaiters() {
+  constexpr std::size_t kStepsPerWaiter = 4;
+  Slice slice(environment_.clock);
+  for (; health() && !waiters_.empty() && waiters_.front().end <= committed_;
+       slice.spend(kStepsPerWaiter)) {
+    if (slice.spent()) return moreWaiters_.ringSoon();
     // It stays queued while it runs, so that a waiter which it adds runs after the others.
     const std::function<void()> then = std::move(waiters_.front().then);
     then();

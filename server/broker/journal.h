@@ -84,6 +84,13 @@ class Journal {
   /// The store time of a record written now.
   [[nodiscard]] std::int64_t timeMs() const;
 
+  /// For a master whose calendar has just stepped by this much. Returns whether that has corrected
+  /// the log's time, which cannot go back below format level 2.
+  bool noteClockStep(std::int64_t stepMs);
+  /// For a master. While the calendar may yet return from a step back, it logs the time every few
+  /// minutes, so that the next master cannot take an idle spell for that return.
+  void keepTime();
+
   /// Logs and applies the draft, unless it is empty, and clears it.
   void write(Draft& draft);
   /// Runs `then` once all that has been written is committed. Calls keep their order.
@@ -173,6 +180,8 @@ class Journal {
   void advise(LogCache::Hint hint, store::LogOffset block);
   void afterFlush();
   void commit();
+  /// Runs a slice of the waiters whose records are committed.
+  void runWaiters();
   /// Whether enough log has followed the last checkpoint.
   [[nodiscard]] bool checkpointDue() const;
   void pollCheckpoint();
@@ -228,6 +237,7 @@ class Journal {
   std::function<Status()> saveViews_;
   bool checkpointPostponed_ = false;
 
+  Alarm moreWaiters_;
   Alarm lazyFlush_;
   Alarm writePause_;  ///< Set after a write has found the disk full.
   Alarm periodicSync_;

@@ -58,6 +58,11 @@ enum class SendRefusal {
 /// What this process has done since it started. Unlike the state, it is in no record, is not
 /// rebuilt, and outlasts changes of duty. The broker's thread owns it.
 struct Meters {
+  struct Calendar {
+    std::uint64_t steps = 0;
+    /// While the machine's clock is doubted: how far it is ahead of the expected time.
+    std::chrono::microseconds doubted{};
+  };
   struct Totals {
     TopicCounts topics;
     GroupCounts groups;
@@ -70,6 +75,7 @@ struct Meters {
     Durations sendToCommit;
     Durations diskSync;
     Durations timerLateness;
+    Calendar calendar;
   };
 
   /// Adds to the total, and to the count of the topic or group with this id.

@@ -85,6 +85,7 @@ void Feed::ship(Result<store::Stretch> stretch) {
   records.set_log_offset(raw(shipped_));
   records.set_segment(raw(stretch->segment));
   records.set_out_of_sync(!inSync_);
+  records.set_time_ms(context_.broker.nowMs());
   records.set_committed(raw(toldCommitted_ = context_.journal().committed()));
   shipped_ = shipped_ + stretch->bytes.size();
   records.set_bytes(std::move(stretch->bytes));

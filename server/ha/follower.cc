@@ -66,6 +66,7 @@ void Follower::hear(const v1::FollowResponse& response) {
     consider(response.welcome());
   } else if (stage_ == Stage::kFollowing && response.has_records()) {
     counted_ = !response.records().out_of_sync();
+    context_.broker.compareClock(response.records().time_ms());
     append(response.records());
   } else if (stage_ == Stage::kFollowing && response.has_take_over()) {
     toldToTakeOver_ = true;

@@ -136,6 +136,13 @@ void addGroups(Page& page, const Survey::Figures& figures, bool named) {
   addColumns(page, kBacklog, wholeBacklog(figures.groups), "group", groups, &Row::backlog);
 }
 
+void addClock(Page& page, const broker::Meters::Calendar& calendar) {
+  page.counter("gantry_clock_steps_total", "Times that the clock was found over ten minutes off")
+      .add(calendar.steps);
+  page.gauge("gantry_clock_step_seconds", "How far ahead the clock is, while it is doubted")
+      .add(std::chrono::duration<double>(calendar.doubted).count());
+}
+
 void addHolds(Page& page, const Survey::Figures& figures) {
   const broker::Meters::Totals& totals = figures.totals;
   page.histogram("gantry_timer_lateness_seconds", "How late delayed messages joined their queues",
@@ -179,6 +186,7 @@ void addMessages(Page& page, const Survey::Figures& figures, bool named) {
   page.gauge("gantry_queues", "Queues of those topics").add(figures.queues);
   page.gauge("gantry_groups", "Consumer groups").add(figures.groups.size());
   page.gauge("gantry_format_level", "The format level of the log").add(figures.formatLevel);
+  addClock(page, figures.totals.calendar);
   addSends(page, figures, named);
   addGroups(page, figures, named);
   addDeliveryMemory(page, figures);

@@ -38,7 +38,7 @@ class NewLog {
   [[nodiscard]] const Replacement& replacement() const { return replacement_; }
   /// Of the records that follow.
   [[nodiscard]] std::int64_t timeMs() const { return timeMs_; }
-  void passTime(std::int64_t timeMs) { timeMs_ = std::max(timeMs_, timeMs); }
+  void passTime(std::int64_t timeMs) { timeMs_ = timeMs > 0 ? timeMs : timeMs_; }
 
   /// While in step, the next record must be a snapshot.
   void startSegment();

@@ -18,7 +18,7 @@ Status reportHold(const Core& core, const Topic& topic, const Hold& hold, v1::He
   out.set_topic(topic.def.name());
   out.set_store_time_ms(hold.store_time_ms());
   if (hold.deliver_time_ms() != 0) {
-    out.set_due_time_ms(hold.deliver_time_ms());
+    out.set_due_time_ms(deliveryTimeOf(hold));
     out.set_recall_handle(Handle::toRecall(hold).text(core));
   }
   if (!hold.producer_group().empty()) {

@@ -64,7 +64,7 @@ class Querying : public std::enable_shared_from_this<Querying> {
         page.set_next_page_token(PageRequest::tokenAt(location.offset));  // That page fails.
         break;
       }
-      if (!*stored || !page_.matches(**stored)) continue;
+      if (!*stored || !page_.matches(**stored, location)) continue;
       *page.add_messages()->mutable_stored() = std::move(**stored);
       matched_.push_back(location);
     }
@@ -105,7 +105,7 @@ class Querying : public std::enable_shared_from_this<Querying> {
 
 void query(const Core& core, const Catalog& catalog, const v1::QueryRequest& request,
            Reply<v1::QueryResponse> reply) {
-  Result<PageRequest> page = PageRequest::of(request);
+  Result<PageRequest> page = PageRequest::of(request, core.state);
   const Result<const Topic*> topic = page ? catalog.findTopic(request.topic()) : page.error();
   if (!topic) {
     core.answer<v1::QueryResponse>(std::move(reply), topic.error());

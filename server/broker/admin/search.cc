@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <memory>
 
+#include "server/broker/slice.h"
 #include "server/broker/state/view_key.h"
 
 namespace gantry::broker {
 namespace {
 
 constexpr std::uint32_t kDefaultPageMessages = 256;
-constexpr std::size_t kQueuesPerStep = 64;
+/// A seek reads a few chunks of a queue's index.
+constexpr std::size_t kBytesPerSeek = Slice::kBytes / 64;
 
 class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
  public:
@@ -22,19 +24,20 @@ class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
         then_(std::move(then)),
         until_(raw(core.journal.log().end())) {}
 
-  void step(std::size_t firstQueue) {
+  void step(std::size_t queue) {
     const Topic* topic = core_.state.topic(topic_);
     const std::size_t queues = topic == nullptr ? 0 : topic->queues.size();
-    if (firstQueue >= queues) {
+    if (queue >= queues) {
       then_(std::move(found_));
       return;
     }
-    for (std::size_t i = firstQueue; i < std::min(queues, firstQueue + kQueuesPerStep); ++i) {
-      add(topic->queues[i], page_.awaitingOnly() ? &topic->handled : nullptr);
+    for (Slice slice(core_.clock); queue < queues && !slice.spent(); ++queue) {
+      add(topic->queues[queue], page_.awaitingOnly() ? &topic->handled : nullptr);
+      slice.spend(0, kBytesPerSeek);
     }
     core_.background.run(
         Background::Urgency::kNormal, [] {},
-        [self = shared_from_this(), firstQueue] { self->step(firstQueue + kQueuesPerStep); });
+        [self = shared_from_this(), queue] { self->step(queue); });
   }
 
  private:
@@ -71,12 +74,12 @@ class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
 
 }  // namespace
 
-Result<PageRequest> PageRequest::of(const v1::QueryRequest& request) {
+Result<PageRequest> PageRequest::of(const v1::QueryRequest& request, const State& state) {
   if (Status valid = checkPoll(request.max_messages(), 0); !valid) return valid.error();
   if (!request.page_token().empty() && request.page_token().size() != sizeof(std::uint64_t)) {
     return invalidArgument("the page token is not one that a query returned");
   }
-  return PageRequest(request);
+  return PageRequest(request, state.logTime());
 }
 
 std::string PageRequest::tokenAt(store::LogOffset offset) { return keyOf(raw(offset)); }
@@ -98,8 +101,14 @@ std::uint64_t PageRequest::hash() const {
                            : KeyIndex::hash(KeyIndex::Field::kKey, request_.key());
 }
 
-bool PageRequest::matches(const v1::StoredMessage& stored) const {
-  if (!covers(stored.store_time_ms())) return false;
+bool PageRequest::covers(std::int64_t timeMs, store::Location location) const {
+  timeMs += time_.shiftMs(location.offset);
+  return timeMs >= sinceMs() && timeMs <= untilMs();
+}
+
+bool PageRequest::matches(v1::StoredMessage& stored, store::Location location) const {
+  if (!covers(stored.store_time_ms(), location)) return false;
+  stored.set_store_time_ms(stored.store_time_ms() + time_.shiftMs(location.offset));
   if (request_.has_id()) return stored.message().id() == request_.id();
   const auto& keys = stored.message().keys();
   return !request_.has_key() || std::ranges::find(keys, request_.key()) != keys.end();

@@ -12,7 +12,7 @@ namespace gantry::broker {
 /// What a request asks of one page.
 class PageRequest {
  public:
-  static Result<PageRequest> of(const v1::QueryRequest& request);
+  static Result<PageRequest> of(const v1::QueryRequest& request, const State& state);
   static std::string tokenAt(store::LogOffset offset);
 
   [[nodiscard]] const std::string& topic() const { return request_.topic(); }
@@ -25,15 +25,17 @@ class PageRequest {
   [[nodiscard]] bool indexed() const { return request_.has_id() || request_.has_key(); }
   /// Of that id or key.
   [[nodiscard]] std::uint64_t hash() const;
-  [[nodiscard]] bool covers(std::int64_t timeMs) const {
-    return timeMs >= sinceMs() && timeMs <= untilMs();
-  }
-  [[nodiscard]] bool matches(const v1::StoredMessage& stored) const;
+  /// For a store time as it is written at `location`.
+  [[nodiscard]] bool covers(std::int64_t timeMs, store::Location location) const;
+  /// The same for a message. If it matches, its store time is corrected.
+  [[nodiscard]] bool matches(v1::StoredMessage& stored, store::Location location) const;
 
  private:
-  explicit PageRequest(v1::QueryRequest request) : request_(std::move(request)) {}
+  PageRequest(v1::QueryRequest request, LogTime time)
+      : request_(std::move(request)), time_(std::move(time)) {}
 
   v1::QueryRequest request_;
+  LogTime time_;  ///< A copy, for other threads.
 };
 
 /// The segments that may have something at or after `from`, and messages between these times.

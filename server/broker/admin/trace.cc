@@ -115,7 +115,8 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
       subject.kind = Subject::Kind::kRemnant;
       subject.topic = source->def.id();
     } else if (trail && trail->kind() == record::Trail::HELD) {
-      if (trail->hold().kind() == record::Hold::RETRY || !page_.covers(trail->time_ms())) {
+      if (trail->hold().kind() == record::Hold::RETRY ||
+          !page_.covers(trail->time_ms(), location)) {
         return true;
       }
       if (!stateOfHeld(core_.state, trail->hold())) {
@@ -159,7 +160,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
       if (subject.kind != Subject::Kind::kStored) {
         subject.stored.set_store_time_ms(subject.trail.time_ms());
       }
-      if (page_.matches(subject.stored)) matches.push_back(std::move(subject));
+      if (page_.matches(subject.stored, subject.location)) matches.push_back(std::move(subject));
     }
     return matches;
   }
@@ -244,7 +245,7 @@ Result<std::uint32_t> topicToTrace(const Catalog& catalog, const PageRequest& pa
 
 void trace(const Core& core, const Catalog& catalog, const Consumers* consumers,
            const v1::QueryRequest& request, Reply<v1::TraceResponse> reply) {
-  const Result<PageRequest> page = PageRequest::of(request);
+  const Result<PageRequest> page = PageRequest::of(request, core.state);
   const Result<std::uint32_t> topic = page ? topicToTrace(catalog, *page) : page.error();
   if (!topic) {
     core.answer<v1::TraceResponse>(std::move(reply), topic.error());

@@ -112,7 +112,7 @@ std::int64_t mattersUntilMs(const Core& core, const record::Hold& hold, std::str
   const std::string_view key = viewChecked(store::decodeEntry(entry).message).dedupKey;
   const auto memo =
       key.empty() ? std::nullopt : core.state.memos().find(dedupMemoKey(hold.topic(), key));
-  return std::max(hold.deliver_time_ms(), memo ? memo->expire_time_ms() : 0);
+  return std::max(deliveryTimeOf(hold), memo ? memo->expire_time_ms() : 0);
 }
 
 void rememberOutcome(const Core& core, Draft& draft, std::uint64_t hold, std::int64_t dueTimeMs,

@@ -91,7 +91,7 @@ class Publisher::Batch {
     receipt.set_queue(queue);
     if (ownReceipt) receipt.set_message_id(std::string(message.id));
     if (held) {
-      hold(encoded, dueMs, receipt);
+      hold(encoded, dueMs, message.delayLevel > 0 || message.delayMs > 0, receipt);
     } else {
       receipt.set_offset(draft_.publish(topic_, queue, encoded));
     }
@@ -127,13 +127,15 @@ class Publisher::Batch {
            receipts_.rbegin()->message_id().empty();
   }
 
-  void hold(std::string_view encoded, std::int64_t deliverTimeMs, v1::Receipt& receipt) {
+  void hold(std::string_view encoded, std::int64_t deliverTimeMs, bool byDuration,
+            v1::Receipt& receipt) {
     record::Hold hold;
     hold.set_topic(topic_.def.id());
     hold.set_queue(receipt.queue());
     hold.set_account(actor_.account);
     hold.set_store_time_ms(nowMs_);
     hold.set_deliver_time_ms(deliverTimeMs);
+    if (byDuration) hold.set_delay_shift_ms(0);
     hold.set_due_time_ms(deliverTimeMs);
     if (request_.has_transaction()) {
       const v1::TransactionOptions& transaction = request_.transaction();

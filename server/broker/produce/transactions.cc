@@ -263,8 +263,8 @@ Status Transactions::decide(Draft& draft, const Hold& half, v1::Decision decisio
   const std::string_view entry = draft.keep(std::move(*read));
   if (decision == v1::DECISION_ROLLBACK) {
     draft.change.add_released_holds(half.id());
-  } else if (half.deliver_time_ms() > core_.clock.nowMs()) {
-    Hold& timer = postpone(draft, half, half.deliver_time_ms());
+  } else if (deliveryTimeOf(half) > core_.clock.nowMs()) {
+    Hold& timer = postpone(draft, half, deliveryTimeOf(half));
     timer.set_kind(Hold::TIMER);
     timer.clear_abandoned();
   } else {

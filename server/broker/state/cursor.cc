@@ -49,6 +49,14 @@ std::uint64_t Cursor::expire(std::uint64_t first, std::uint64_t shelved) {
   return expired + shelved;
 }
 
+void Cursor::shiftDeadlines(std::int64_t fromMs, std::int64_t byMs) {
+  for (auto& [offset, gap] : gaps_) {
+    const std::int64_t untilMs = gap.open.until_time_ms();
+    if (untilMs == 0 || untilMs <= fromMs) continue;
+    gap.open.set_until_time_ms(std::max<std::int64_t>(untilMs + byMs, 1));
+  }
+}
+
 void Cursor::describe(record::Progress& progress) const {
   progress.set_next(next_);
   if (shelf_) *progress.mutable_shelf() = *shelf_;

@@ -38,6 +38,8 @@ class Cursor {
   /// Gives up on what lies before `first`, of which `shelved` messages waited on the shelf. Returns
   /// how many unfinished messages that were.
   std::uint64_t expire(std::uint64_t first, std::uint64_t shelved);
+  /// Moves the ends of the leases and suspensions that end after `fromMs`.
+  void shiftDeadlines(std::int64_t fromMs, std::int64_t byMs);
   void describe(record::Progress& progress) const;
 
  private:

@@ -66,6 +66,24 @@ Holds::Page Holds::page(Kind kind, Position from, std::size_t max) const {
   return {findAll(found.positions), found.rest};
 }
 
+Holds::Page Holds::byId(std::uint64_t fromId, std::size_t max) const {
+  Page found{{}, HoldIndex::kEnd};
+  const std::optional<std::string> rest =
+      views_.scanBriefly({viewKey(View::kHold, fromId), viewKey(View::kHold, UINT64_MAX)},
+                         [&](std::string_view key, std::string_view bytes) {
+                           if (found.holds.size() == max) {
+                             found.rest = {0, numberInKey(key)};
+                             return false;
+                           }
+                           Hold hold;
+                           if (hold.ParseFromString(std::string(bytes)))
+                             found.holds.push_back(std::move(hold));
+                           return true;
+                         });
+  if (rest) found.rest = {0, numberInKey(*rest)};
+  return found;
+}
+
 Holds::Page Holds::transactions(std::uint64_t fromId, std::size_t max) const {
   const HoldIndex::Page found = transactions_.read({0, fromId}, max);
   return {findAll(found.positions), found.rest};

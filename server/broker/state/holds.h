@@ -19,6 +19,11 @@ inline store::Location locationOf(const record::Hold& hold) {
   return {store::LogOffset{hold.log_offset()}, hold.size()};
 }
 
+/// When a delayed message is to join its queue, or 0 for any other.
+inline std::int64_t deliveryTimeOf(const record::Hold& hold) {
+  return hold.deliver_time_ms() + hold.delay_shift_ms();
+}
+
 /// The messages that wait for a time or a decision, by id and by kind and due time. They live in
 /// the views, so their number costs no memory.
 class Holds {
@@ -48,6 +53,8 @@ class Holds {
   [[nodiscard]] std::vector<record::Hold> list(Kind kind, Position from, std::size_t max) const;
   /// Up to `max` holds, soonest first.
   [[nodiscard]] Page page(Kind kind, Position from, std::size_t max) const;
+  /// Up to `max` holds of any kind, by id.
+  [[nodiscard]] Page byId(std::uint64_t fromId, std::size_t max) const;
   /// Up to `max` holds of the kinds HALF and ABANDONED, by id, which no check changes.
   [[nodiscard]] Page transactions(std::uint64_t fromId, std::size_t max) const;
 

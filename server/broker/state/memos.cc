@@ -12,8 +12,6 @@ std::optional<Value> parsed(const std::optional<std::string>& bytes) {
   return value;
 }
 
-std::uint64_t minuteOf(std::int64_t timeMs) { return timeMs / 60'000 + 1; }
-
 }  // namespace
 
 std::string dedupMemoKey(std::uint32_t topic, std::string_view dedupKey) {
@@ -27,7 +25,12 @@ std::string resentMemoKey(std::uint32_t topic, std::uint32_t queue, std::uint64_
 }
 
 std::optional<record::Memo> Memos::find(std::string_view key) const {
-  return parsed<record::Memo>(views_.get(viewKey(View::kMemo, key)));
+  auto memo = parsed<record::Memo>(views_.get(viewKey(View::kMemo, key)));
+  if (!memo) return memo;
+  const std::int64_t shiftMs = time_.shiftMs(store::LogOffset{memo->log_offset()});
+  if (memo->expire_time_ms() != 0) memo->set_expire_time_ms(memo->expire_time_ms() + shiftMs);
+  if (memo->time_ms() != 0) memo->set_time_ms(memo->time_ms() + shiftMs);
+  return memo;
 }
 
 void Memos::put(record::Memo memo, const store::RecordView& record) {

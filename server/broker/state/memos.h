@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "server/broker/record.pb.h"
+#include "server/broker/state/log_time.h"
 #include "server/store/commit_log.h"
 #include "server/store/view_store.h"
 
@@ -20,15 +21,16 @@ std::string resentMemoKey(std::uint32_t topic, std::uint32_t queue, std::uint64_
 /// until retention reaches it.
 class Memos {
  public:
-  explicit Memos(store::ViewStore& views) : views_(views) {}
+  Memos(store::ViewStore& views, const LogTime& time) : views_(views), time_(time) {}
 
-  /// Expired or not.
+  /// Expired or not. Its times are corrected.
   [[nodiscard]] std::optional<record::Memo> find(std::string_view key) const;
   void put(record::Memo memo, const store::RecordView& record);
   void forget(std::string_view key);
 
  private:
   store::ViewStore& views_;
+  const LogTime& time_;
 };
 
 /// The receipts of messages whose senders resend under the same id. Such resends follow within
@@ -38,7 +40,7 @@ class Memos {
 /// 0.1 stored has the fingerprint 0, which matches any.
 class RecentIds {
  public:
-  explicit RecentIds(store::ViewStore& views) : views_(views) {}
+  RecentIds(store::ViewStore& views, const LogTime& time) : views_(views), time_(time) {}
 
   [[nodiscard]] std::optional<v1::Receipt> find(std::uint32_t topic, std::string_view id,
                                                 std::uint64_t fingerprint,
@@ -46,7 +48,13 @@ class RecentIds {
   void put(const record::Sent& sent, std::int64_t nowMs);
 
  private:
+  /// Minutes count on when the log's time goes back.
+  [[nodiscard]] std::uint64_t minuteOf(std::int64_t timeMs) const {
+    return (timeMs - time_.totalMs()) / 60'000 + 1;
+  }
+
   store::ViewStore& views_;
+  const LogTime& time_;
   std::uint64_t minute_ = 0;
   /// The last minute that may have the fingerprint 0, which those before the first put() may.
   std::uint64_t wildcardMinute_ = 0;

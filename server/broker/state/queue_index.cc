@@ -24,6 +24,13 @@ std::string QueueIndex::chunkKey(std::uint64_t end) const {
 }
 
 std::vector<IndexEntry> QueueIndex::read(std::uint64_t from, std::size_t max) const {
+  std::vector<IndexEntry> entries = readAsWritten(from, max);
+  if (time_ == nullptr || time_->saved().corrections().empty()) return entries;
+  for (IndexEntry& entry : entries) entry.storeTimeMs += time_->shiftMs(entry.location().offset);
+  return entries;
+}
+
+std::vector<IndexEntry> QueueIndex::readAsWritten(std::uint64_t from, std::size_t max) const {
   std::vector<IndexEntry> entries;
   if (from >= end_ || max == 0) return entries;
   if (end_ - from <= tail_.size()) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/broker/state/log_time.h"
 #include "server/store/commit_log.h"
 #include "server/store/view_store.h"
 
@@ -30,8 +31,10 @@ std::uint32_t hashMessageGroup(std::string_view group);
 /// older ones in chunks in the views.
 class QueueIndex {
  public:
-  QueueIndex(store::ViewStore& views, std::uint32_t topic, std::uint32_t queue)
-      : views_(&views), topic_(topic), queue_(queue) {}
+  /// With `time`, the store times that it returns are corrected, and so never decrease.
+  QueueIndex(store::ViewStore& views, std::uint32_t topic, std::uint32_t queue,
+             const LogTime* time = nullptr)
+      : views_(&views), time_(time), topic_(topic), queue_(queue) {}
 
   /// The oldest offset that retention has kept.
   [[nodiscard]] std::uint64_t first() const { return first_; }
@@ -58,9 +61,11 @@ class QueueIndex {
 
  private:
   [[nodiscard]] std::string chunkKey(std::uint64_t end) const;
+  [[nodiscard]] std::vector<IndexEntry> readAsWritten(std::uint64_t from, std::size_t max) const;
   void writeChunk();
 
   store::ViewStore* views_;
+  const LogTime* time_;
   std::uint32_t topic_;
   std::uint32_t queue_;
   std::uint64_t first_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/broker/clock.h"
 #include "server/broker/state/bookkeeping.h"
 #include "server/broker/state/view_key.h"
 #include "server/filter/filter.h"
@@ -47,8 +48,8 @@ record::Trail trailOf(record::Trail::Kind kind, const store::Entry& entry, std::
 State::State(store::ViewStore& views)
     : views_(views),
       holds_(views),
-      memos_(views),
-      recentIds_(views),
+      memos_(views, logTime_),
+      recentIds_(views, logTime_),
       keyIndex_(views),
       trails_(views),
       shelves_(views) {}
@@ -92,13 +93,13 @@ const QueueIndex* State::queue(const Subscription& subscription, std::int32_t la
 }
 
 void State::apply(const record::Change& change, const store::RecordView& record) {
-  timeMs_ = record.timeMs;
   if (record.opensSegment) {
     // Later snapshots only repeat what the replay has built.
     if (segments_.empty()) restore(change.snapshot());
     segments_.emplace_back().set_log_offset(raw(record.segment));
     segments_.back().set_first_hold(holds_.nextId());
   }
+  if (const auto* correction = logTime_.pass(change, record, holds_.nextId())) correct(*correction);
   if (change.has_epoch()) epochs_.push_back(change.epoch());
   formatLevel_ = std::max(formatLevel_, change.required_format());
   if (!isBookkeeping(change)) changedEnd_ = record.end;
@@ -155,6 +156,23 @@ void State::apply(const record::Change& change, const store::RecordView& record)
   for (const std::uint32_t id : change.deleted_groups()) deleteGroup(id);
 }
 
+void State::correct(const LogTime::Correction& correction) {
+  for (Segment& segment : segments_) {
+    segment.set_first_time_ms(corrected(correction, segment.first_time_ms()));
+    segment.set_last_time_ms(corrected(correction, segment.last_time_ms()));
+  }
+  // A deadline long before the log's time was set by the right calendar, while the log stayed
+  // ahead.
+  const std::int64_t fromMs = correction.time_ms() - correction.by_ms() - kClockStepMs;
+  for (auto& [id, group] : groups_) {
+    for (auto& [topic, subscription] : group.subscriptions) {
+      subscription.def.set_start_time_ms(corrected(correction, subscription.def.start_time_ms()));
+      subscription.retries.shiftDeadlines(fromMs, correction.by_ms());
+      for (Cursor& cursor : subscription.cursors) cursor.shiftDeadlines(fromMs, correction.by_ms());
+    }
+  }
+}
+
 void State::define(const record::Topic& def) {
   Topic& topic = topics_[def.id()];
   const bool grows = !topic.queues.empty() && def.settings().queues() > topic.queues.size();
@@ -167,7 +185,7 @@ void State::define(const record::Topic& def) {
   topicsByName_[def.name()] = &topic;
   nextId_ = std::max(nextId_, def.id() + 1);
   while (topic.queues.size() < def.settings().queues()) {
-    topic.queues.emplace_back(views_, def.id(), topic.queues.size());
+    topic.queues.emplace_back(views_, def.id(), topic.queues.size(), &logTime_);
   }
   if (!grows) return;
   for (const std::uint32_t id : topic.subscribers) {
@@ -337,6 +355,7 @@ void State::trim(const record::Trim& trim) {
   for (; segments_.front().log_offset() < trim.log_offset(); segments_.pop_front()) {
     carryBytes_ -= segments_.front().carry_bytes();
   }
+  logTime_.trim(store::LogOffset{trim.log_offset()});
   keyIndex_.trim(store::LogOffset{trim.log_offset()});
   trails_.trim(store::LogOffset{trim.log_offset()});
   while (epochs_.size() > kExpiredEpochsKept &&

@@ -16,6 +16,7 @@
 #include "server/broker/state/handled_letters.h"
 #include "server/broker/state/holds.h"
 #include "server/broker/state/key_index.h"
+#include "server/broker/state/log_time.h"
 #include "server/broker/state/memos.h"
 #include "server/broker/state/queue_index.h"
 #include "server/broker/state/sequences.h"
@@ -107,8 +108,9 @@ class State {
   [[nodiscard]] const std::deque<Segment>& segments() const { return segments_; }
   /// The sum of their `carry_bytes`.
   [[nodiscard]] std::uint64_t carryBytes() const { return carryBytes_; }
-  /// Of the last record. Record times never decrease.
-  [[nodiscard]] std::int64_t timeMs() const { return timeMs_; }
+  /// Of the last record. It decreases only with a step of the clock.
+  [[nodiscard]] std::int64_t timeMs() const { return logTime_.nowMs(); }
+  [[nodiscard]] const LogTime& logTime() const { return logTime_; }
   /// Oldest first: all that the kept log belongs to, and some before.
   [[nodiscard]] const std::deque<v1::Epoch>& epochs() const { return epochs_; }
   /// The last of them, which has number 0 in an empty log.
@@ -165,6 +167,8 @@ class State {
   [[nodiscard]] record::Snapshot snapshotCounters() const;
   [[nodiscard]] std::string encodeSnapshot() const;
   void restore(const record::Snapshot& snapshot);
+  /// Corrects the times that are in memory. Those in the views are corrected as they are read.
+  void correct(const LogTime::Correction& correction);
   void define(const record::Topic& def);
   void define(const record::Group& def);
   void define(const record::Subscription& def);
@@ -191,7 +195,7 @@ class State {
   std::uint32_t nextId_ = 1;
   std::uint32_t formatLevel_ = 1;
   std::uint64_t topicsVersion_ = 0;
-  std::int64_t timeMs_ = 0;
+  LogTime logTime_;
   std::map<std::uint32_t, Topic> topics_;
   std::map<std::uint32_t, Group> groups_;
   absl::flat_hash_map<std::string, Topic*> topicsByName_;

@@ -94,6 +94,7 @@ std::string State::encodeSnapshot() const {
       out.write(Snapshot::kProducersFieldNumber, producer);
     }
     for (const v1::Epoch& epoch : epochs_) out.write(Snapshot::kEpochsFieldNumber, epoch);
+    if (timeMs() != 0) out.write(Snapshot::kTimeFieldNumber, logTime_.saved());
   }
   return bytes;
 }
@@ -123,6 +124,7 @@ record::Change State::segmentStart() const {
 
 void State::restore(const record::Snapshot& snapshot) {
   nextId_ = snapshot.next_id();
+  logTime_.restore(snapshot.time());
   holds_.restoreNextId(snapshot.next_hold_id());
   for (const record::Topic& def : snapshot.topics()) define(def);
   for (const record::QueueOffsets& ends : snapshot.ends()) {
@@ -153,7 +155,6 @@ record::Checkpoint State::checkpoint() {
     }
   }
   checkpoint.set_format_level(formatLevel_);
-  checkpoint.set_time_ms(timeMs_);
   checkpoint.set_changed_offset(raw(changedEnd_));
   *record::Checkpoint::GetReflection()
        ->MutableUnknownFields(&checkpoint)
@@ -175,7 +176,6 @@ void State::restore(const record::Checkpoint& checkpoint) {
     topics_.at(handled.topic()).handled.add(handled.offset(), handled.offset() + handled.count());
   }
   formatLevel_ = checkpoint.format_level();
-  timeMs_ = checkpoint.time_ms();
   changedEnd_ = store::LogOffset{checkpoint.changed_offset()};
   segments_.assign(checkpoint.segments().begin(), checkpoint.segments().end());
   for (const Segment& segment : segments_) carryBytes_ += segment.carry_bytes();

@@ -111,6 +111,12 @@ void SimulatedBroker::advance(Milliseconds calendar) {
   settle();
 }
 
+void SimulatedBroker::setClockError(Milliseconds error, bool settles) {
+  calendar_ += error - clockError_.value_or(Milliseconds::zero());
+  clockError_ = error;
+  if (broker_ && settles) settle();
+}
+
 void SimulatedBroker::advanceSteady(Milliseconds steady) {
   steady_ += steady;
   settle();

@@ -59,6 +59,10 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
   void advanceSteady(Milliseconds steady);
   /// Moves the calendar, and leaves what falls due undone.
   void skip(Milliseconds calendar) { calendar_ += calendar; }
+  /// Sets the calendar this far ahead of the true time, or right with 0. After the first call it
+  /// is checked against a boot clock, which advance() and skip() move too. Call that before
+  /// start().
+  void setClockError(Milliseconds error, bool settles = true);
   /// Polls, and takes one step of background work. Returns false once the broker rests.
   bool step();
   using Clock::nowMs;
@@ -111,6 +115,10 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
 
   [[nodiscard]] std::chrono::microseconds calendar() const override { return calendar_; }
   [[nodiscard]] std::int64_t steadyMs() const override { return steady_.count(); }
+  [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
+    if (!clockError_) return std::nullopt;
+    return calendar_ - *clockError_;
+  }
   void run(Urgency urgency, std::function<void()> work, std::function<void()> then) override;
   [[nodiscard]] bool busy() const override { return !tasks_.empty(); }
   void stepTask();
@@ -118,6 +126,7 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
   std::mt19937_64 random_;
   Milliseconds calendar_{1'800'000'000'000};
   Milliseconds steady_{1};
+  std::optional<Milliseconds> clockError_;
   std::deque<Task> tasks_;
   std::unique_ptr<Broker> broker_;
 };

@@ -5,6 +5,7 @@
 
 #include "server/broker/state/view_key.h"
 #include "test/integration/formats/fixture.h"
+#include "test/integration/formats/writer/clock_steps.h"
 #include "test/support/process/cluster.h"
 #include "wire/compression.h"
 
@@ -411,6 +412,7 @@ void writeFixture(const path& fixture) {
   Facts facts = {{"views-version", std::to_string(broker::kViewsVersion)}};
   BrokerProcess scratch({.start = false});
   facts["time"] = settings["manualClock"] = std::to_string(writeLog(settings, scratch, facts));
+  writeClockSteps(scratch.dataDirectory(), std::stoll(facts["time"]));
 
   BrokerProcess broker({.settings = settings, .start = false});
   copyTree(scratch.dataDirectory(), broker.dataDirectory());

@@ -1,0 +1,79 @@
+#include "server/broker/guarded_clock.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "server/broker/log.h"
+
+namespace gantry::broker {
+namespace {
+
+bool isClockStep(std::chrono::microseconds difference) {
+  return std::chrono::abs(difference) > std::chrono::milliseconds(kClockStepMs);
+}
+
+}  // namespace
+
+GuardedClock::GuardedClock(const Clock& source, Meters::Calendar& meters)
+    : source_(source), meters_(meters) {
+  if (const auto boot = source.sinceBoot()) shown_ = expected_ = used_ = source.calendar() - *boot;
+}
+
+std::chrono::microseconds GuardedClock::calendar() const {
+  const std::chrono::microseconds shown = source_.calendar();
+  const auto boot = source_.sinceBoot();
+  return boot && isClockStep(shown - *boot - used_) ? *boot + used_ : shown;
+}
+
+std::int64_t GuardedClock::check() {
+  const auto boot = source_.sinceBoot();
+  if (!boot) return 0;
+  const std::chrono::microseconds before = std::exchange(shown_, source_.calendar() - *boot);
+  const std::chrono::microseconds usedBefore = used_;
+  if (isClockStep(shown_ - before) && isClockStep(shown_ - expected_)) {
+    doubt(*boot, "the boot clock");
+  } else if (doubtUntil_ && !isClockStep(shown_ - expected_)) {
+    logInfo("the machine's clock shows the expected time again");
+    doubtUntil_.reset();
+    if (isClockStep(shown_ - used_)) holdUntil_ = *boot + kDoubt;
+  } else if (doubtUntil_ && *boot >= *doubtUntil_) {
+    logWarning("the machine's clock has kept its new time for ten minutes, and is now believed");
+    doubtUntil_.reset();
+  }
+  if (!doubtUntil_) {
+    used_ = expected_ = shown_;
+  } else if (*boot >= holdUntil_) {
+    used_ = std::min(used_, shown_);
+  }
+  meters_.doubted = doubtUntil_ ? shown_ - expected_ : std::chrono::microseconds::zero();
+  const std::chrono::microseconds step = used_ - usedBefore;
+  return isClockStep(step) ? std::chrono::round<std::chrono::milliseconds>(step).count() : 0;
+}
+
+void GuardedClock::compare(std::int64_t timeMs, std::string_view witness) {
+  const auto boot = source_.sinceBoot();
+  if (!boot) return;
+  const std::chrono::microseconds before =
+      std::exchange(expected_, std::chrono::milliseconds(timeMs) - *boot);
+  if (!isClockStep(shown_ - expected_)) {
+    expected_ = shown_;
+    return;
+  }
+  if (!doubtUntil_ || isClockStep(expected_ - before)) doubt(*boot, witness);
+  doubtUntil_ = *boot + kDoubt;
+  used_ = std::min(expected_, shown_);
+}
+
+void GuardedClock::doubt(std::chrono::microseconds boot, std::string_view witness) {
+  doubtUntil_ = boot + kDoubt;
+  ++meters_.steps;
+  const auto lead = std::chrono::round<std::chrono::seconds>(shown_ - expected_);
+  logWarning(fmt::format(
+      "the machine's clock is {} s {} the time by {}. For ten minutes the broker goes by the "
+      "earlier of the two. If this machine's clock is wrong, put it right",
+      std::chrono::abs(lead).count(), lead.count() > 0 ? "ahead of" : "behind", witness));
+}
+
+}  // namespace gantry::broker

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "server/broker/clock.h"
+#include "server/broker/meters.h"
+
+namespace gantry::broker {
+
+/// A clock whose calendar is checked against the boot clock. A step of the calendar is doubted for
+/// ten minutes, in which the earlier of the two times holds, so that nothing happens early.
+///
+/// Its own calendar steps only in check() and compare(), and belongs to the broker's thread.
+class GuardedClock final : public Clock {
+ public:
+  static constexpr std::chrono::minutes kDoubt{10};
+
+  GuardedClock(const Clock& source, Meters::Calendar& meters);
+
+  [[nodiscard]] std::chrono::microseconds calendar() const override;
+  [[nodiscard]] std::int64_t steadyMs() const override { return source_.steadyMs(); }
+  [[nodiscard]] std::chrono::microseconds stopwatch() const override { return source_.stopwatch(); }
+  [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
+    return source_.sinceBoot();
+  }
+
+  /// Looks at the source's calendar. Returns by how many milliseconds calendar() has stepped, or 0.
+  std::int64_t check();
+  /// Doubts the source's calendar if it is a step away from the time that `witness` shows.
+  void compare(std::int64_t timeMs, std::string_view witness);
+  [[nodiscard]] bool doubting() const { return doubtUntil_.has_value(); }
+
+ private:
+  void doubt(std::chrono::microseconds boot, std::string_view witness);
+
+  const Clock& source_;
+  Meters::Calendar& meters_;
+  // Each of these calendars is kept as its lead over the boot clock.
+  std::chrono::microseconds shown_{};     ///< The source's, at the last check().
+  std::chrono::microseconds expected_{};  ///< The one before the step, or a witness's.
+  std::chrono::microseconds used_{};
+  // These are by the boot clock.
+  std::optional<std::chrono::microseconds> doubtUntil_;
+  /// Until then `used_` does not go back, so that a calendar which flaps is not followed.
+  std::chrono::microseconds holdUntil_{};
+};
+
+}  // namespace gantry::broker

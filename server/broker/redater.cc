@@ -1,0 +1,66 @@
+#include "server/broker/redater.h"
+
+#include <algorithm>
+
+#include "server/broker/produce/schedule.h"
+
+namespace gantry::broker {
+namespace {
+
+constexpr std::size_t kRedatedPerRecord = 256;
+constexpr std::int64_t kRedatingPauseMs = 1000;
+
+void redate(Draft& draft, const record::Hold& hold, const LogTime::Correction& correction) {
+  const std::int64_t byMs = correction.by_ms();
+  const std::int64_t dueMs = std::max<std::int64_t>(hold.due_time_ms() + byMs, 1);
+  const bool delayMoves = hold.has_delay_shift_ms() && hold.id() >= correction.from().first_hold();
+  record::Hold* moved = nullptr;
+  if (hold.kind() == record::Hold::HALF) {
+    // Any check may have been put off by the wrong calendar, or since the step by the right one.
+    const bool putOffSince = byMs > 0 && hold.due_time_ms() > correction.time_ms();
+    moved = &postpone(draft, hold, putOffSince ? hold.due_time_ms() : dueMs);
+  } else if (hold.kind() == record::Hold::TIMER && delayMoves) {
+    moved = &postpone(draft, hold, dueMs);
+  } else if (hold.kind() == record::Hold::RETRY &&
+             hold.due_time_ms() >= hold.store_time_ms() - kClockStepMs) {
+    // One that is due long before it was stored was timed by the right calendar, in a log that
+    // stayed ahead of it.
+    postpone(draft, hold, dueMs).set_store_time_ms(hold.store_time_ms() + byMs);
+  }
+  if (moved != nullptr && delayMoves) moved->set_delay_shift_ms(hold.delay_shift_ms() + byMs);
+}
+
+}  // namespace
+
+Redater::Redater(const Core& core)
+    : core_(core), alarm_(core.agenda, Timeline::kSteady, [this] { redateSome(); }) {}
+
+bool Redater::poll() {
+  if (core_.state.logTime().unfinished() == nullptr) return false;
+  if (!alarm_.set() && !core_.journal.congested()) alarm_.ringSoon();
+  return true;
+}
+
+void Redater::redateSome() {
+  const LogTime::Correction& correction = *core_.state.logTime().unfinished();
+  const Holds& all = core_.state.holds();
+  const std::uint64_t from = correction.next_hold();
+  // Of the holds from before the leap, only transactions are timed again and again.
+  const bool older = from < correction.from().first_hold();
+  const std::uint64_t end = older ? correction.from().first_hold() : correction.end_hold();
+  const Holds::Page page =
+      older ? all.transactions(from, kRedatedPerRecord) : all.byId(from, kRedatedPerRecord);
+  Draft draft(core_.state);
+  for (const record::Hold& hold : page.holds) {
+    if (hold.id() < end) redate(draft, hold, correction);
+  }
+  draft.change.set_redated_holds(page.rest == HoldIndex::kEnd ? end
+                                                              : std::min(end, page.rest.second));
+  if (!core_.journal.checkRoom(Claim::kDecision, draft.change.ByteSizeLong())) {
+    alarm_.ringBy(core_.clock.steadyMs() + kRedatingPauseMs);
+    return;
+  }
+  core_.journal.write(draft);
+}
+
+}  // namespace gantry::broker

@@ -1,0 +1,56 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "server/broker/journal.h"
+#include "test/support/group/simulated_group.h"
+#include "test/unit/ha/requests.h"
+
+namespace gantry::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using broker::Broker;
+
+/// The slaves start with a calendar that is this many days off, and one of them takes over.
+class SlaveClockTest : public ::testing::TestWithParam<int> {};
+
+TEST_P(SlaveClockTest, ANewMasterWithAWrongClockThatIsPutRightKeepsDelays) {
+  SimulatedGroup group(1);
+  group.startAll();
+  SimulatedGroup::Replica& first = group.awaitMaster(2);
+  v1::SendRequest request = sendOf("delayed");
+  request.mutable_messages(0)->set_delay_ms(std::chrono::milliseconds(1h).count());
+  ASSERT_FALSE(first.call(&Broker::send, request).has_error());
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    if (&group[i] == &first) continue;
+    group[i].stop();
+    group[i].calendarLead = GetParam() * 24h;
+    group[i].start();
+    group.run(5s);
+    ASSERT_EQ(&group.awaitMaster(2), &first);
+  }
+  group.skipCalendar(30min);
+  group.run(1s);
+
+  first.kill();
+  SimulatedGroup::Replica& second = group.awaitMaster(1);
+  ASSERT_FALSE(second.call(&Broker::send, sendOf("plain")).has_error());
+  group.skipCalendar(9min);
+  group.run(1s);
+  EXPECT_THAT(second.visible(), ::testing::ElementsAre("plain"));
+
+  for (std::size_t i = 0; i < group.size(); ++i) group[i].calendarLead = 0ms;
+  group.run(1s);
+  group.skipCalendar(19min);
+  group.run(1s);
+  EXPECT_THAT(second.visible(), ::testing::ElementsAre("plain"));
+  group.skipCalendar(2min);
+  group.run(1s);
+  EXPECT_THAT(second.visible(), ::testing::ElementsAre("plain", "delayed"));
+  EXPECT_NEAR(second.broker().lastRecordTimeMs(), group.trueTimeMs(), 1000);
+}
+
+INSTANTIATE_TEST_SUITE_P(, SlaveClockTest, ::testing::Values(30, -30));
+
+}  // namespace
+}  // namespace gantry::testing
