@@ -10,6 +10,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <span>
 
 #include "server/cli/output.h"
 
@@ -97,6 +99,23 @@ std::vector<std::string> wordsFrom(int argc, const char* const* argv) {
   return words;
 }
 
+/// Blanks the values of options and settings that name a secret or a password, which every user of
+/// the machine could otherwise read in the process list.
+void blankSecrets(int argc, char** argv) {
+  bool isSecret = false;
+  for (int index = 1; index < argc; ++index) {
+    const std::span<char> word(argv[index], std::strlen(argv[index]));
+    const std::string lower = absl::AsciiStrToLower(argv[index]);
+    const std::size_t name = std::min(lower.find("secret"), lower.find("password"));
+    const std::size_t equals = lower.find('=', name);
+    if (isSecret || equals != std::string::npos) {
+      std::ranges::fill(word.subspan(isSecret ? 0 : equals + 1), '\0');
+    }
+    isSecret = !isSecret && lower.starts_with("--") && name != std::string::npos &&
+               equals == std::string::npos;
+  }
+}
+
 /// CLI11 quotes all that it did not expect, and so the value of a misplaced or misspelt secret key.
 std::string describeExtras(const CLI::App& app, const CLI::ExtrasError& error,
                            const std::vector<std::string>& words) {
@@ -133,7 +152,7 @@ Command clientCommand(Command command) {
   command.options.insert(
       command.options.end(),
       {{"--access-key", "KEY", "The account (default $GANTRY_ACCESS_KEY)"},
-       {"--secret-key", "KEY", "Its secret (default $GANTRY_SECRET_KEY, which ps does not show)"},
+       {"--secret-key", "KEY", "Its secret (default $GANTRY_SECRET_KEY)"},
        {"--tls", "", "Use TLS, as each --tls-* option implies (default $GANTRY_TLS)"},
        {"--tls-ca", "FILE", "Whom to trust (default $GANTRY_TLS_CA, else the system's)"},
        {"--tls-certificate", "FILE", "For mutual TLS (default $GANTRY_TLS_CERTIFICATE)"},
@@ -145,7 +164,9 @@ Command clientCommand(Command command) {
   return command;
 }
 
-int runCommandLine(const std::vector<Command>& commands, int argc, const char* const* argv) {
+int runCommandLine(const std::vector<Command>& commands, int argc, char** argv) {
+  const std::vector<std::string> words = wordsFrom(argc, argv);
+  blankSecrets(argc, argv);
   const Command root{.name = "gantry",
                      .verbs = commands,
                      .footer = "Exit codes: 0 for success, 1 for a failure, 2 for wrong usage."};
@@ -154,15 +175,14 @@ int runCommandLine(const std::vector<Command>& commands, int argc, const char* c
   app.get_formatter()->column_width(32);
   declare(root, app);
   try {
-    app.parse(wordsFrom(argc, argv));
+    app.parse(std::vector(words));
     const Status status = run(findChosen(root, app));
     if (status) return 0;
     printNotice(status.error().message());
   } catch (const CLI::Success& helpOrVersion) {
     return app.exit(helpOrVersion);
   } catch (const CLI::ExtrasError& error) {
-    return reportWrongUsage(findChosen(root, app),
-                            describeExtras(app, error, wordsFrom(argc, argv)));
+    return reportWrongUsage(findChosen(root, app), describeExtras(app, error, words));
   } catch (const CLI::ParseError& error) {
     return reportWrongUsage(findChosen(root, app), error.what());
   } catch (const UsageError& error) {

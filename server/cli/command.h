@@ -50,7 +50,7 @@ struct Command {
 Command clientCommand(Command command);
 
 /// Runs the command that the command line names, and returns the exit code.
-int runCommandLine(const std::vector<Command>& commands, int argc, const char* const* argv);
+int runCommandLine(const std::vector<Command>& commands, int argc, char** argv);
 
 Command serveCommand();
 Command brokerCommand();
