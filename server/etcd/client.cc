@@ -20,6 +20,7 @@ constexpr auto kCallTimeout = 1s;
 constexpr auto kAuthenticateTimeout = 3s;
 constexpr auto kAuthenticatePause = 2s;
 constexpr auto kConnectWait = 200ms;
+constexpr auto kReloadInterval = 400ms;
 
 std::shared_ptr<grpc::Channel> channelTo(const Endpoint& endpoint) {
   grpc::ChannelArguments arguments;
@@ -38,9 +39,9 @@ std::shared_ptr<grpc::Channel> channelTo(const Endpoint& endpoint) {
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   const auto credentials = endpoint.tls
-                               ? grpc::SslCredentials({.pem_root_certs = endpoint.authorities,
-                                                       .pem_private_key = endpoint.key,
-                                                       .pem_cert_chain = endpoint.certificate})
+                               ? grpc::SslCredentials({.pem_root_certs = endpoint.pems.authorities,
+                                                       .pem_private_key = endpoint.pems.key,
+                                                       .pem_cert_chain = endpoint.pems.certificate})
                                : grpc::InsecureChannelCredentials();
   return grpc::CreateCustomChannel("dns:///" + endpoint.address, credentials, arguments);
 }
@@ -168,7 +169,10 @@ Status Client::revoke(std::int64_t lease) {
 
 void Client::watch(const std::function<void()>& changed) {
   Call call(*this, std::nullopt);
-  pb::Watch::Stub stub(channel_);
+  pb::Watch::Stub stub([&] {
+    const std::lock_guard lock(mutex_);
+    return channel_;
+  }());
   const auto stream = stub.Watch(call.context());
   pb::WatchRequest request;
   *request.mutable_create_request() = keysUnder(keyPrefix_);
@@ -184,10 +188,21 @@ void Client::close() {
   for (grpc::ClientContext* call : calls_) call->TryCancel();
 }
 
+void Client::reloadTlsFiles() {
+  if (Clock::now() < nextReload_) return;
+  nextReload_ = Clock::now() + kReloadInterval;
+  Result<Pems> pems = readTlsFiles(endpoint_.options);
+  if (!pems || *pems == endpoint_.pems) return;
+  endpoint_.pems = std::move(*pems);
+  const std::lock_guard lock(mutex_);
+  channel_ = channelTo(endpoint_);
+}
+
 Status Client::attempt(const std::function<grpc::Status(grpc::ClientContext*)>& rpc) {
   // Reconnecting makes progress only while a thread waits on gRPC, which a call that fails at once
   // does not.
   if (channel_->GetState(/*try_to_connect=*/true) != GRPC_CHANNEL_READY) {
+    reloadTlsFiles();
     channel_->WaitForConnected(std::chrono::system_clock::now() + kConnectWait);
   }
   while (true) {
@@ -209,11 +224,11 @@ Status Client::attempt(const std::function<grpc::Status(grpc::ClientContext*)>& 
 }
 
 grpc::Status Client::authenticate() {
-  if (authenticated_ || endpoint_.username.empty()) return {};
+  if (authenticated_ || endpoint_.options.username.empty()) return {};
   if (Clock::now() < refusedUntil_) return refusal_;
   pb::AuthenticateRequest request;
-  request.set_name(endpoint_.username);
-  request.set_password(endpoint_.password);
+  request.set_name(endpoint_.options.username);
+  request.set_password(endpoint_.options.password);
   pb::AuthenticateResponse response;
   grpc::Status status =
       allowing(grpc::FAILED_PRECONDITION,
@@ -242,7 +257,7 @@ Error Client::explain(const grpc::Status& status) const {
   return {ErrorCode::kPermissionDenied,
           fmt::format("refuses: {}. Check etcdUsername ({}) and etcdPassword, and that the user "
                       "may read and write the keys under {}",
-                      cause, wire::quoted(endpoint_.username), wire::quoted(keyPrefix_))};
+                      cause, wire::quoted(endpoint_.options.username), wire::quoted(keyPrefix_))};
 }
 
 }  // namespace gantry::etcd

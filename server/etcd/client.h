@@ -46,12 +46,16 @@ class Client {
   class Call;
 
   Status attempt(const std::function<grpc::Status(grpc::ClientContext*)>& rpc);
+  /// Takes up renewed TLS files. Ones that cannot be read may be half written, and change nothing.
+  void reloadTlsFiles();
   grpc::Status authenticate();
   [[nodiscard]] Error explain(const grpc::Status& status) const;
 
-  const Endpoint endpoint_;
+  Endpoint endpoint_;
   const std::string keyPrefix_;
-  const std::shared_ptr<grpc::Channel> channel_;
+  /// Replaced, under `mutex_`, by the thread that is not in watch().
+  std::shared_ptr<grpc::Channel> channel_;
+  Clock::time_point nextReload_;
   bool authenticated_ = false;
   /// What the last refused Authenticate said, and until when that stands for another.
   grpc::Status refusal_;

@@ -21,24 +21,25 @@ Error invalid(fmt::format_string<Arguments...> format, Arguments&&... arguments)
   return {ErrorCode::kInvalidArgument, fmt::format(format, std::forward<Arguments>(arguments)...)};
 }
 
-Status readTlsFiles(const Options& options, Endpoint& endpoint) {
+}  // namespace
+
+Result<Pems> readTlsFiles(const Options& options) {
+  Pems pems;
   if (options.certificateFile.empty() != options.keyFile.empty()) {
     return invalid("etcdCertificateFile and etcdKeyFile go together: set both or neither");
   }
   if (!options.caFile.empty()) {
     Result<std::string> authorities = wire::loadAuthorities(options.caFile);
     if (!authorities) return invalid("etcdCaFile: {}", authorities.error().message());
-    endpoint.authorities = std::move(*authorities);
+    pems.authorities = std::move(*authorities);
   }
-  if (options.keyFile.empty()) return {};
+  if (options.keyFile.empty()) return pems;
   Result<wire::Certificate> own = wire::loadCertificate(options.certificateFile, options.keyFile);
   if (!own) return invalid("etcdCertificateFile, etcdKeyFile: {}", own.error().message());
-  endpoint.certificate = std::move(own->chain);
-  endpoint.key = std::move(own->key);
-  return {};
+  pems.certificate = std::move(own->chain);
+  pems.key = std::move(own->key);
+  return pems;
 }
-
-}  // namespace
 
 Result<std::vector<Endpoint>> endpointsOf(const Options& options) {
   if (options.username.empty() && !options.password.empty()) {
@@ -48,8 +49,9 @@ Result<std::vector<Endpoint>> endpointsOf(const Options& options) {
   if (options.endpoints.find('@') != std::string::npos) {
     return invalid("etcdEndpoints cannot hold credentials. Set etcdUsername and etcdPassword");
   }
-  Endpoint endpoint{.username = options.username, .password = options.password};
-  if (Status read = readTlsFiles(options, endpoint); !read) return read.error();
+  const Result<Pems> pems = readTlsFiles(options);
+  if (!pems) return pems.error();
+  Endpoint endpoint{.pems = *pems, .options = options};
   const bool hasFiles = !options.caFile.empty() || !options.keyFile.empty();
 
   std::vector<Endpoint> endpoints;

@@ -324,6 +324,25 @@ TEST_F(SecurityTest, TlsChecksBothEnds) {
   EXPECT_TRUE(doubter.views.empty());
 }
 
+TEST_F(SecurityTest, RenewedTlsFilesAreReadWithoutARestart) {
+  const Etcd etcd({.tls = true});
+  certificates.issue("own");
+  std::filesystem::copy_file(file("own.crt"), file("trusted.crt"));
+  Participant one({.endpoints = etcd.endpoint(),
+                   .caFile = file("trusted.crt"),
+                   .certificateFile = file("own.crt"),
+                   .keyFile = file("own.key")});
+  one.announce(7);
+  ASSERT_TRUE(logs("handshake failed"));
+  for (const auto& [from, to] :
+       {std::pair("authority.crt", "trusted.crt"), std::pair("client.crt", "own.crt"),
+        std::pair("client.key", "own.key")}) {
+    std::filesystem::copy_file(etcd.certificates().file(from), file(to),
+                               std::filesystem::copy_options::overwrite_existing);
+  }
+  EXPECT_TRUE(one.sees({7}));
+}
+
 TEST_F(SecurityTest, TokensAreFetchedWhenNeededAndAgainWhenTheyExpire) {
   std::ofstream(file("secret")) << "for signing tokens";
   Etcd etcd({.flags = {"--auth-token=jwt,sign-method=HS256,ttl=2s,priv-key=" + file("secret")}});
