@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/broker/matcher.h"
+#include "server/broker/read_position.h"
 #include "server/broker/reset_marks.h"
 #include "server/filter/filter.h"
 
@@ -50,16 +51,24 @@ struct Reader::Call {
   Call(Agenda& agenda, std::function<void()> ring)
       : alarm(agenda, Timeline::kSteady, std::move(ring)) {}
 
-  Plan plan(const Topic& topic, Slice& slice) {
+  Plan plan(const State& state, const Topic& topic, Slice& slice) {
     constexpr std::size_t kMaxLooks = 16'384;
+    constexpr std::size_t kMaxLookUps = 256;  // Of positions from earlier epochs.
     const std::size_t maxReads = filter->takesAll() ? maxMessages : kMaxResponseMessages;
     Plan plan;
     std::size_t looks = 0;
+    std::size_t lookUps = 0;
     std::size_t bytes = 0;
     bool full = false;
     for (int i = 0; i < response.next_size(); ++i) {
       v1::QueueOffset& next = *response.mutable_next(i);
       const QueueIndex& queue = topic.queues[next.queue()];
+      const bool stale = next.epoch() != 0 && next.epoch() != state.epoch().id();
+      full = full || (stale && ++lookUps > kMaxLookUps);
+      if (!stale || !full) {
+        next.set_offset(presentOffset(state, queue, next));
+        if (next.offset() <= queue.end()) next.set_epoch(state.epoch().id());
+      }
       if (next.offset() < queue.first()) {
         response.set_expired(response.expired() + queue.first() - next.offset());
         next.set_offset(queue.first());
@@ -165,6 +174,7 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
   if (Status valid = checkPoll(request.max_messages(), request.wait_ms()); !valid) return valid;
   const Result<const Topic*> topic = catalog_.findTopic(request.topic());
   if (!topic) return topic.error();
+  std::uint64_t checkedEpoch = 0;
   std::vector<bool> named((*topic)->queues.size());
   for (const v1::QueueOffset& from : request.from()) {
     if (Status valid = checkQueue(**topic, from.queue()); !valid) return valid;
@@ -172,6 +182,12 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
       return invalidArgument(fmt::format("a read names queue {} twice", from.queue()));
     }
     named[from.queue()] = true;
+    if (core_.journal.writing() != Journal::Writing::kToLog && from.epoch() != 0 &&
+        std::exchange(checkedEpoch, from.epoch()) != from.epoch() &&
+        !knowsEpoch(core_.state, from.epoch())) {
+      return Error(ErrorCode::kUnavailable,
+                   "this slave has not reached the epoch of the read. Ask the master");
+    }
   }
   auto filter = filter::Filter::compile(request.filter());
   if (!filter) return filter.error();
@@ -224,7 +240,7 @@ void Reader::attempt(Key key, bool mayWaitForDisk, Slice& slice) {
     return;
   }
   if (!call.resume(slice)) return call.gone() ? finish(key) : call.alarm.ringSoon();
-  Call::Plan plan = call.plan(*topic, slice);
+  Call::Plan plan = call.plan(core_.state, *topic, slice);
   if (!plan.locations.empty() && core_.relieved(plan.locations.back())) {
     call.response.set_read_from(core_.relief.address);
   }
@@ -295,6 +311,7 @@ Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& requ
   if (!found) return found.error();
   const Topic& topic = **found;
   v1::GetOffsetsResponse response;
+  response.set_epoch(core_.state.epoch().id());
   const Group* group = core_.state.group(request.group());
   if (group != nullptr && group->subscriptions.contains(topic.def.id())) {
     response.set_from_group(true);

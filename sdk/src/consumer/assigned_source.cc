@@ -22,10 +22,11 @@ constexpr std::chrono::milliseconds kReadWait = 10s;
 constexpr auto kPauseBeforeRefetch = 200ms;
 
 void addOffset(google::protobuf::RepeatedPtrField<v1::QueueOffset>& offsets, std::uint32_t queue,
-               std::uint64_t offset) {
+               const ReadPosition& position) {
   v1::QueueOffset& added = *offsets.Add();
   added.set_queue(queue);
-  added.set_offset(offset);
+  added.set_offset(position.offset);
+  added.set_epoch(position.epoch);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ Status AssignedSource::locate(const Name& name, Share& share, const v1::Filter& 
   for (auto& [id, cursor] : share.cursors) {
     const Result<std::uint64_t> offset = offsetOf(*found, {name.topic, id});
     if (!offset) return offset.error();
-    cursor = {.next = *offset, .moved = !found->from_group(), .stored = *offset};
+    cursor = {.next = {*offset, found->epoch()}, .moved = !found->from_group(), .stored = *offset};
   }
   share.subscribed = found->from_group();
   reportStoredStart(options_.group, name.topic, request.position(), *found);
@@ -176,8 +177,8 @@ Status AssignedSource::take(const Name& name, Share& share,
   if (!fetch || !fetch->batch) return {};
   const auto moveTo = [&](std::uint32_t queue, std::uint64_t next) {
     const auto cursor = share.cursors.find(queue);
-    if (cursor == share.cursors.end() || cursor->second.next == next) return;
-    cursor->second.next = next;
+    if (cursor == share.cursors.end() || cursor->second.next.offset == next) return;
+    cursor->second.next.offset = next;
     cursor->second.moved = true;
   };
 
@@ -191,7 +192,11 @@ Status AssignedSource::take(const Name& name, Share& share,
     if (!message) return message.error();
     handout.add(std::move(*message));
   }
-  for (const v1::QueueOffset& next : fetch->response.next()) moveTo(next.queue(), next.offset());
+  for (const v1::QueueOffset& next : fetch->response.next()) {
+    moveTo(next.queue(), next.offset());
+    const auto cursor = share.cursors.find(next.queue());
+    if (cursor != share.cursors.end()) cursor->second.next.epoch = next.epoch();
+  }
   if (const std::uint64_t expired = fetch->response.expired(); expired > 0) {
     expired_ += expired;
     log(LogLevel::kWarning, fmt::format("{} messages of topic {} expired before they were polled.",
@@ -310,7 +315,7 @@ void AssignedSource::startCommit(const Name& name, Commit& commit) {
   for (const auto& [id, offset] : sent) {
     const Result<Place> place = find({name.topic, id, name.broker});
     if (!place) continue;
-    addOffset(*request.mutable_replaces(), id, place->cursor->stored);
+    addOffset(*request.mutable_replaces(), id, {place->cursor->stored});
     if (place->share->subscribed) request.clear_position();  // A deleted group stays deleted.
   }
   router_->callMasterAsync<v1::ResetGroupResponse>(
@@ -329,7 +334,7 @@ void AssignedSource::heedCommit(const Name& name, Commit& commit,
     place->share->subscribed = true;
     place->cursor->stored = move.to();
     if (!move.overruled()) continue;
-    place->cursor->next = move.to();
+    place->cursor->next = {move.to()};
     place->cursor->moved = false;
     commit.due.erase(move.queue());
     discardFetch(*place->share);
@@ -377,7 +382,7 @@ Status AssignedSource::seek(const MessageQueue& queue, std::uint64_t offset) {
   const std::lock_guard lock(mutex_);
   const Result<Place> place = find(queue);
   if (!place) return place.error();
-  place->cursor->next = offset;
+  place->cursor->next = {offset};
   place->cursor->moved = true;
   discardFetch(*place->share);
   return {};

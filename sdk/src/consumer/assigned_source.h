@@ -19,6 +19,12 @@
 
 namespace gantry::sdk {
 
+/// A `gantry.v1.QueueOffset`, without its queue.
+struct ReadPosition {
+  std::uint64_t offset = 0;
+  std::uint64_t epoch = 0;
+};
+
 /// The pull consumer as a reader of chosen queues. It keeps one Read under way for each topic and
 /// broker group.
 class AssignedSource final : public PullSource,
@@ -41,7 +47,7 @@ class AssignedSource final : public PullSource,
 
  private:
   struct Cursor {
-    std::uint64_t next = 0;
+    ReadPosition next;
     bool moved = false;  ///< Since it was last entered for a commit.
     bool paused = false;
     std::uint64_t stored = 0;  ///< Where the group is, as far as this consumer knows.
@@ -72,7 +78,7 @@ class AssignedSource final : public PullSource,
     /// An answer has `named` a slave, or none. `answered` is null for the master.
     void heed(const Router& router, const std::string& named, const ChannelPtr& answered);
   };
-  using Offsets = std::map<std::uint32_t, std::uint64_t>;  ///< By queue.
+  using Offsets = std::map<std::uint32_t, ReadPosition>;  ///< By queue.
   /// What a share is to store. Its commits never overlap, so that its offsets keep their order.
   struct Commit {
     Offsets due;

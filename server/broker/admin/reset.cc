@@ -10,6 +10,7 @@
 #include "server/broker/admin/in_slices.h"
 #include "server/broker/admin/reset_tally.h"
 #include "server/broker/admin/search.h"
+#include "server/broker/read_position.h"
 #include "server/broker/reset_marks.h"
 #include "wire/rules.h"
 
@@ -55,13 +56,14 @@ class TimeSeek {
   std::vector<std::uint64_t> found_;
 };
 
-Result<Targets> targetsOf(const Topic& topic, const v1::ResetGroupRequest& request,
-                          const TimeSeek& seek) {
+Result<Targets> targetsOf(const State& state, const Topic& topic,
+                          const v1::ResetGroupRequest& request, const TimeSeek& seek) {
   Targets targets;
   for (const v1::QueueOffset& target : request.offsets()) {
     if (Status valid = checkQueue(topic, target.queue()); !valid) return valid.error();
     const QueueIndex& queue = topic.queues[target.queue()];
-    targets[target.queue()] = std::clamp(target.offset(), queue.first(), queue.end());
+    targets[target.queue()] =
+        std::clamp(presentOffset(state, queue, target), queue.first(), queue.end());
   }
   for (std::uint32_t queue = 0; request.offsets().empty() && queue < topic.queues.size(); ++queue) {
     targets[queue] = seek.offsetIn(topic, queue, request.position());
@@ -121,7 +123,7 @@ class Resetting {
     const Result<const Topic*> topic = catalog_.findTopic(request_.topic());
     if (!topic) return topic.error();
     topic_ = *topic;
-    Result<Targets> targets = targetsOf(*topic_, request_, seek);
+    Result<Targets> targets = targetsOf(core_.state, *topic_, request_, seek);
     if (!targets) return targets.error();
     targets_ = std::move(*targets);
     const Result<const Group*> group = catalog_.findGroup(request_.group());

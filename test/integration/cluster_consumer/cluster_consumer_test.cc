@@ -422,6 +422,35 @@ TEST_F(ClusterConsumerTest, WithoutAMasterUnorderedConsumersUseASlaveAndOrderedO
   EXPECT_OK(unordered.status());
 }
 
+class PromotionTest : public ClusterConsumerTest, public ::testing::WithParamInterface<bool> {};
+
+TEST_P(PromotionTest, AnAssignedReaderThatWasAheadOfTheNewMasterSkipsNothing) {
+  cluster.addGroup("a", {.layout = Layout::kAsync, .replicas = 2, .proxied = true});
+  createTopic({"a"});
+  ReplicaProcess& master = cluster.replica("a", 0);
+  ReplicaProcess& slave = cluster.replica("a", 1);
+  const Bodies kept = send("a", {"kept"});
+  cluster.awaitCaughtUp("a");
+  ASSERT_EQ(slave.stop(), 0);
+  if (GetParam()) master.restart();  // The slave then lacks the readers' whole epoch.
+  const Bodies lost = send("a", {"lost 1", "lost 2"});
+  auto reader = assigned();
+  gather(kept + lost, reader);
+  auto committer = assigned();
+  gather(kept + lost, committer);
+  master.kill();
+  slave.start();
+  ASSERT_OK(slave.promote(/*alone=*/true));
+  const Bodies fresh = send("a", {"new 1", "new 2", "new 3"});
+
+  ASSERT_OK(committer.commit());
+  auto successor = assigned();
+  EXPECT_EQ(bodiesOf(gather({"new 3"}, successor)), fresh);
+  EXPECT_EQ(bodiesOf(gather({"new 3"}, reader)), fresh);
+}
+
+INSTANTIATE_TEST_SUITE_P(Epochs, PromotionTest, ::testing::Bool());
+
 TEST_F(ClusterConsumerTest, ReadersFarBehindTakeTheirBytesFromASlaveWhileItAnswers) {
   cluster.addGroup("a",
                    {.layout = Layout::kSync,
