@@ -72,6 +72,9 @@ class ScaleTest(unittest.TestCase):
                 ratio = figures["cpu_us_each"] / figures["cpu_us_each_at_a_tenth"]
                 self.assertAlmostEqual(figures["growth_ratio"], ratio)
 
+    def test_stalls_time_a_send_beside_each_shape(self):
+        self.assertGreater(min(self.measure("stalls").values()), 0)
+
     def test_a_crowd_fails_on_a_count_that_differs(self):
         with empty_broker(self.system) as broker:
             broker.command("send", "-t", "used", "stray")

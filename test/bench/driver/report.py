@@ -1,5 +1,6 @@
 """Puts results into words and Markdown tables."""
 
+import re
 from collections.abc import Sequence
 
 from driver.results import Result
@@ -56,7 +57,7 @@ _LABELS = {
 
 
 def _label(figure: str) -> str:
-    return _LABELS.get(figure, figure.replace("_", " "))
+    return _LABELS.get(figure, re.sub(r" ms$", ", ms", figure.replace("_", " ")))
 
 
 def number(value: float) -> str:

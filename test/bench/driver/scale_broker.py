@@ -98,11 +98,17 @@ class Broker:
 
 @contextlib.contextmanager
 def serve(
-    directory: Path, settings: Mapping[str, str], *, open_files: int | None = None
+    directory: Path,
+    settings: Mapping[str, str],
+    *,
+    open_files: int | None = None,
+    memory_mib: int | None = None,
 ) -> Iterator[Broker]:
     """Runs a broker on the data in `directory`. It ends by SIGKILL."""
-    limit = ["prlimit", f"--nofile={open_files}:{open_files}"] if open_files else []
-    command = [*limit, *serve_command(directory / "data", settings)]
+    limits = [f"--nofile={open_files}:{open_files}"] if open_files else []
+    limits += [f"--data={memory_mib << 20}"] if memory_mib else []
+    launcher = ["prlimit", *limits] if limits else []
+    command = [*launcher, *serve_command(directory / "data", settings)]
     with spawn(command, directory / "server.log") as process:
         broker = Broker(process, process.await_ready(), directory)
         try:
