@@ -73,10 +73,14 @@ class Broker {
   [[nodiscard]] bool hasConsumed(std::string_view group, std::string_view topic) const;
   /// Whether retention has removed any of the topic's messages.
   [[nodiscard]] bool hasExpiredMessages(std::string_view topic) const;
-  /// Changes whenever the definition of a topic may have.
+  /// Changes whenever the definition of a topic, or knownBrokers(), may have.
   [[nodiscard]] std::uint64_t topicsVersion() const;
   void forEachTopic(const std::function<void(const std::string& name, const v1::TopicSettings&,
                                              std::uint32_t initialQueues)>& visit) const;
+
+  /// As in known_brokers.h. Only a master remembers, and rememberBrokers() says whether it has.
+  [[nodiscard]] v1::BrokerNames knownBrokers() const;
+  bool rememberBrokers(const v1::BrokerNames& met);
 
   /// Takes the survey's next slice, and returns whether it is complete.
   bool advance(Survey& survey);
@@ -140,6 +144,7 @@ class Broker {
   void describeTopic(const v1::NameRequest& request, Reply<v1::TopicResponse> reply);
   void listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResponse> reply);
   void deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply);
+  void forgetBroker(const v1::NameRequest& request, Reply<v1::Done> reply);
   void putGroup(const v1::PutGroupRequest& request, Reply<v1::GroupResponse> reply);
   void describeGroup(const v1::NameRequest& request, Reply<v1::GroupResponse> reply);
   void listGroups(const v1::ListRequest& request, Reply<v1::ListGroupsResponse> reply);

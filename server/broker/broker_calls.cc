@@ -8,6 +8,7 @@
 #include "server/broker/admin/skip.h"
 #include "server/broker/admin/trace.h"
 #include "server/broker/broker_parts.h"
+#include "server/broker/known_brokers.h"
 #include "server/broker/lease/stream_member.h"
 #include "server/broker/produce/check_stream.h"
 
@@ -163,8 +164,25 @@ void Broker::describeTopic(const v1::NameRequest& request, Reply<v1::TopicRespon
 void Broker::listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResponse> reply) {
   parts_->reports.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    broker::listTopics(*base_->core, request, std::move(answer));
+    broker::listTopics(*base_->core, request,
+                       [known = knownBrokers(), answer](v1::ListTopicsResponse page) {
+                         *page.mutable_known_brokers() = known;
+                         answer(std::move(page));
+                       });
   });
+}
+
+v1::BrokerNames Broker::knownBrokers() const { return broker::knownBrokers(base_->core->state); }
+
+bool Broker::rememberBrokers(const v1::BrokerNames& met) {
+  return serves(Need::kWriting) && broker::rememberBrokers(*base_->core, met);
+}
+
+void Broker::forgetBroker(const v1::NameRequest& request, Reply<v1::Done> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  const Status forgotten = broker::forgetBroker(*base_->core, request.name());
+  base_->core->answer(std::move(reply),
+                      forgotten ? Result<v1::Done>(v1::Done()) : forgotten.error());
 }
 
 void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) {

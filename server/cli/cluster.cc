@@ -70,8 +70,19 @@ Status rejoin(const Arguments& arguments) {
   return {};
 }
 
+Status forgetBroker(const Arguments& arguments, const std::string& name) {
+  const std::string action =
+      fmt::format("stop waiting for broker group {}, and let its topics be created anew", name);
+  if (Status confirmed = confirmOnTerminal(arguments, action); !confirmed) return confirmed;
+  if (Status forgot = connectAdmin(arguments).forgetBroker(name); !forgot) return forgot;
+  printResult(arguments, JsonObject().add("broker", name).add("forgotten", true),
+              name + " is forgotten");
+  return {};
+}
+
 Status forget(const Arguments& arguments) {
   const std::string address = arguments.text("ADDRESS");
+  if (address.find(':') == std::string::npos) return forgetBroker(arguments, address);
   const std::string action = fmt::format("stop counting {} as a replica of its group", address);
   if (Status confirmed = confirmOnTerminal(arguments, action); !confirmed) return confirmed;
   if (Status forgot = connectAdmin(arguments).forgetReplica(address); !forgot) return forgot;
@@ -84,6 +95,7 @@ Status forget(const Arguments& arguments) {
 
 Command clusterCommand() {
   const Option address = {"ADDRESS", "", "The replica, from cluster show", Option::kRequired};
+  const Option gone = {"ADDRESS", "", "The replica, or the name of the group", Option::kRequired};
   const Option broker = {"BROKER", "", "The broker group, if there are several and no --to"};
   const Option to = {"--to", "ADDRESS", "The successor (default: the slave furthest along)"};
   const Option alone = {"--alone", "", "With fixed roles: take sends until a slave has caught up"};
@@ -104,8 +116,8 @@ Command clusterCommand() {
                         {address, kYesOption},
                         rejoin}),
           adminCommand({"forget",
-                        "Stop counting and reporting a replica that is gone for good",
-                        {address, kYesOption},
+                        "Stop waiting for a replica or a broker group that is gone for good",
+                        {gone, kYesOption},
                         forget}),
       }};
 }

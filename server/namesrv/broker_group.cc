@@ -85,6 +85,7 @@ void BrokerGroup::syncTopics() {
       for (const auto& [name, topic] : member->topics) supplement(topic);
     }
   } else if (!same) {
+    listed_ = true;
     std::erase_if(topics_, [&](const auto& entry) {
       if (source->topics.contains(entry.first)) return false;
       changes_.topics.insert(entry.first);

@@ -38,6 +38,8 @@ class BrokerGroup {
   /// With no queues.
   [[nodiscard]] const v1::Route& route() const { return route_; }
   [[nodiscard]] const Definitions& topics() const { return topics_; }
+  /// Whether a master has ever sent all of its topics.
+  [[nodiscard]] bool listed() const { return listed_; }
   [[nodiscard]] const Definition* topic(const std::string& name) const;
   void forget(const std::string& name);
 
@@ -60,6 +62,7 @@ class BrokerGroup {
   v1::Route route_;
   std::string told_;  ///< The last list of replicas that they got.
   Definitions topics_;
+  bool listed_ = false;
 };
 
 }  // namespace gantry::namesrv

@@ -207,7 +207,7 @@ void Directory::afterWarmUp(Reply<Response> reply, std::function<void(Reply<Resp
 
 void Directory::endWarmUp() {
   warm_ = true;
-  static_cast<void>(table_.takeChanges());
+  if (table_.takeChanges().brokers) table_.introduceBrokers();
   const v1::WatchRoutesResponse brokers = brokerNews();
   v1::WatchRoutesResponse topics;
   for (const std::string& name : std::exchange(answeredEarly_, {})) topics.add_changed_topics(name);
@@ -227,6 +227,7 @@ std::int64_t Directory::poll() {
   const auto broadcast = [&](const v1::WatchRoutesResponse& news) {
     for (Watch* watch : watches_) watch->tell(news);
   };
+  if (changes.brokers) table_.introduceBrokers();
   if (warm_ && changes.brokers) broadcast(brokerNews());
   while (warm_ && !changes.topics.empty()) {
     v1::WatchRoutesResponse news;
@@ -290,6 +291,7 @@ void Directory::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteR
   }
   if (topic.empty()) return reply(responseOf(table_.brokers()));
   RouteTable::Errand errand = table_.errandFor(request);
+  if (!errand.refusal) return reply(refusal(errand.refusal.error()));
   if (guarded_) errand.order.mutable_on_behalf();
   std::make_shared<Lookup>(*this, request, std::move(reply))->run(errand);
 }

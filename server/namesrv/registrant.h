@@ -42,6 +42,7 @@ class Registrant {
   v1::RegisterRequest::Terms terms;
   Definitions topics;
   bool topicsComplete = false;
+  v1::BrokerNames knownBrokers;
 
  private:
   struct Asked {

@@ -1,5 +1,7 @@
 #include "server/namesrv/reporter.h"
 
+#include <algorithm>
+
 #include "server/broker/core.h"
 #include "server/broker/placement.h"
 
@@ -35,6 +37,7 @@ class Packer {
 struct Reporter::Delta {
   std::vector<Definition> defined;
   std::vector<std::string> deleted;
+  v1::BrokerNames knownBrokers;
 };
 
 Reporter::Reporter(broker::Broker& broker, Publish publish)
@@ -59,8 +62,13 @@ Definition Reporter::definitionOf(const std::string& name, const v1::TopicSettin
   return topic;
 }
 
+void Reporter::meet(v1::BrokerNames brokers) {
+  if (!broker_.rememberBrokers(brokers)) met_ = std::move(brokers);
+}
+
 std::int64_t Reporter::poll() {
   constexpr std::int64_t kWhileCommittingMs = 100;
+  if (met_ && broker_.rememberBrokers(*met_)) met_.reset();
   if (version_ == broker_.topicsVersion()) return broker::kNever;
   if (!scanned_.expired()) return kWhileCommittingMs;
   const std::int64_t nowMs = broker_.steadyMs();
@@ -73,6 +81,7 @@ std::int64_t Reporter::poll() {
 
 void Reporter::scan() {
   const auto delta = std::make_shared<Delta>();
+  delta->knownBrokers = broker_.knownBrokers();
   std::size_t kept = 0;
   broker_.forEachTopic([&](const std::string& name, const v1::TopicSettings& settings,
                            std::uint32_t initialQueues) {
@@ -107,12 +116,16 @@ void Reporter::commit(const Delta& delta) {
     topics_.erase(name);
     packer.next().add_deleted_topics(name);
   }
+  if (!std::ranges::equal(knownBrokers_.names(), delta.knownBrokers.names())) {
+    *packer.next().mutable_known_brokers() = knownBrokers_ = delta.knownBrokers;
+  }
   packer.finish(!std::exchange(complete_, true));
 }
 
 void Reporter::recite(const Publish& publish) const {
   Packer packer(publish);
   for (const auto& [name, topic] : topics_) *packer.next().add_topics() = topic;
+  *packer.next().mutable_known_brokers() = knownBrokers_;
   packer.finish(complete_);
 }
 

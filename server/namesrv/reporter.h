@@ -24,6 +24,8 @@ class Reporter {
   /// Passes all topics to `publish`, for a name server that has none of them.
   void recite(const Publish& publish) const;
   [[nodiscard]] v1::RegisterRequest::Terms terms() const;
+  /// A name server has listed its broker groups. The broker remembers them as soon as it can.
+  void meet(v1::BrokerNames brokers);
   /// `done` is dropped if the broker drops its replies.
   void carryOut(const Order& order, std::function<void(const Outcome&)> done);
 
@@ -41,6 +43,8 @@ class Reporter {
   Publish publish_;
   Definitions topics_;  ///< As published.
   bool complete_ = false;
+  v1::BrokerNames knownBrokers_;  ///< As published.
+  std::optional<v1::BrokerNames> met_;
   std::optional<std::uint64_t> version_;  ///< Of the broker's topics, if `topics_` reflects one.
   /// Lives while a scan awaits its commit, and dies with it if the broker drops that.
   std::weak_ptr<Delta> scanned_;

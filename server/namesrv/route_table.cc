@@ -86,6 +86,7 @@ Status RouteTable::apply(Registrant& member, const v1::RegisterRequest& request)
     group->reviewTopic(member, topic);
     if (group->master() == &member) noteDeletion(*group, topic);
   }
+  if (request.has_known_brokers()) member.knownBrokers = request.known_brokers();
   if (request.topics_complete()) member.topicsComplete = true;
   if (request.has_replica()) {
     if (Status valid = admit(member, request.replica()); !valid) return valid;
@@ -152,6 +153,36 @@ bool RouteTable::knowsBrokers() const { return groups_.size() > absentSinceMs_.s
 Registrant* RouteTable::master(const std::string& broker) const {
   const auto found = groups_.find(broker);
   return found == groups_.end() ? nullptr : found->second.master();
+}
+
+void RouteTable::introduceBrokers() const {
+  v1::RegisterResponse news;
+  for (const auto& [name, group] : groups_) {
+    if (group.present()) news.mutable_brokers()->add_names(name);
+  }
+  if (news.brokers().names_size() < 2) return;
+  for (const auto& [name, group] : groups_) {
+    if (group.master() != nullptr) group.master()->tell(news);
+  }
+}
+
+Status RouteTable::checkAllListed(const std::string& topic) const {
+  const auto missing = [&](const std::string& name) {
+    return Error(ErrorCode::kUnavailable,
+                 fmt::format("topic {} is not created, because broker group {} may have it and has "
+                             "not reported its topics. Start its master or, if the group is gone "
+                             "for good, run `gantry cluster forget {}`",
+                             wire::quoted(topic), wire::quoted(name), wire::escaped(name)));
+  };
+  for (const auto& [name, group] : groups_) {
+    if (group.master() == nullptr) continue;
+    if (!group.listed()) return missing(name);
+    for (const std::string& known : group.master()->knownBrokers.names()) {
+      const auto other = groups_.find(known);
+      if (other == groups_.end() || !other->second.listed()) return missing(known);
+    }
+  }
+  return {};
 }
 
 const Definition* RouteTable::ruling(const std::string& topic) const {
@@ -235,6 +266,10 @@ RouteTable::Errand RouteTable::errandFor(const v1::GetRouteRequest& request) con
   const bool creates = request.create() && !topic.starts_with(wire::kRetryPrefix);
   Errand errand;
   if (rule != nullptr && !completes && !creates) return errand;
+  if (rule == nullptr && creates && !wire::isGroupTopic(topic)) {
+    errand.refusal = checkAllListed(topic);
+    if (!errand.refusal) return errand;
+  }
   for (const auto& [name, group] : groups_) {
     if (group.master() == nullptr || group.topic(topic) != nullptr) continue;
     // A group that missed a topic's creation gets it now. One that has deleted it is ahead of the

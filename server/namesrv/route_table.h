@@ -12,8 +12,9 @@ namespace gantry::namesrv {
 
 /// The routes that follow from the registrations, and what masters must do to complete them.
 ///
-/// The topics of a group whose replicas are all gone are remembered for an hour. Otherwise a
-/// topic that only it has would be created anew elsewhere, and its keys would move.
+/// A topic must not be created anew while its group is down, or its keys would move. So the topics
+/// of a group whose replicas are all gone are remembered for an hour, and none is created while a
+/// master knows of a group whose topics are unknown here.
 class RouteTable {
  public:
   using Routes = google::protobuf::RepeatedPtrField<v1::Route>;
@@ -21,6 +22,7 @@ class RouteTable {
   struct Errand {
     Order order;
     std::vector<Registrant*> masters;
+    Status refusal;
   };
 
   static constexpr std::int64_t kMemoryMs = 3'600'000;
@@ -38,6 +40,8 @@ class RouteTable {
   [[nodiscard]] Routes routes(const std::string& topic) const;
   /// Null if the group has none, or is unknown.
   [[nodiscard]] Registrant* master(const std::string& broker) const;
+  /// Tells each master which groups are registered.
+  void introduceBrokers() const;
   /// What stands between the request and a full answer.
   [[nodiscard]] Errand errandFor(const v1::GetRouteRequest& request) const;
 
@@ -49,6 +53,7 @@ class RouteTable {
   /// The definition whose placement keys follow, if any group has the topic.
   [[nodiscard]] const Definition* ruling(const std::string& topic) const;
   [[nodiscard]] Definition newTopic(const v1::GetRouteRequest& request) const;
+  [[nodiscard]] Status checkAllListed(const std::string& topic) const;
   void forgetAbsent();
 
   const broker::Clock& clock_;

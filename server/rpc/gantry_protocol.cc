@@ -105,6 +105,7 @@ class GantryProtocol final : public Protocol {
     plain(admin_, &Admin::RequestDescribeTopic, "DescribeTopic", &Broker::describeTopic);
     plain(admin_, &Admin::RequestListTopics, "ListTopics", &Broker::listTopics);
     plain(admin_, &Admin::RequestDeleteTopic, "DeleteTopic", &Broker::deleteTopic);
+    plain(admin_, &Admin::RequestForgetBroker, "ForgetBroker", &Broker::forgetBroker);
     plain(admin_, &Admin::RequestPutGroup, "PutGroup", &Broker::putGroup);
     plain(admin_, &Admin::RequestDescribeGroup, "DescribeGroup", &Broker::describeGroup);
     plain(admin_, &Admin::RequestListGroups, "ListGroups", &Broker::listGroups);

@@ -184,6 +184,7 @@ void Registrar::hear(Link& link, const v1::RegisterResponse& response) {
     groupStale_ = true;
     settleByMs_ = std::min(settleByMs_, broker_.steadyMs() + kOtherAnswersMs);
   }
+  if (response.has_brokers()) reporter_.meet(response.brokers());
   if (response.has_answer()) takeAnswer(link, response.answer());
   if (!response.has_order()) return;
   const auto report = [this, &link,

@@ -468,6 +468,9 @@ class AdminClient {
   /// Has a master stop counting and reporting the slave at `address`, which must be down. Fails
   /// with kNotFound if no master knows it. A replica that returns joins again.
   Status forgetReplica(std::string_view address);
+  /// Says that a broker group is gone for good. Until then the others wait for it: reports name it
+  /// as missing, and a topic that it may have is not created.
+  Status forgetBroker(std::string_view name);
 
  private:
   std::unique_ptr<sdk::Admin> impl_;

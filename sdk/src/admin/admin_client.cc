@@ -305,6 +305,10 @@ Result<ReplicaInfo> AdminClient::promote(std::string_view address, const Promoti
   return run(impl_, {checkAddress(address)}, admin::promote, string(address), promotion);
 }
 
+Status AdminClient::forgetBroker(std::string_view name) {
+  return run(impl_, {}, admin::forgetBroker, string(name));
+}
+
 Status AdminClient::rejoin(std::string_view address) {
   return run(impl_, {checkAddress(address)}, admin::rejoin, string(address));
 }

@@ -71,6 +71,14 @@ void BrokerSet::addPlacements(const Answers<v1::ListTopicsResponse>& lists) {
                                   wire::quoted(topic.name()))});
       }
     }
+    for (const std::string& broker : list.known_brokers().names()) {
+      if (contains(names_, broker)) continue;
+      names_.push_back(broker);
+      note(broker, {ErrorCode::kUnavailable,
+                    fmt::format("no replica of it is registered. If it is gone for good, run "
+                                "`gantry cluster forget {}`.",
+                                wire::escaped(broker))});
+    }
   }
 }
 

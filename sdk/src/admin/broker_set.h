@@ -77,7 +77,7 @@ class BrokerSet {
  public:
   /// The groups in the routes of `topic`, up or down. With no topic, those that are registered.
   static Result<BrokerSet> routed(Router& router, const std::string& topic = {});
-  /// The registered groups, and those of which only the others' topics tell. With `slavesServe`,
+  /// The registered groups, and those of which only the others tell. With `slavesServe`,
   /// a lost master is not waited for if its slave can list the topics.
   static Result<BrokerSet> all(Router& router, bool slavesServe = false);
   /// Wherever the topic may be.
@@ -89,7 +89,7 @@ class BrokerSet {
 
   /// Fails if one is neither in the set nor registered.
   Status addRegistered(const Names& brokers);
-  /// Adds the groups that the topics' placements name. Those that are new to it have failed.
+  /// Adds the groups that the lists name. Those that are new to it have failed.
   void addPlacements(const Answers<v1::ListTopicsResponse>& lists);
 
   using Places = std::map<std::string, std::vector<v1::QueueOffset>>;

@@ -19,6 +19,7 @@ Result<TopicInfo> putTopic(Router& router, v1::PutMode mode, const std::string& 
 Result<TopicInfo> describeTopic(Router& router, const std::string& name, Coverage* coverage);
 Result<std::vector<TopicInfo>> listTopics(Router& router, Coverage* coverage);
 Status deleteTopic(Router& router, const std::string& name);
+Status forgetBroker(Router& router, const std::string& name);
 
 // groups.cc
 Result<GroupInfo> putGroup(Router& router, v1::PutMode mode, const std::string& name,

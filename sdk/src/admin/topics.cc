@@ -68,6 +68,28 @@ Result<std::vector<TopicInfo>> listTopics(Router& router, Coverage* coverage) {
   return topics;
 }
 
+Status forgetBroker(Router& router, const std::string& name) {
+  constexpr Rpc kForgetBroker{"/gantry.v1.AdminService/ForgetBroker", CallKind::kOnce};
+  Result<BrokerSet> brokers = BrokerSet::routed(router);
+  if (!brokers) return brokers.error();
+  if (contains(brokers->names(), name)) {
+    return Error(ErrorCode::kConflict,
+                 fmt::format("broker group {} is registered. Stop all its replicas first.",
+                             wire::quoted(name)));
+  }
+  bool known = false;
+  for (const std::string& broker : brokers->names()) {
+    const Result<v1::Done> done =
+        brokers->start<v1::Done>(broker, kForgetBroker, named(name)).get();
+    known = known || done.ok();
+    if (!done && done.error().code() != ErrorCode::kNotFound) brokers->note(broker, done.error());
+  }
+  if (known) return brokers->changed();
+  if (Status asked = brokers->status(); !asked) return asked;
+  return Error(ErrorCode::kNotFound,
+               fmt::format("no master knows a broker group {}.", wire::quoted(name)));
+}
+
 Status deleteTopic(Router& router, const std::string& name) {
   constexpr Rpc kDeleteTopic{"/gantry.v1.AdminService/DeleteTopic", CallKind::kOnce};
   Result<BrokerSet> brokers = BrokerSet::ofTopic(router, name);

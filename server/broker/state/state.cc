@@ -154,6 +154,10 @@ void State::apply(const record::Change& change, const store::RecordView& record)
   }
   for (const std::uint32_t id : change.deleted_topics()) deleteTopic(id);
   for (const std::uint32_t id : change.deleted_groups()) deleteGroup(id);
+  if (change.has_known_brokers()) {
+    knownBrokers_ = {change.known_brokers().names().begin(), change.known_brokers().names().end()};
+    ++topicsVersion_;
+  }
 }
 
 void State::correct(const LogTime::Correction& correction) {

@@ -102,7 +102,9 @@ class State {
   [[nodiscard]] std::uint64_t unsavedMessages() const { return unsavedMessages_; }
   /// For the next topic or group.
   [[nodiscard]] std::uint32_t nextId() const { return nextId_; }
-  /// Counts the changes to topics' definitions.
+  /// The other broker groups of the cluster, up or down.
+  [[nodiscard]] const std::set<std::string>& knownBrokers() const { return knownBrokers_; }
+  /// Counts the changes to topics' definitions and to knownBrokers().
   [[nodiscard]] std::uint64_t topicsVersion() const { return topicsVersion_; }
   /// Oldest first. Trimmed ones are left out, though their files may still exist.
   [[nodiscard]] const std::deque<Segment>& segments() const { return segments_; }
@@ -201,6 +203,7 @@ class State {
   absl::flat_hash_map<std::string, Topic*> topicsByName_;
   absl::flat_hash_map<std::string, Group*> groupsByName_;
   Census census_;
+  std::set<std::string> knownBrokers_;
   std::uint64_t unsavedMessages_ = 0;
   std::deque<Segment> segments_;
   std::uint64_t carryBytes_ = 0;

@@ -96,6 +96,9 @@ std::string State::encodeSnapshot() const {
     for (const v1::Epoch& epoch : epochs_) out.write(Snapshot::kEpochsFieldNumber, epoch);
     if (timeMs() != 0) out.write(Snapshot::kTimeFieldNumber, logTime_.saved());
   }
+  Snapshot last;
+  last.mutable_known_brokers()->Add(knownBrokers_.begin(), knownBrokers_.end());
+  last.AppendToString(&bytes);
   return bytes;
 }
 
@@ -138,6 +141,7 @@ void State::restore(const record::Snapshot& snapshot) {
   for (const record::Progress& progress : snapshot.progress()) advance(progress);
   sequences_.restore(snapshot);
   epochs_.assign(snapshot.epochs().begin(), snapshot.epochs().end());
+  knownBrokers_ = {snapshot.known_brokers().begin(), snapshot.known_brokers().end()};
 }
 
 record::Checkpoint State::checkpoint() {

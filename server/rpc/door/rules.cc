@@ -194,6 +194,7 @@ std::vector<Rule> makeRules() {
 
       Method<v1::PutTopicRequest>("/gantry.v1.AdminService/PutTopic", kAdmin),
       Method<v1::NameRequest>("/gantry.v1.AdminService/DeleteTopic", kAdmin),
+      Method<v1::NameRequest>("/gantry.v1.AdminService/ForgetBroker", kAdmin),
       Method<v1::PutGroupRequest>("/gantry.v1.AdminService/PutGroup", kAdmin),
       Method<v1::NameRequest>("/gantry.v1.AdminService/DeleteGroup", kAdmin),
       Method<v1::AdvanceClockRequest>("/gantry.v1.AdminService/AdvanceClock", kAdmin),

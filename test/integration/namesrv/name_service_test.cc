@@ -65,6 +65,37 @@ TEST(NameServiceTest, EachNameServerLearnsAllByItselfAlsoAfterARestart) {
   EXPECT_TRUE(comesToRoute(second, kOrders, whole));
 }
 
+TEST(NameServiceTest, NoTopicIsCreatedAnewWhileAGroupThatMayHaveItIsYetToStart) {
+  NameServerProcess names;
+  BrokerProcess b(memberOf(names.endpoint(), "b"));
+  ASSERT_TRUE(comesToRoute(names, kNewOrders, "b=" + b.endpoint()));
+  BrokerProcess a(memberOf(names.endpoint(), "a"));
+  const auto gantry = [&](const Words& words) {
+    return run(program(words + Words{"-n", names.endpoint()}));
+  };
+  b.kill();
+  ASSERT_TRUE(eventually([&] { return gantry({"topic", "list"}).exitCode != 0; }));
+  ASSERT_EQ(a.stop(), 0);
+  a.deleteViews();
+  names.restart();
+  a.start();
+
+  ASSERT_TRUE(comesToRoute(names, "", "a=" + a.endpoint()));
+  EXPECT_THAT(routesAt(names, kNewOrders), HasSubstr("is not created"));
+  EXPECT_THAT(gantry({"topic", "create", "orders"}).errors, HasSubstr("gantry cluster forget b"));
+  b.start();
+  EXPECT_TRUE(comesToRoute(names, kNewOrders, "b=" + b.endpoint()));
+  EXPECT_THAT(gantry({"cluster", "forget", "b", "--yes"}).errors, HasSubstr("is registered"));
+
+  b.kill();
+  names.restart();
+  ASSERT_TRUE(comesToRoute(names, "", "a=" + a.endpoint()));
+  EXPECT_THAT(routesAt(names, kNewOrders), HasSubstr("gantry cluster forget b"));
+  EXPECT_EQ(gantry({"cluster", "forget", "b", "--yes"}).exitCode, 0);
+  EXPECT_TRUE(comesToRoute(names, kNewOrders, "a=" + a.endpoint()));
+  EXPECT_THAT(gantry({"cluster", "forget", "b", "--yes"}).errors, HasSubstr("no master knows"));
+}
+
 TEST(NameServiceTest, ABrokerStartsWithNoNameServerInReachAndRegistersLater) {
   NameServerProcess names;
   EXPECT_THAT(routesAt(names), HasSubstr("no broker is registered"));

@@ -313,6 +313,7 @@ class Story {
 std::int64_t writeLog(const Settings& settings, BrokerProcess& lone, Facts& facts) {
   Cluster cluster;
   cluster.addGroup("a", {.layout = Layout::kSync, .replicas = 2, .settings = settings});
+  cluster.addGroup("b");
   ReplicaProcess& master = cluster.replica("a", 0);
   ReplicaProcess& slave = cluster.replica("a", 1);
   Story(master, facts).tell();

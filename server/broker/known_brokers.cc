@@ -1,0 +1,54 @@
+#include "server/broker/known_brokers.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "server/broker/broker_name.h"
+#include "server/broker/log.h"
+#include "wire/rules.h"
+
+namespace gantry::broker {
+namespace {
+
+constexpr std::size_t kMaxKnownBrokers = 1024;
+
+void logKnownBrokers(const Core& core, const std::set<std::string>& names) {
+  Draft draft(core.state);
+  draft.change.mutable_known_brokers()->mutable_names()->Add(names.begin(), names.end());
+  core.journal.write(draft);
+}
+
+}  // namespace
+
+v1::BrokerNames knownBrokers(const State& state) {
+  v1::BrokerNames known;
+  known.mutable_names()->Add(state.knownBrokers().begin(), state.knownBrokers().end());
+  return known;
+}
+
+bool rememberBrokers(const Core& core, const v1::BrokerNames& met) {
+  if (core.state.formatLevel() < kFormatLevel2) return false;
+  std::set<std::string> names = core.state.knownBrokers();
+  for (const std::string& name : met.names()) {
+    if (name != core.options.brokerName && checkBrokerName(name) &&
+        names.size() < kMaxKnownBrokers) {
+      names.insert(name);
+    }
+  }
+  if (names.size() > core.state.knownBrokers().size()) logKnownBrokers(core, names);
+  return true;
+}
+
+Status forgetBroker(const Core& core, const std::string& name) {
+  std::set<std::string> names = core.state.knownBrokers();
+  if (names.erase(name) == 0) {
+    return Error(ErrorCode::kNotFound,
+                 fmt::format("no broker group {} is known", wire::quoted(name)));
+  }
+  logInfo(fmt::format("broker group {} is forgotten", name));
+  logKnownBrokers(core, names);
+  return {};
+}
+
+}  // namespace gantry::broker
