@@ -204,6 +204,16 @@ groups:
           summary: '{{ $labels.instance }} has damage in its commit log, and has not healed'
           runbook: docs/runbook.md#a-damaged-log
 
+      - alert: GantryViewsRebuilt
+        # The second part covers a rebuild at a start, before the first scrape.
+        expr: >-
+          increase(gantry_view_rebuilds_total[1h]) > 0
+          or (gantry_view_rebuilds_total > 0 unless gantry_view_rebuilds_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has rebuilt damaged views, so its disk may be failing'
+          runbook: docs/runbook.md#a-damaged-log
+
       - alert: GantryServerDown
         expr: up{job=~"gantry.*"} == 0
         for: 2m

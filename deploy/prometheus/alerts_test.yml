@@ -166,6 +166,8 @@ tests:
       - {series: 'gantry_disk_full{instance="a"}', values: 1x15}
       - {series: 'gantry_disk_shortage{instance="a"}', values: 3x15}
       - {series: 'gantry_certificate_expiry_time_seconds{instance="a"}', values: 86400x15}
+      - {series: 'gantry_view_rebuilds_total{instance="a"}', values: 1x15}
+      - {series: 'gantry_view_rebuilds_total{instance="well"}', values: 0x15}
       - {series: 'gantry_disk_free_bytes{instance="well"}', values: 20x15}
       - {series: 'gantry_disk_size_bytes{instance="well"}', values: 100x15}
       - {series: 'gantry_disk_full{instance="well"}', values: 0x15}
@@ -178,4 +180,5 @@ tests:
           - {labels: '{alertname="GantryDiskFilling", instance="a"}', value: 1}
           - {labels: '{alertname="GantryDiskFull", instance="a"}', value: 1}
           - {labels: '{alertname="GantryDiskExhausted", instance="a"}', value: 1}
+          - {labels: '{alertname="GantryViewsRebuilt", instance="a"}', value: 1}
           - {labels: '{alertname="GantryCertificateExpiring", instance="a"}', value: 1}

@@ -5,6 +5,7 @@
 #include "server/broker/admin/survey.h"
 #include "server/broker/broker_parts.h"
 #include "server/broker/damage_advice.h"
+#include "server/broker/log.h"
 
 namespace gantry::broker {
 
@@ -16,7 +17,14 @@ Status Broker::Base::openJournal(const std::optional<LogCut>& cut) {
                                        journal->state(), relief, meters, oldest});
     return *journal;
   };
-  Status opened = renew().open(cut);
+  const auto noteDamagedViews = [this] {
+    const bool damaged = journal && journal->viewsDamaged();
+    if (damaged) logWarning(journal->health().error().message());
+    return damaged;
+  };
+  const bool distrustViews = noteDamagedViews();
+  Status opened = renew().open(cut, distrustViews);
+  if (!opened && noteDamagedViews()) opened = renew().open(std::nullopt, /*distrustViews=*/true);
   if (!journal->refusedAsDamaged()) return opened;
   if (!mayBeBlank) return refusalToStart(opened.error(), options.dataDirectory);
   renew().openBlank(opened.error());
@@ -113,7 +121,9 @@ bool Broker::reopen(const std::optional<LogCut>& cut) {
   if (!base_->journal->resting()) return false;
   interrupt();
   // Either failure shows in health().
-  if (base_->journal->close(/*save=*/false)) static_cast<void>(base_->openJournal(cut));
+  if (base_->journal->close(/*save=*/false) || base_->journal->viewsDamaged()) {
+    static_cast<void>(base_->openJournal(cut));
+  }
   build();
   base_->reopening = false;
   return true;

@@ -210,9 +210,7 @@ bool Journal::viewsBehind() const {
   return views_.changedBytes() > kMaxViewBytes && (!checkpointJob_ || checkpointPostponed_);
 }
 
-bool Journal::resting() const {
-  return !writeRunning_ && !syncing_ && !environment_.background.busy();
-}
+bool Journal::resting() const { return runningJobs_ == 0 && !environment_.background.busy(); }
 
 LogOffset Journal::flushed() const {
   return options_.flushMode == FlushMode::kSync ? log_->synced() : log_->written();
@@ -233,11 +231,13 @@ void Journal::limitCommits(LogOffset limit) {
 void Journal::runJob(Background::Urgency urgency, bool& running, std::function<Status()> job,
                      std::function<void()> then) {
   running = true;
+  ++runningJobs_;
   auto status = std::make_shared<Status>();
   environment_.background.run(
       urgency, [status, job = std::move(job)] { *status = job(); },
       [this, status, &running, then = std::move(then)] {
         running = false;
+        --runningJobs_;
         if (failure_) failure_ = *status;
         if (health()) then();
       });

@@ -18,6 +18,7 @@
 #include "server/broker/options.h"
 #include "server/broker/state/state.h"
 #include "server/store/commit_log.h"
+#include "server/store/extent.h"
 #include "server/store/view_store.h"
 
 namespace gantry::broker {
@@ -64,14 +65,18 @@ class Journal {
   Journal(const Options& options, Environment environment, Agenda& agenda, Meters& meters);
 
   /// Loads the last checkpoint and replays the log after it.
-  /// A failure shows in health() too.
-  Status open(const std::optional<LogCut>& cut = std::nullopt);
+  /// A failure shows in health() too. If it must `distrustViews`, it replays the whole log.
+  Status open(const std::optional<LogCut>& cut = std::nullopt, bool distrustViews = false);
   /// In place of open(), for a log that open() found damaged. It leaves the log and the views
   /// alone, and the journal is empty and takes no records.
   void openBlank(Error damage);
   [[nodiscard]] bool blank() const { return blank_; }
   /// Whether open() has failed because the log is damaged.
   [[nodiscard]] bool refusedAsDamaged() const { return refusedAsDamaged_; }
+  /// Whether health() has failed only because the views are damaged. A new journal that distrusts
+  /// them mends that.
+  [[nodiscard]] bool viewsDamaged() const;
+  [[nodiscard]] store::QuarantineTerms quarantineTerms() const;
   /// Syncs everything. If `save`, takes a checkpoint if it may. The journal must be resting().
   Status close(bool save);
 
@@ -155,9 +160,13 @@ class Journal {
     std::function<void()> then;
   };
 
-  Status recover(const std::optional<LogCut>& cut);
+  struct Findings;
+
+  Status recover(const std::optional<LogCut>& cut, bool distrustViews);
   Status makeCut(const LogCut& cut);
-  Result<store::LogOffset> loadCheckpoint();
+  /// Fails with kCorruption if the log lacks what the directory shows it to have held.
+  Result<Findings> examine(bool distrustViews);
+  Status clearViews(const store::Extent& known);
   Status replay(const store::RecordView& record);
   /// Applies a record that was made earlier or elsewhere, and returns how far that shows the log
   /// to be committed.
@@ -184,6 +193,8 @@ class Journal {
   void runWaiters();
   /// Whether enough log has followed the last checkpoint.
   [[nodiscard]] bool checkpointDue() const;
+  /// Whether the changes to the views take enough memory for a checkpoint.
+  [[nodiscard]] bool viewsFull() const;
   void pollCheckpoint();
   void freezeCheckpoint();
   /// Makes the job that saves the frozen views, and deletes the segments trimmed so far.
@@ -212,6 +223,7 @@ class Journal {
   bool strayed_ = false;
   bool blank_ = false;
   bool refusedAsDamaged_ = false;
+  bool rebuildFailed_ = false;
   FormatObstacle formatObstacle_;
 
   store::LogOffset applied_{};
@@ -220,6 +232,7 @@ class Journal {
   store::LogOffset commitOnRecord_{};
   store::LogOffset committed_{};
   std::deque<Waiter> waiters_;
+  int runningJobs_ = 0;
   bool flushWanted_ = false;
   bool writeRunning_ = false;
   bool syncWanted_ = false;

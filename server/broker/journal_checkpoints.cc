@@ -4,8 +4,11 @@
 
 #include "server/broker/journal.h"
 #include "server/broker/log.h"
+#include "server/broker/log_evidence.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/broker/state/view_key.h"
+#include "server/store/quarantine.h"
+#include "server/store/segment_set.h"
 
 namespace gantry::broker {
 namespace {
@@ -19,10 +22,33 @@ bool diskWasFull(const Status& status) {
   return !status && status.error().code() == ErrorCode::kResourceExhausted;
 }
 
+/// An empty one if there is none. Nothing if the views are damaged.
+Result<std::optional<record::Checkpoint>> readSavedCheckpoint(store::ViewDisk& disk) {
+  const auto bytes = getCheckpoint(disk);
+  if (!bytes && bytes.error().code() != ErrorCode::kCorruption) return bytes.error();
+  record::Checkpoint checkpoint;
+  if (!bytes || !checkpoint.ParseFromString(*bytes)) return std::nullopt;
+  return checkpoint;
+}
+
+bool viewsFit(const record::Checkpoint& checkpoint, const store::LogInspector& log) {
+  // Views that begin before the log are from before a trim.
+  return checkpoint.views_version() == kViewsVersion && checkpoint.log_id() == log.id() &&
+         checkpoint.segments(0).log_offset() >= raw(log.segments().front().start);
+}
+
 }  // namespace
 
-Status Journal::open(const std::optional<LogCut>& cut) {
-  failure_ = recover(cut);
+/// What a start has found out before it changes anything.
+struct Journal::Findings {
+  store::Extent known;
+  std::optional<record::Checkpoint> checkpoint;  ///< To go on from.
+  bool clearsViews = false;
+};
+
+Status Journal::open(const std::optional<LogCut>& cut, bool distrustViews) {
+  failure_ = recover(cut, distrustViews);
+  rebuildFailed_ = distrustViews && !health();
   refusedAsDamaged_ = !failure_ && failure_.error().code() == ErrorCode::kCorruption &&
                       views_.health() && (!log_ || log_->damage() != nullptr);
   return health();
@@ -33,25 +59,46 @@ void Journal::openBlank(Error damage) {
   blank_ = true;
 }
 
-Status Journal::recover(const std::optional<LogCut>& cut) {
+bool Journal::viewsDamaged() const {
+  const auto corrupt = [](const Status& status) {
+    return !status && status.error().code() == ErrorCode::kCorruption;
+  };
+  return corrupt(views_.health()) && (failure_ || corrupt(failure_)) && !rebuildFailed_;
+}
+
+store::QuarantineTerms Journal::quarantineTerms() const {
+  // With a margin, so that it gives way before sends are refused.
+  const std::uint64_t reserved = options_.diskReservedBytes;
+  return {.leaveFreeBytes = reserved + reserved / 8 + space_.owedBytes(), .warn = logWarning};
+}
+
+Status Journal::recover(const std::optional<LogCut>& cut, bool distrustViews) {
   store::Reserve& files = space_.reserve();
   files.adopt();
   if (cut) {
     if (Status made = makeCut(*cut); !made) return made;
   }
-  auto log = store::CommitLog::open(
-      files, {.directory = logDirectory(), .segmentBytes = options_.segmentBytes});
+  const Result<Findings> found = examine(distrustViews);
+  if (!found) return found.error();
+  auto log = store::CommitLog::open(files, {.directory = logDirectory(),
+                                            .segmentBytes = options_.segmentBytes,
+                                            .synced = found->known.synced,
+                                            .extentFile = store::extentPath(options_.dataDirectory),
+                                            .quarantine = quarantineTerms()});
   if (!log) return log.error();
   log_ = std::move(*log);
   if (files.open(abortFile(), store::FileSystem::OpenMode::kExisting)) {
     logWarning("the broker did not stop cleanly; recovering from the commit log");
   }
+  if (found->clearsViews) {
+    if (Status cleared = clearViews(found->known); !cleared) return cleared;
+  }
 
-  const Result<LogOffset> from = loadCheckpoint();
-  if (!from) return from.error();
-  applied_ = checkpointed_ = committed_ = *from;
+  if (found->checkpoint) state_.restore(*found->checkpoint);
+  const auto from = found->checkpoint ? LogOffset{found->checkpoint->log_offset()} : log_->begin();
+  applied_ = checkpointed_ = committed_ = from;
   Status recovered =
-      log_->recover(*from, [this](const store::RecordView& record) { return replay(record); });
+      log_->recover(from, [this](const store::RecordView& record) { return replay(record); });
   if (!recovered) return recovered;
   commitLimit_ = commitOnRecord_ = committed_;
   checkpointRunning_ = checkpointJob_ != nullptr;
@@ -60,48 +107,73 @@ Status Journal::recover(const std::optional<LogCut>& cut) {
   return files.open(abortFile(), store::FileSystem::OpenMode::kCreate).status();
 }
 
-Status Journal::makeCut(const LogCut& cut) {
-  const auto bytes = getCheckpoint(environment_.viewDisk);
-  record::Checkpoint checkpoint;
-  // First, so that the views never cover what the log has lost.
-  if (cut.newLogId || !bytes || !checkpoint.ParseFromString(*bytes) ||
-      checkpoint.log_offset() > raw(cut.from)) {
-    if (Status cleared = environment_.viewDisk.clear(); !cleared) return cleared;
+Result<Journal::Findings> Journal::examine(bool distrustViews) {
+  store::FileSystem& files = environment_.files;
+  if (Status whole = store::checkNoRepair(files, logDirectory()); !whole) return whole.error();
+  auto saved = readSavedCheckpoint(environment_.viewDisk);
+  if (!saved) return saved.error();
+  const bool sound = saved->has_value() && !distrustViews;
+  record::Checkpoint checkpoint = std::move(*saved).value_or(record::Checkpoint());
+  const auto log = store::LogInspector::open(files, logDirectory(), checkpoint.log_id());
+  if (!log && log.error().code() != ErrorCode::kNotFound) return log.error();
+  const auto known = knownExtent(files, options_.dataDirectory, checkpoint, log ? log->id() : 0);
+  if (!known) return known.error();
+
+  const bool fits = sound && log && viewsFit(checkpoint, *log);
+  Findings found{.known = log ? *known : store::Extent(),
+                 .clearsViews = !fits && (!sound || checkpoint.log_id() != 0)};
+  Result<std::optional<std::string>> lost = findLostLog(*known);
+  if (log) lost = findLostStart(*log, *known);
+  // A repair would need the views, so they stay unless the log is seen to reach as far.
+  if (log && lost && !*lost && found.clearsViews) lost = findLostEnd(*log, *known);
+  if (!lost) return lost.error();
+  if (*lost) {
+    return Error(ErrorCode::kCorruption, fmt::format("{}: {}", logDirectory().string(), **lost));
   }
-  store::FileSystem& files = space_.reserve();
-  if (cut.setsAside) {
-    const Result<store::Path> aside =
-        store::CommitLog::setAside(files, logDirectory(), options_.dataDirectory / "damaged");
-    if (!aside) return aside.error();
-    logWarning(fmt::format("the damaged log is now in {}. Delete it once this replica is in sync",
-                           aside->string()));
+  if (fits) found.checkpoint = std::move(checkpoint);
+  if (found.clearsViews) {
+    meters_.totals.viewRebuilds += sound ? 0 : 1;
+    logWarning(sound ? "the views do not fit the commit log; rebuilding them"
+                     : "the views are damaged; rebuilding them from the commit log");
   }
-  return cut.newLogId ? store::CommitLog::startOver(files, logDirectory(), *cut.newLogId, cut.from)
-                      : store::CommitLog::cut(files, logDirectory(), cut.from);
+  return found;
 }
 
-Result<LogOffset> Journal::loadCheckpoint() {
-  const auto bytes = getCheckpoint(environment_.viewDisk);
-  record::Checkpoint checkpoint;
-  if (bytes && checkpoint.ParseFromString(*bytes) && checkpoint.views_version() == kViewsVersion &&
-      checkpoint.log_id() == log_->id()) {
-    const std::uint64_t oldest = checkpoint.segments(0).log_offset();
-    // Otherwise the views are an old copy, from before a trim.
-    if (oldest >= raw(log_->begin())) {
-      state_.restore(checkpoint);
-      return LogOffset{checkpoint.log_offset()};
-    }
+Status Journal::clearViews(const store::Extent& known) {
+  store::ExtentFile extent(space_.reserve(), store::extentPath(options_.dataDirectory));
+  // What the checkpoint has shown of the log must outlast it.
+  const Status saved = extent.save(known);
+  if (!saved && !diskWasFull(saved)) return saved;
+  return environment_.viewDisk.clear();
+}
+
+Status Journal::makeCut(const LogCut& cut) {
+  store::FileSystem& files = space_.reserve();
+  const auto saved = readSavedCheckpoint(environment_.viewDisk);
+  if (!saved) return saved.error();
+  const record::Checkpoint checkpoint = saved->value_or(record::Checkpoint());
+  Result<store::Extent> known = knownExtent(files, options_.dataDirectory, checkpoint, 0);
+  if (!known) return known.error();
+
+  // First, so that neither the extent nor the views ever cover what the log has given up.
+  const bool emptied = cut.newLogId || cut.from <= known->begin;
+  known->synced = emptied ? LogOffset{} : std::min(known->synced, cut.from);
+  store::ExtentFile extent(files, store::extentPath(options_.dataDirectory));
+  Status done = extent.save(*known);
+  if (diskWasFull(done)) done = extent.remove();
+  if (done && (cut.newLogId || !*saved || checkpoint.log_offset() > raw(cut.from))) {
+    done = environment_.viewDisk.clear();
   }
-  if (!bytes || !bytes->empty()) {
-    logWarning("the views do not fit the commit log; rebuilding them");
-    if (Status cleared = environment_.viewDisk.clear(); !cleared) return cleared.error();
-  }
-  return log_->begin();
+  const store::QuarantineTerms terms = quarantineTerms();
+  if (done && cut.setsAside) done = store::Quarantine(files, logDirectory(), terms).takeLog();
+  if (!done) return done;
+  return cut.newLogId
+             ? store::CommitLog::startOver(files, logDirectory(), *cut.newLogId, cut.from, terms)
+             : store::CommitLog::cut(files, logDirectory(), cut.from, terms);
 }
 
 Status Journal::replay(const store::RecordView& record) {
-  // A segment exists only once those before it are synced, so a long replay can save here.
-  if (record.opensSegment && !checkpointJob_ && checkpointDue()) freezeCheckpoint();
+  if (!checkpointJob_ && (checkpointDue() || viewsFull())) freezeCheckpoint();
   if (Status saved = checkpointPostponed_ ? Status() : saveFrozen(); !saved) return saved;
   const Result<LogOffset> committed = applyStored(record);
   if (!committed) return committed.error();
@@ -151,11 +223,13 @@ bool Journal::checkpointDue() const {
   return stretches >= (cheap ? 1 : kLongestStretch);
 }
 
+bool Journal::viewsFull() const {
+  return views_.changedBytes() + state_.keyIndex().bytes() >= kCheckpointViewBytes;
+}
+
 void Journal::pollCheckpoint() {
   if (strayed_) checkpointWanted_ = false;
-  if (!checkpointRunning_ && !strayed_ &&
-      (checkpointWanted_ || checkpointDue() ||
-       views_.changedBytes() + state_.keyIndex().bytes() >= kCheckpointViewBytes)) {
+  if (!checkpointRunning_ && !strayed_ && (checkpointWanted_ || checkpointDue() || viewsFull())) {
     checkpointWanted_ = false;
     checkpointRunning_ = true;
     freezeCheckpoint();
@@ -222,7 +296,7 @@ void Journal::thawCheckpoint() {
 }
 
 Status Journal::saveFrozen() {
-  if (!checkpointJob_ || committed_ < checkpointNeeds_) return {};
+  if (!checkpointJob_ || std::min(committed_, log_->synced()) < checkpointNeeds_) return {};
   Status saved = std::exchange(checkpointJob_, {})();
   if (diskWasFull(saved)) {
     postponeCheckpoint(saved.error());

@@ -72,6 +72,7 @@ struct Meters {
     std::uint64_t rollbacks = 0;
     std::uint64_t checks = 0;
     std::uint64_t exhaustedTransactions = 0;
+    std::uint64_t viewRebuilds = 0;  ///< Because of damage.
     Durations sendToCommit;
     Durations diskSync;
     Durations timerLateness;

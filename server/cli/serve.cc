@@ -12,6 +12,7 @@
 #include "server/cli/output.h"
 #include "server/rpc/name_server.h"
 #include "server/rpc/port/port.h"
+#include "server/store/data_directory.h"
 #include "wire/address.h"
 #include "wire/rules.h"
 
@@ -83,6 +84,7 @@ Status conclude(const broker::LogOptions& log, Status outcome) {
 }
 
 Status runWith(const Arguments& arguments, Configuration configuration) {
+  store::closeNewFilesToOthers();
   const std::vector<std::string> warnings = configuration.finish();
   ServerOptions options = configuration.options();
   options.listen = listenAddress(arguments, options.listen);

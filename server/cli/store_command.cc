@@ -8,6 +8,7 @@
 
 #include "server/cli/output.h"
 #include "server/repair/repair.h"
+#include "server/store/data_directory.h"
 #include "wire/rules.h"
 
 namespace gantry::cli {
@@ -26,11 +27,13 @@ class LockedDirectory {
     LockedDirectory directory;
     directory.path_ = arguments.text("--data");
     std::error_code failure;
-    if (!std::filesystem::is_directory(directory.path_ / "commitlog", failure)) {
+    if (!std::filesystem::is_directory(directory.path_ / "commitlog", failure) &&
+        !std::filesystem::is_directory(directory.path_ / "views", failure)) {
       return Error(ErrorCode::kNotFound,
                    fmt::format("{} is not a broker's data directory: it has no commitlog/",
                                wire::quoted(directory.path_.string())));
     }
+    if (Status own = store::checkNotForeign(directory.path_); !own) return own.error();
     auto lock = store::posixFileSystem().lock(directory.path_);
     if (!lock) return lock.error();
     directory.lock_ = std::move(*lock);

@@ -31,6 +31,7 @@ class Appointment final : public Succession {
   std::optional<v1::Epoch> epochForSlaves();
   /// For a master, once all of its log is synced.
   void close() { file_.close(); }
+  [[nodiscard]] const RosterFile& rosterFile() const { return file_; }
 
   std::optional<Mandate> claim(const Follower& follower, std::uint64_t highestEpoch) override;
   bool uphold(Master& master) override;

@@ -8,7 +8,9 @@
 #include "server/broker/damage_advice.h"
 #include "server/broker/log.h"
 #include "server/broker/state/bookkeeping.h"
+#include "server/store/extent.h"
 #include "server/store/log_inspector.h"
+#include "server/store/segment_set.h"
 
 namespace gantry::ha {
 
@@ -77,6 +79,37 @@ v1::Epoch Healing::lastEpoch() const {
   return last;
 }
 
+void Healing::openWithoutTail(std::uint64_t logId) {
+  const Remains remains = readRemains();
+  store::ExtentFile file(files_, store::extentPath(broker_.options().dataDirectory));
+  const Result<store::Extent> extent = file.read();
+  if (!extent || extent->logId != logId || extent->synced <= remains.end ||
+      remains.epochs.empty() || !remains.epochs.back().synchronous() ||
+      !file.save({logId, extent->begin})) {
+    return;
+  }
+  const std::string lost = damage()->message();
+  if (broker_.reopen(std::nullopt) && !broker_.journal().blank()) {
+    broker::logWarning(lost + ". This master copies what it has lost back from a slave");
+  } else {
+    static_cast<void>(file.save(*extent));  // It has other damage, for which it is refused anyway.
+  }
+}
+
+std::uint64_t Healing::ownBytes() const {
+  const store::Path directory = broker_.options().dataDirectory / "commitlog";
+  const auto starts = store::listSegments(files_, directory);
+  if (!starts) return 0;
+  std::uint64_t bytes = 0;
+  for (const store::LogOffset start : *starts) {
+    const auto file =
+        files_.open(directory / store::segmentName(start), store::FileSystem::OpenMode::kReadOnly);
+    const Result<std::uint64_t> size = file ? (*file)->size() : file.error();
+    if (size) bytes += *size;
+  }
+  return bytes;
+}
+
 Status Healing::prepare(const v1::FollowResponse::Welcome& master) {
   if (damage() == nullptr) return {};
   if (broker_.journal().blank() && !remains_.read) {
@@ -84,14 +117,18 @@ Status Healing::prepare(const v1::FollowResponse::Welcome& master) {
     if (!remains_.read) return remains_.read;
   }
   const broker::Options& options = broker_.options();
-  const std::uint64_t needed = master.log_end() - master.log_begin() + options.diskReservedBytes;
+  // The replica's id is stored there before the new log is begun.
+  if (Status made = files_.createDirectories(options.dataDirectory / "commitlog"); !made) {
+    return made;
+  }
+  const std::uint64_t needed = master.log_end() - master.log_begin();
   const Result<std::uint64_t> free = files_.freeBytes(options.dataDirectory);
-  if (!free || *free >= needed) return free.status();
-  return Error(ErrorCode::kResourceExhausted,
-               fmt::format("a copy of its log needs {} bytes and the disk has {} free, so this "
-                           "replica keeps its damaged log. Make room, or stop the broker and move "
-                           "commitlog/ to another disk",
-                           needed, *free));
+  if (!free || *free >= needed || *free + ownBytes() >= needed) return free.status();
+  return Error(
+      ErrorCode::kResourceExhausted,
+      fmt::format("a copy of its log needs {} bytes and the disk has {} free, which is too "
+                  "little even without this replica's damaged log. Make room",
+                  needed, *free));
 }
 
 Alignment Healing::align(const v1::FollowResponse::Welcome& master) const {

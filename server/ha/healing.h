@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/broker/broker.h"
+#include "server/ha/file_watch.h"
 #include "server/ha/history.h"
 #include "server/ha/scrubber.h"
 
@@ -22,7 +23,10 @@ class Healing {
  public:
   Healing(broker::Broker& broker, store::FileSystem& files, broker::Background& background,
           std::uint64_t scrubBytesPerSecond)
-      : broker_(broker), files_(files), scrubber_(broker, background, scrubBytesPerSecond) {}
+      : broker_(broker),
+        files_(files),
+        scrubber_(broker, background, scrubBytesPerSecond),
+        watch_(broker, files, background) {}
 
   /// Call it after anything has happened. Returns true when the journal has just become blank.
   bool poll();
@@ -37,6 +41,10 @@ class Healing {
   [[nodiscard]] std::uint64_t logId() const;
   /// The last that a log which cannot be opened has. Its number is at least 1.
   [[nodiscard]] v1::Epoch lastEpoch() const;
+  /// For a blank journal, of a master that will not lead before it has copied back from a slave. If
+  /// commits waited for slaves, and the log with this id lacks only a tail that no checkpoint
+  /// covers, opens it without that.
+  void openWithoutTail(std::uint64_t logId);
   /// Call it before align(). Fails while the log may not be set aside, whatever it holds.
   Status prepare(const v1::FollowResponse::Welcome& master);
   /// As ha::align(), for a damaged log.
@@ -56,10 +64,13 @@ class Healing {
   };
 
   [[nodiscard]] Remains readRemains() const;
+  /// Of the log's segments, which the quarantine deletes if their copy needs the room.
+  [[nodiscard]] std::uint64_t ownBytes() const;
 
   broker::Broker& broker_;
   store::FileSystem& files_;
   Scrubber scrubber_;
+  FileWatch watch_;
   Remains remains_;
   bool wasBlank_ = false;
   bool reported_ = false;

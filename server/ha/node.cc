@@ -64,6 +64,12 @@ class ReplicaNode final : public Node {
 
   Status loadIdentity() { return identity_.load(context_.log().id(), fragile()); }
 
+  /// For a blank journal, which it may open after all. The node is then of no further use.
+  void openWithoutTail() {
+    const std::uint64_t logId = appointment_ ? appointment_->rosterFile().crashedWithSlave() : 0;
+    if (logId != 0) healing_.openWithoutTail(logId);
+  }
+
   /// For a blank journal. Fails unless another replica can be expected to lead.
   Status awaitHealing(bool alone) {
     const Error refusal =
@@ -84,6 +90,7 @@ class ReplicaNode final : public Node {
     broker_.poll();
     steer();
     if (!health()) return broker::kNever;
+    if (context_.journal().viewsDamaged()) return kTickMs;  // No alarm rings until the rebuild.
     const bool upgrading = context_.journal().state().formatLevel() < broker::kNewestFormatLevel;
     if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading) {
       tick_.ringBy(context_.nowMs() + kTickMs);
@@ -92,7 +99,9 @@ class ReplicaNode final : public Node {
   }
 
   [[nodiscard]] const Status& health() const override {
-    return failure_ ? broker_.health() : failure_;
+    if (!failure_) return failure_;
+    const Status& broker = broker_.health();
+    return !broker && context_.journal().viewsDamaged() ? failure_ : broker;
   }
   [[nodiscard]] bool settled() const override {
     return master_ || (follower_ && follower_->hasMaster());
@@ -221,7 +230,7 @@ class ReplicaNode final : public Node {
   };
 
   void steer() {
-    if (!health() || left()) return;
+    if (!health() || left() || !mendJournal()) return;
     watchForDamage();
     if (election_) election_->announce(settled(), highestEpoch_);
     if (master_) steerMaster();
@@ -239,6 +248,23 @@ class ReplicaNode final : public Node {
 
   [[nodiscard]] bool fragile() const {
     return election_ && broker_.options().flushMode == broker::FlushMode::kAsync;
+  }
+
+  /// Opens the journal again, as a restart would, if that rebuilds damaged views or shows that the
+  /// log is incomplete. Returns whether the journal is fit to go on with.
+  bool mendJournal() {
+    const bool rebuilds = context_.journal().viewsDamaged();
+    if (!rebuilds && (master_ || !context_.log().lacksFile())) return true;
+    if (master_) stepDown();
+    mandate_.reset();
+    follower_.emplace(context_, highestEpoch_);
+    broker_.assume(Duty::kReplica, "the broker is recovering from damage to its files");
+    describeSelf();
+    if (!broker_.reopen(std::nullopt) || !health()) return false;
+    follower_.emplace(context_, highestEpoch_);  // Its time without a master starts now.
+    identity_.noticeTear();
+    healing_.cut();
+    return true;
   }
 
   void watchForDamage() {
@@ -510,7 +536,10 @@ class ReplicaNode final : public Node {
 
 Result<std::unique_ptr<Node>> Node::start(const Options& options, Environment environment) {
   const bool alone = environment.coordinator == nullptr && !environment.hasNameServers;
-  const bool blank = environment.broker.journal().blank();
+  broker::Broker& host = environment.broker;
+  if (host.journal().blank() && !alone) ReplicaNode(options, environment).openWithoutTail();
+  if (!host.health()) return host.health().error();
+  const bool blank = host.journal().blank();
   auto node = std::make_unique<ReplicaNode>(options, std::move(environment));
   Status fit;
   if (blank) {

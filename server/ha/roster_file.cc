@@ -21,6 +21,12 @@ RosterFile::RosterFile(const Context& context, store::FileSystem& files)
   const Status loaded = read();
   unreadable_ = !loaded;
   if (!loaded) broker::logWarning("the list of slaves is lost: " + loaded.error().message());
+  const auto vouches = [this](const v1::Roster::Member& member) {
+    return member.in_sync() && member.id() != roster().master();
+  };
+  if (loaded && !stopped() && std::ranges::any_of(roster().members(), vouches)) {
+    crashedWithSlave_ = stored_.log_id();
+  }
   if (!loaded || stored_.log_id() != context.log().id()) stored_.Clear();
 }
 

@@ -20,6 +20,9 @@ class RosterFile {
   [[nodiscard]] bool hasSlaves() const { return unreadable_ || roster().members_size() > 1; }
   /// Whether the master that wrote it stopped cleanly.
   [[nodiscard]] bool stopped() const { return stored_.stopped(); }
+  /// The id of the log whose master stopped uncleanly with a slave in sync, or 0. It is known even
+  /// if that log cannot be opened.
+  [[nodiscard]] std::uint64_t crashedWithSlave() const { return crashedWithSlave_; }
 
   void store(const v1::Roster& roster);
   /// Tries a failed store() again. A master goes on meanwhile, also with a full disk.
@@ -40,6 +43,7 @@ class RosterFile {
   v1::StoredRoster stored_;
   bool exists_ = false;
   bool unreadable_ = false;
+  std::uint64_t crashedWithSlave_ = 0;
   std::int64_t retryMs_ = broker::kNever;
 };
 

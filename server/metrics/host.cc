@@ -21,6 +21,8 @@ void addDisk(Page& page, const broker::Survey::Figures& figures,
              const std::filesystem::path& data) {
   page.histogram("gantry_disk_sync_duration_seconds", "Syncs of the commit log",
                  figures.totals.diskSync);
+  page.counter("gantry_view_rebuilds_total", "Times that damaged views were rebuilt from the log")
+      .add(figures.totals.viewRebuilds);
   page.gauge("gantry_log_bytes", "Length of the commit log that is kept").add(figures.logBytes);
   page.gauge("gantry_uncommitted_bytes", "Log that waits for the disk or for replicas")
       .add(figures.uncommittedBytes);

@@ -36,6 +36,7 @@ void Mender::startSegment(bool headerDamaged) {
   if (log_.diverged()) return;  // Its snapshot has yet to be restated in the segment before.
   log_.startSegment();
   if (headerDamaged) log_.touch();
+  if (lostStart_ && replica_) log_.diverge();
 }
 
 void Mender::take(const store::Piece& piece, std::optional<Reading> reading) {
@@ -256,6 +257,7 @@ Status Mender::finish(std::int64_t nowMs, const HeldMessages::Fetch& fetch) {
   const Result<std::uint64_t> recallable =
       held_.finish(lostUntil_, survey_.nextHoldId, nowMs, fetch, report_.casualties);
   if (!recallable) return recallable.error();
+  if (lostStart_) log_.diverge();
   if (log_.diverged()) {
     premises_.finish();
     log_.seal();
@@ -264,6 +266,10 @@ Status Mender::finish(std::int64_t nowMs, const HeldMessages::Fetch& fetch) {
   const auto warn = [this](bool due, std::string text) {
     if (due) report_.warnings.push_back(std::move(text));
   };
+  warn(lostStart_,
+       "The oldest part of the log is lost. So are its messages, listed or not, and the delayed "
+       "messages, open transactions, retries and dedup keys that it held. Groups count what they "
+       "had not finished as expired");
   warn(lostUntil_ > restatedAt_,
        "Records are lost that nothing later makes good. Groups get again the messages that were "
        "acknowledged there, out of order. Changes to topics and groups made there, and resets, "

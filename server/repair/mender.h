@@ -19,6 +19,8 @@ class Mender {
   Mender(NewLog& log, const Survey& survey, const Hindsight* hindsight, bool replica,
          Report& report);
 
+  /// For a log that has lost its oldest segments. Call it first.
+  void loseStart() { lostStart_ = true; }
   void startSegment(bool headerDamaged);
   void take(const store::Piece& piece, std::optional<Reading> reading);
   /// `nowMs` is the calendar time of the repair.
@@ -48,6 +50,7 @@ class Mender {
   Premises premises_;
   HeldMessages held_;
   bool pastCheckpoint_ = false;
+  bool lostStart_ = false;
   LogOffset lostUntil_{};        ///< The end of the last record whose change is lost.
   LogOffset restatedAt_{};       ///< Of the last snapshot or checkpoint that was adopted.
   std::uint64_t holeBytes_ = 0;  ///< So far.

@@ -102,6 +102,18 @@ void NewLog::append(record::Change& change, std::span<store::Entry> entries) {
 }
 
 void NewLog::seal() {
+  if (options_.begin > LogOffset{0}) {
+    // A log that begins past its last trim is damaged, and the old trims are not carried over.
+    record::Change change;
+    record::Trim& trim = *change.mutable_trim();
+    trim.set_log_offset(raw(options_.begin));
+    for (const auto& [id, topic] : state_.topics()) {
+      record::QueueOffsets& firsts = *trim.add_firsts();
+      firsts.set_topic(id);
+      for (const broker::QueueIndex& queue : topic.queues) firsts.add_offsets(queue.first());
+    }
+    add(std::move(change));
+  }
   record::Change idle;
   idle.set_idle(true);
   add(idle);

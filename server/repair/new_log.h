@@ -52,7 +52,7 @@ class NewLog {
   void diverge();
   /// Diverges, and appends a record unless it is empty.
   void add(record::Change change, std::span<store::Entry> entries = {});
-  /// Vouches for all that has been added.
+  /// Puts the log's beginning on record, and vouches for all that has been added.
   void seal();
   /// An entry that keeps the place of a message.
   [[nodiscard]] store::Entry placeholder(std::uint32_t queue, std::uint64_t offset) const;

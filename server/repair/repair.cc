@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/broker/log_evidence.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/broker/state/view_key.h"
+#include "server/repair/lost_segments.h"
 #include "server/repair/mender.h"
 #include "server/store/log_inspector.h"
 #include "server/store/log_recovery.h"
 #include "server/store/segment_set.h"
-#include "wire/rules.h"
 
 namespace gantry::repair {
 namespace {
@@ -37,36 +38,77 @@ Result<record::Checkpoint> readCheckpoint(const DataDirectory& data) {
   return record::Checkpoint();
 }
 
-/// The log as it lies on disk, and the checkpoint if a broker would take that.
-struct OldLog {
-  static Result<OldLog> open(const DataDirectory& data) {
+Damage missingSegments(const DataDirectory& data, LogOffset from, LogOffset until,
+                       std::string cause) {
+  return {.file = logDirectoryOf(data) / store::segmentName(from),
+          .offset = from,
+          .bytes = until - from,
+          .cause = std::move(cause),
+          .missing = true};
+}
+
+/// A log that has no segment, though it had records.
+struct LostLog {
+  static Result<std::optional<LostLog>> find(const DataDirectory& data) {
     if (Status whole = store::checkNoRepair(data.files, logDirectoryOf(data)); !whole) {
       return whole.error();
     }
+    const auto starts = store::listSegments(data.files, logDirectoryOf(data));
+    if (!starts) return starts.error();
+    if (!starts->empty()) return std::nullopt;
+    Result<record::Checkpoint> checkpoint = readCheckpoint(data);
+    if (!checkpoint) return checkpoint.error();
+    const auto known = broker::knownExtent(data.files, data.path, *checkpoint, 0);
+    if (!known) return known.error();
+    const std::optional<std::string> cause = broker::findLostLog(*known);
+    if (!cause) return std::nullopt;
+    return LostLog{missingSegments(data, known->begin, known->synced, *cause), *known,
+                   std::move(*checkpoint)};
+  }
+
+  Damage damage;
+  store::Extent known;
+  record::Checkpoint checkpoint;
+};
+
+/// The log as it lies on disk, and the checkpoint if a broker would take that.
+struct OldLog {
+  static Result<OldLog> open(const DataDirectory& data) {
     Result<record::Checkpoint> saved = readCheckpoint(data);
     if (!saved) return saved.error();
     record::Checkpoint& checkpoint = *saved;
     auto log = LogInspector::open(data.files, logDirectoryOf(data), checkpoint.log_id());
     if (!log) return log.error();
+    const auto known = broker::knownExtent(data.files, data.path, checkpoint, log->id());
+    if (!known) return known.error();
+    const auto lost = broker::findLostStart(*log, *known);
+    if (!lost) return lost.error();
     // What a repair reads from the views has had one shape since their version 2.
     const bool fits = checkpoint.views_version() >= 2 &&
                       checkpoint.views_version() <= broker::kViewsVersion &&
                       checkpoint.log_id() == log->id() && !checkpoint.segments().empty() &&
                       checkpoint.segments(0).log_offset() >= raw(log->segments().front().start);
-    if (!fits && checkpoint.log_id() != 0) {
+    OldLog old{.log = std::move(*log), .synced = known->synced};
+    if (*lost) {
+      old.lostStart = missingSegments(data, known->begin, old.log.segments().front().start, **lost);
+      if (checkpoint.log_id() == old.log.id()) old.earlier = std::move(checkpoint);
+    } else if (fits) {
+      old.checkpoint = std::move(checkpoint);
+    } else if (checkpoint.log_id() != 0) {
       data.onUselessViews("the views do not fit the commit log");
     }
-    return OldLog{std::move(*log), fits ? std::optional(std::move(checkpoint)) : std::nullopt};
+    return old;
   }
 
   [[nodiscard]] Status walk(const LogInspector::SegmentFile& segment,
                             const LogInspector::Visitor& visit) const {
-    return log.walk(segment, LogOffset{checkpoint ? checkpoint->log_offset() : 0}, visit);
+    return log.walk(segment, synced, visit);
   }
 
   /// Visits the pieces of all segments, and lists the damage.
   Status inspect(std::vector<Damage>& damage, const LogInspector::Visitor& visit,
                  const std::function<void(const LogInspector::SegmentFile&)>& enter = {}) const {
+    if (lostStart) damage.push_back(*lostStart);
     for (const LogInspector::SegmentFile& segment : log.segments()) {
       const store::Path file = log.directory() / store::segmentName(segment.start);
       if (!segment.fault.empty()) {
@@ -115,7 +157,10 @@ struct OldLog {
   }
 
   LogInspector log;
+  LogOffset synced{};  ///< As far as the directory shows.
   std::optional<record::Checkpoint> checkpoint;
+  std::optional<Damage> lostStart;
+  record::Checkpoint earlier;  ///< With `lostStart`: the checkpoint from before that loss, if any.
 };
 
 class PlannedRepair final : public Repair {
@@ -198,6 +243,10 @@ class PlannedRepair final : public Repair {
                 .staging = staging,
                 .planned = replacement_});
     Mender mender(log, survey_, hindsight_ ? &*hindsight_ : nullptr, replica_, report);
+    if (old_.lostStart) {
+      mender.loseStart();
+      report.casualties = listLostStart(old_.earlier, survey_);
+    }
     LogOffset end{};
     const auto take = [&](const store::Piece& piece) {
       auto reading = read(piece);
@@ -255,10 +304,7 @@ class PlannedRepair final : public Repair {
   }
 
   Status saveCasualties(const store::Path& quarantine) {
-    std::string text;
-    for (const Damage& damage : report_.damage) text += describe(damage) + "\n";
     for (const Casualty& casualty : report_.casualties) {
-      text += wire::escaped(describe(casualty)) + "\n";
       const bool whole =
           casualty.fate == Casualty::Fate::kUnplaced || casualty.fate == Casualty::Fate::kInDoubt;
       if (!whole || !casualty.location) continue;
@@ -267,8 +313,7 @@ class PlannedRepair final : public Repair {
           bytes ? save(quarantine, casualty.location->offset, ".message", *bytes) : bytes.status();
       if (!saved) return saved;
     }
-    for (const std::string& warning : report_.warnings) text += warning + "\n";
-    const Status saved = writeFile(data_.files, quarantine / "report.txt", text);
+    const Status saved = writeFile(data_.files, quarantine / "report.txt", describe(report_));
     return saved ? data_.files.syncDirectory(quarantine) : saved;
   }
 
@@ -287,6 +332,9 @@ class PlannedRepair final : public Repair {
 }  // namespace
 
 Result<Findings> verify(const DataDirectory& data) {
+  const auto lost = LostLog::find(data);
+  if (!lost) return lost.error();
+  if (*lost) return Findings{.damage = {(*lost)->damage}};
   const Result<OldLog> old = OldLog::open(data);
   if (!old) return old.error();
   Findings findings{.segments = old->log.segments().size()};
@@ -301,6 +349,11 @@ Result<Findings> verify(const DataDirectory& data) {
 
 Result<std::unique_ptr<Repair>> Repair::plan(const DataDirectory& data, std::uint64_t seed,
                                              std::int64_t nowMs) {
+  auto lost = LostLog::find(data);
+  if (!lost) return lost.error();
+  if (std::optional<LostLog>& log = *lost) {
+    return planEmptyLog(data, log->damage, log->known, std::move(log->checkpoint), seed);
+  }
   Result<OldLog> old = OldLog::open(data);
   if (!old) return old.error();
   auto repair = std::make_unique<PlannedRepair>(data, std::move(*old), seed, nowMs);
@@ -314,7 +367,10 @@ bool Repair::interrupted(const DataDirectory& data) {
 }
 
 Result<store::Path> Repair::finish(const DataDirectory& data, const DropViews& dropViews) {
-  const Result<std::string> name = Staging(data.files, logDirectoryOf(data)).swap(dropViews);
+  const Result<std::string> name = Staging(data.files, logDirectoryOf(data)).swap([&] {
+    const Status removed = store::ExtentFile(data.files, store::extentPath(data.path)).remove();
+    return removed ? dropViews() : removed;
+  });
   if (!name) return name.error();
   return data.path / "quarantine" / *name;
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "wire/rules.h"
+
 namespace gantry::repair {
 
 const char* nameOf(Casualty::Fate fate) {
@@ -16,6 +18,8 @@ const char* nameOf(Casualty::Fate fate) {
 }
 
 std::string describe(const Damage& damage) {
+  if (damage.missing)
+    return fmt::format("{}: {}", damage.file.parent_path().string(), damage.cause);
   return fmt::format("segment {} is damaged at log offset {} (byte {} of the file, {} bytes): {}{}",
                      damage.file.string(), raw(damage.offset), damage.position, damage.bytes,
                      damage.cause, damage.correctable ? ". It can be corrected" : "");
@@ -35,6 +39,14 @@ std::string describe(const Casualty& casualty) {
   }
   if (!casualty.held.empty()) text += ", held as a " + casualty.held;
   if (casualty.location) text += fmt::format(", at log offset {}", raw(casualty.location->offset));
+  return text;
+}
+
+std::string describe(const Report& report) {
+  std::string text;
+  for (const Damage& damage : report.damage) text += describe(damage) + "\n";
+  for (const Casualty& one : report.casualties) text += wire::escaped(describe(one)) + "\n";
+  for (const std::string& warning : report.warnings) text += warning + "\n";
   return text;
 }
 

@@ -17,6 +17,7 @@ struct Damage {
   std::uint64_t bytes = 0;
   std::string cause;
   bool correctable = false;  ///< A repair loses nothing here.
+  bool missing = false;      ///< The log's oldest segments are gone, from `file` on.
 
   bool operator==(const Damage&) const = default;
 };
@@ -57,5 +58,7 @@ const char* nameOf(Casualty::Fate fate);
 // One line each. They may hold any bytes that the damaged log does.
 std::string describe(const Damage& damage);
 std::string describe(const Casualty& casualty);
+/// All of it, with a line for each part, and with those bytes escaped.
+std::string describe(const Report& report);
 
 }  // namespace gantry::repair

@@ -20,6 +20,7 @@
 #include "server/rpc/registrar.h"
 #include "server/rpc/replica.h"
 #include "server/rpc/worker_threads.h"
+#include "server/store/data_directory.h"
 #include "server/store/descriptor_wait.h"
 #include "server/store/reserve.h"
 #include "wire/address.h"
@@ -130,10 +131,12 @@ class GrpcServer final : public Server {
   Status recover(const Options& options) {
     store::FileSystem& files = store::posixFileSystem();
     const store::Path& directory = options.broker.dataDirectory;
-    if (Status created = files.createDirectories(directory); !created) return created;
-    auto lock = files.lock(directory);
+    auto lock = store::claimDataDirectory(directory);
     if (!lock) return lock.error();
     lock_ = std::move(*lock);
+    if (Status closed = store::closeToOthers(directory); !closed) {
+      broker::logWarning(closed.error().message());
+    }
 
     // The log draws on the reserve by itself, but RocksDB writes its own files, even to open.
     while (true) {

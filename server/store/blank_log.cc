@@ -37,6 +37,8 @@ class BlankLog final : public CommitLog {
   [[nodiscard]] LogOffset written() const override { return {}; }
   [[nodiscard]] LogOffset synced() const override { return {}; }
   [[nodiscard]] const Error* damage() const override { return &damage_; }
+  void checkFiles() const override {}
+  [[nodiscard]] bool lacksFile() const override { return false; }
 
   Status read(std::span<const Location> /*entries*/, std::string& /*out*/) const override {
     return damage_;

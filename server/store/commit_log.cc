@@ -10,9 +10,11 @@
 #include <utility>
 
 #include "server/store/check.h"
+#include "server/store/extent.h"
 #include "server/store/log_format.h"
 #include "server/store/log_recovery.h"
 #include "server/store/medium.h"
+#include "server/store/quarantine.h"
 #include "server/store/segment_set.h"
 #include "server/store/write_buffer.h"
 
@@ -47,8 +49,13 @@ std::size_t countNeighbours(std::span<const Location> entries, LogOffset limit) 
 
 class SegmentedLog final : public CommitLog {
  public:
-  SegmentedLog(std::unique_ptr<SegmentSet> segments, std::uint64_t segmentBytes)
-      : segments_(std::move(segments)), codec_(segments_->logId()), segmentBytes_(segmentBytes) {
+  SegmentedLog(FileSystem& files, std::unique_ptr<SegmentSet> segments, const Options& options)
+      : segments_(std::move(segments)),
+        codec_(segments_->logId()),
+        segmentBytes_(options.segmentBytes),
+        knownSynced_(options.synced),
+        quarantine_(files, options.directory, options.quarantine),
+        extent_(files, options.extentFile) {
     // Until recover() has found the end, whole segments are all that is known.
     const LogOffset start = segments_->last().start;
     appendSegment_ = end_ = written_ = synced_ = start;
@@ -60,17 +67,22 @@ class SegmentedLog final : public CommitLog {
     check(!recovered_, "a log is recovered once");
     // The visitor may read the entries of any record that it has seen.
     end_ = written_ = std::max(from, end_.load());
-    const auto tail = recoverLog(*segments_, codec_, from, [&](const RecordView& record) {
+    const auto follow = [&](const RecordView& record) {
       end_ = written_ = std::max(record.end, end_.load());
+      synced_ = std::max({synced(), record.synced, std::min(knownSynced_, record.end)});
       return visit(record);
-    });
+    };
+    const auto tail = recoverLog(*segments_, codec_, quarantine_, from, knownSynced_, follow);
     if (!tail) return tail.error();
     end_ = written_ = synced_ = prepared_ = recoveredEnd_ = tail->end;
     writeSegment_ = appendSegment_.load();
     vouched_ = tail->vouched;
     lastRecordEnd_ = tail->lastRecordEnd;
     recovered_ = true;
-    return {};
+    const Status saved =
+        extent_.save({id(), begin(), end() > begin() ? tail->lastRecordEnd : LogOffset{}});
+    // A full disk must not keep the log from opening, and an older extent is still true.
+    return !saved && saved.error().code() == ErrorCode::kResourceExhausted ? Status() : saved;
   }
 
   RecordView append(std::int64_t timeMs, std::string_view change,
@@ -88,7 +100,7 @@ class SegmentedLog final : public CommitLog {
   }
 
   bool appendMarker(std::int64_t timeMs) override {
-    if (segmentEmpty() || std::min(synced(), lastRecordEnd_) <= vouched_) return false;
+    if (segmentEmpty() || std::min(synced(), lastRecordEnd_.load()) <= vouched_) return false;
     encode(timeMs, {}, {});
     return true;
   }
@@ -127,7 +139,11 @@ class SegmentedLog final : public CommitLog {
   }
 
   [[nodiscard]] bool segmentEmpty() const override { return segmentSize() == 0; }
-  [[nodiscard]] bool segmentFull() const override { return segmentSize() >= segmentBytes_; }
+  [[nodiscard]] bool segmentFull() const override {
+    // What is written to a deleted file is lost at the next start.
+    return segmentSize() >= segmentBytes_ ||
+           (segments_->newestMissing() == appendSegment_.load() && !segmentEmpty());
+  }
 
   void roll() override {
     check(!segmentEmpty(), "an empty segment is not rolled");
@@ -158,6 +174,7 @@ class SegmentedLog final : public CommitLog {
     if (target == synced_) return {};
     if (auto done = segments_->last().file->sync(); !done) return fail(done);
     synced_ = target;
+    extent_.noteSynced(std::min(target, lastRecordEnd_.load()));  // No one would miss a marker.
     return {};
   }
 
@@ -178,6 +195,8 @@ class SegmentedLog final : public CommitLog {
   [[nodiscard]] LogOffset written() const override { return written_; }
   [[nodiscard]] LogOffset synced() const override { return synced_; }
   [[nodiscard]] const Error* damage() const override { return segments_->firstDamage(); }
+  void checkFiles() const override { segments_->checkNames(); }
+  [[nodiscard]] bool lacksFile() const override { return segments_->newestMissing().has_value(); }
 
   Status read(std::span<const Location> entries, std::string& out) const override {
     return readEntries(entries, Wait::kYes, out).status();
@@ -208,7 +227,10 @@ class SegmentedLog final : public CommitLog {
     return copyWrittenRecords(*segments_, codec_, from, std::min(until, written()), mayWait);
   }
 
-  Status trim(LogOffset offset) override { return segments_->trim(offset); }
+  Status trim(LogOffset offset) override {
+    extent_.noteBegin(offset);
+    return segments_->trim(offset);
+  }
 
  private:
   enum class Wait { kNo, kYes };
@@ -358,6 +380,9 @@ class SegmentedLog final : public CommitLog {
   const std::unique_ptr<SegmentSet> segments_;
   const RecordCodec codec_;
   const std::uint64_t segmentBytes_;
+  const LogOffset knownSynced_;
+  Quarantine quarantine_;
+  ExtentFile extent_;
   WriteBuffer buffer_;
 
   std::atomic<bool> recovered_ = false;
@@ -366,7 +391,7 @@ class SegmentedLog final : public CommitLog {
   // The owner's.
   std::atomic<LogOffset> appendSegment_;
   std::atomic<LogOffset> end_;
-  LogOffset lastRecordEnd_{};
+  std::atomic<LogOffset> lastRecordEnd_;
   LogOffset vouched_{};
   std::vector<Entry> copiedEntries_;
 
@@ -393,39 +418,23 @@ Result<std::unique_ptr<CommitLog>> CommitLog::open(FileSystem& files, Options op
                  fmt::format("a commit log segment takes from 1 to {} bytes, not {}",
                              kMaxSegmentBytes, options.segmentBytes));
   }
-  auto segments = SegmentSet::open(files, std::move(options.directory));
+  auto segments = SegmentSet::open(files, options.directory);
   if (!segments) return segments.error();
-  return std::make_unique<SegmentedLog>(std::move(*segments), options.segmentBytes);
+  return std::make_unique<SegmentedLog>(files, std::move(*segments), options);
 }
 
-Status CommitLog::cut(FileSystem& files, const Path& directory, LogOffset end) {
+Status CommitLog::cut(FileSystem& files, const Path& directory, LogOffset end,
+                      const QuarantineTerms& terms) {
   const auto segments = SegmentSet::open(files, directory);
-  return segments ? (*segments)->cut(end) : segments.status();
+  Quarantine quarantine(files, directory, terms);
+  return segments ? (*segments)->cut(end, quarantine) : segments.status();
 }
 
 Status CommitLog::startOver(FileSystem& files, const Path& directory, std::uint64_t id,
-                            LogOffset begin) {
+                            LogOffset begin, const QuarantineTerms& terms) {
   const auto segments = SegmentSet::open(files, directory);
-  return segments ? (*segments)->startOver(id, begin) : segments.status();
-}
-
-Result<Path> CommitLog::setAside(FileSystem& files, const Path& directory, const Path& parent) {
-  const Result<Path> numbered = createNumberedDirectory(files, parent);
-  if (!numbered) return numbered.error();
-  Path aside = *numbered / directory.filename();
-  if (Status made = files.createDirectories(aside); !made) return made.error();
-
-  auto starts = listSegments(files, directory);
-  if (!starts) return starts.error();
-  // Newest first: what a crash leaves must look like a log that is behind, not like a whole one.
-  for (; !starts->empty(); starts->pop_back()) {
-    const std::string name = segmentName(starts->back());
-    Status moved = files.rename(directory / name, aside / name);
-    if (moved) moved = files.syncDirectory(aside);
-    if (moved) moved = files.syncDirectory(directory);
-    if (!moved) return moved.error();
-  }
-  return aside;
+  Quarantine quarantine(files, directory, terms);
+  return segments ? (*segments)->startOver(id, begin, quarantine) : segments.status();
 }
 
 }  // namespace gantry::store

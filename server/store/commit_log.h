@@ -63,12 +63,20 @@ struct RecordView {
   std::int64_t timeMs = 0;
   std::string_view change;  ///< Opaque to the log.
   std::span<const Entry> entries;
+  LogOffset synced{};  ///< In a record read from a segment: all before this was durable.
 };
 
 /// Whole records of one segment, as they lie in the log.
 struct Stretch {
   LogOffset segment{};
   std::string bytes;
+};
+
+/// The bounds on keeping what a log gives up. quarantine.h says where that goes.
+struct QuarantineTerms {
+  std::uint64_t leaveFreeBytes = 0;  ///< Nothing is kept that leaves the disk no more than this.
+  std::uint64_t mostCutBytes = std::uint64_t{4} << 30;
+  std::function<void(std::string_view)> warn;  ///< Is told what is kept, and what is dropped.
 };
 
 /// The broker's ordered record of every change. All else can be rebuilt from it.
@@ -80,6 +88,9 @@ class CommitLog {
   struct Options {
     Path directory;                        ///< Created if it is missing.
     std::uint64_t segmentBytes = 1 << 30;  ///< A segment passes this by at most one record.
+    LogOffset synced{};                    ///< Records are known to have been durable up to here.
+    Path extentFile;                       ///< If set, the log keeps its Extent there.
+    QuarantineTerms quarantine;
   };
   /// The view is valid during the call. A failure stops the walk and is passed on.
   using Visitor = std::function<Status(const RecordView&)>;
@@ -91,20 +102,21 @@ class CommitLog {
   static std::unique_ptr<CommitLog> blank(Error damage);
   virtual ~CommitLog() = default;
 
-  // These change a log that is not open. A crash on the way leaves a log that has lost less.
+  // These change a log that is not open, and put what they drop in quarantine. A crash on the way
+  // leaves a log that has lost less. The caller must lower the log's Extent first.
   /// Drops all from `end` on, where a record must start, and any empty segment there but the first.
-  static Status cut(FileSystem& files, const Path& directory, LogOffset end);
+  static Status cut(FileSystem& files, const Path& directory, LogOffset end,
+                    const QuarantineTerms& terms = {});
   /// Drops everything, and leaves an empty log that is to be a copy of another from `begin` on.
   static Status startOver(FileSystem& files, const Path& directory, std::uint64_t id,
-                          LogOffset begin);
-  /// Moves all segments, in whatever state, to a new directory in `parent`, and returns that.
-  static Result<Path> setAside(FileSystem& files, const Path& directory, const Path& parent);
+                          LogOffset begin, const QuarantineTerms& terms = {});
 
   /// Random, made with the first segment. It tells views of another log from this one's.
   [[nodiscard]] virtual std::uint64_t id() const = 0;
 
   /// Call once, before the first append. Visits every record from `from`, which is begin() or the
-  /// end of a record that is known to be synced. Then cuts off a torn tail and syncs what is left.
+  /// end of a record that is known to be synced. Then moves a torn tail to quarantine, and syncs
+  /// what is left. During a visit, synced() tells how much the log has shown to be durable.
   /// Damage to data known to be synced, or a log that ends before `from`, fails with kCorruption,
   /// names the segment and offset, and changes nothing on disk.
   virtual Status recover(LogOffset from, const Visitor& visit) = 0;
@@ -144,6 +156,10 @@ class CommitLog {
   [[nodiscard]] virtual LogOffset synced() const = 0;
   /// The first damage that any call has met, or null. Cheap.
   [[nodiscard]] virtual const Error* damage() const = 0;
+  /// Notes damage if the file of a segment has been deleted. It waits for the disk.
+  virtual void checkFiles() const = 0;
+  /// Whether any call has found that. Cheap.
+  [[nodiscard]] virtual bool lacksFile() const = 0;
 
   /// Appends the entries' bytes to `out`, written yet or not, after verifying each checksum.
   /// Neighbours are read together. Fails with kCorruption, naming the segment and offset, or with

@@ -14,6 +14,9 @@ namespace gantry::store {
 
 using Path = std::filesystem::path;
 
+/// The file that FileSystem::lock() locks in a directory.
+inline constexpr std::string_view kLockFileName = "lock";
+
 /// An open file. Any number of threads may use it at once.
 class File {
  public:
@@ -54,12 +57,13 @@ class FileSystem {
   /// Creates it and its missing parents, durably.
   virtual Status createDirectories(const Path& directory) = 0;
   virtual Status rename(const Path& from, const Path& to) = 0;
-  /// Succeeds if there is no such file.
+  /// Takes a file or an empty directory. Succeeds if there is none.
   virtual Status remove(const Path& path) = 0;
   /// Makes creates, renames and removes durable.
   virtual Status syncDirectory(const Path& directory) = 0;
   virtual Result<std::uint64_t> freeBytes(const Path& directory) = 0;
-  /// Fails with kConflict while someone else holds the directory.
+  /// Fails with kConflict while someone else holds the directory. To keep out other machines too,
+  /// as on NFS, the directory must have a file named kLockFileName.
   virtual Result<std::unique_ptr<Lock>> lock(const Path& directory) = 0;
 };
 

@@ -55,15 +55,6 @@ Result<std::optional<LogOffset>> findWitness(RecordReader& reader, LogOffset bad
   return witness;
 }
 
-Result<bool> onlyZeros(RecordReader& reader, LogOffset from, LogOffset until) {
-  for (LogOffset at = from; at < until; at = at + RecordReader::kWindowBytes) {
-    const auto bytes = reader.fetch(at, RecordReader::kWindowBytes, until);
-    if (!bytes) return bytes.error();
-    if (bytes->find_first_not_of('\0') != std::string_view::npos) return false;
-  }
-  return true;
-}
-
 /// After a failed sync the kernel can show bytes that it will never write. Writing them again
 /// makes the next sync cover them.
 Status rewrite(RecordReader& reader, const Segment& segment, LogOffset from, LogOffset until) {
@@ -87,7 +78,6 @@ Result<LogOffset> scanLog(SegmentSet& segments, const RecordCodec& codec, LogOff
   while (from < until) {
     const auto segment = segments.find(from);
     if (!segment) return segment.error();
-    if (from == segment->start) segments.checkName(from);
     const LogOffset limit = std::min(segment->end.value_or(written), written);
     const LogOffset stop = std::min(until, limit);
     RecordReader reader(codec, *segment, limit);
@@ -142,7 +132,8 @@ Result<Stretch> copyWrittenRecords(SegmentSet& segments, const RecordCodec& code
   }
 }
 
-Result<RecoveredTail> recoverLog(SegmentSet& segments, const RecordCodec& codec, LogOffset from,
+Result<RecoveredTail> recoverLog(SegmentSet& segments, const RecordCodec& codec,
+                                 Quarantine& quarantine, LogOffset from, LogOffset synced,
                                  const CommitLog::Visitor& visit) {
   if (from < segments.begin()) {
     return Error(
@@ -159,6 +150,12 @@ Result<RecoveredTail> recoverLog(SegmentSet& segments, const RecordCodec& codec,
   const auto size = last.file->size();
   if (!size) return size.error();
   const LogOffset limit = last.start + (*size - kSegmentHeaderBytes);
+  if (limit < synced) {
+    return segments.damage(last.start, limit,
+                           fmt::format("the log ends there but was synced up to offset {}, so the "
+                                       "file was cut short or segment {} is missing",
+                                       raw(synced), segmentName(limit)));
+  }
   RecordReader reader(codec, last, limit);
   const auto walk = reader.walk(from, limit, visit);
   if (const std::optional<LogOffset>& offset = reader.unreadable()) {
@@ -183,10 +180,20 @@ Result<RecoveredTail> recoverLog(SegmentSet& segments, const RecordCodec& codec,
         fmt::format("the record fails its checksum, and the one at {} shows that it was synced",
                     raw(*offset)));
   }
+  if (end < synced) {
+    return segments.damage(
+        last.start, end,
+        fmt::format("no whole record starts there, but the log was synced up to offset {}",
+                    raw(synced)));
+  }
 
-  const Result<bool> clean = onlyZeros(reader, end, limit);
-  if (!clean) return clean.error();
-  if (Status marked = *clean ? Status() : segments.mark(kTornMark); !marked) return marked.error();
+  const Result<std::uint64_t> contents = endOfContents(*last.file, filePosition(last.start, end));
+  if (!contents) return contents.error();
+  if (*contents > filePosition(last.start, end)) {
+    if (Status marked = segments.mark(kTornMark); !marked) return marked.error();
+    quarantine.copyTail(*last.file, last.start, {segments.logId(), end});
+    quarantine.finishCut();
+  }
 
   const LogOffset vouched = std::max(walk->vouched, last.start);
   Status done = rewrite(reader, last, std::max(vouched, from), end);

@@ -4,6 +4,7 @@
 
 #include "server/store/commit_log.h"
 #include "server/store/log_format.h"
+#include "server/store/quarantine.h"
 #include "server/store/record_reader.h"
 #include "server/store/segment_set.h"
 
@@ -19,8 +20,9 @@ struct RecoveredTail {
   LogOffset lastRecordEnd{};  ///< Only markers follow it.
 };
 
-/// Does the work of CommitLog::recover().
-Result<RecoveredTail> recoverLog(SegmentSet& segments, const RecordCodec& codec, LogOffset from,
+/// Does the work of CommitLog::recover(), for a log that is known to have reached `synced`.
+Result<RecoveredTail> recoverLog(SegmentSet& segments, const RecordCodec& codec,
+                                 Quarantine& quarantine, LogOffset from, LogOffset synced,
                                  const CommitLog::Visitor& visit);
 
 /// Does the work of CommitLog::scan(), for a log that is whole up to `written`.

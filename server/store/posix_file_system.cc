@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "server/store/descriptor_wait.h"
 #include "server/store/file_system.h"
@@ -146,9 +148,17 @@ class PosixFile final : public File {
 };
 
 struct DirectoryLock final : FileSystem::Lock {
-  explicit DirectoryLock(Descriptor locked) : descriptor(std::move(locked)) {}
-  Descriptor descriptor;
+  std::vector<Descriptor> descriptors;
 };
+
+Status lockOrRefuse(const Descriptor& descriptor, const Path& directory) {
+  if (::flock(descriptor.get(), LOCK_EX | LOCK_NB) == 0) return {};
+  if (errno != EWOULDBLOCK) return failure("lock", directory);
+  return Error(ErrorCode::kConflict,
+               fmt::format("{} is locked: it is in use by another process. Stop that one, or use "
+                           "another directory.",
+                           directory.native()));
+}
 
 class PosixFileSystem final : public FileSystem {
  public:
@@ -180,9 +190,11 @@ class PosixFileSystem final : public FileSystem {
       const Path parent = reached.empty() ? "." : reached;
       reached /= part;
       std::error_code error;
-      const bool created = std::filesystem::create_directory(reached, error);
-      if (error) return failure("create the directory", reached, error.value());
-      if (!created) continue;
+      if (std::filesystem::is_directory(reached, error)) continue;
+      if (::mkdir(reached.c_str(), 0750) != 0) {
+        const Error failed = failure("create the directory", reached);
+        if (!std::filesystem::is_directory(reached, error)) return failed;
+      }
       if (auto synced = syncDirectory(parent); !synced) return synced;
     }
     return {};
@@ -194,7 +206,7 @@ class PosixFileSystem final : public FileSystem {
   }
 
   Status remove(const Path& path) override {
-    if (::unlink(path.c_str()) != 0 && errno != ENOENT) return failure("remove", path);
+    if (std::remove(path.c_str()) != 0 && errno != ENOENT) return failure("remove", path);
     return {};
   }
 
@@ -212,16 +224,20 @@ class PosixFileSystem final : public FileSystem {
   }
 
   Result<std::unique_ptr<Lock>> lock(const Path& directory) override {
-    Descriptor descriptor(directory, O_RDONLY | O_DIRECTORY);
-    if (!descriptor.valid()) return failure("open", directory);
-    if (::flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0) {
-      if (errno != EWOULDBLOCK) return failure("lock", directory);
-      return Error(ErrorCode::kConflict,
-                   fmt::format("{} is locked: it is in use by another process. Stop that one, or "
-                               "use another directory.",
-                               directory.native()));
+    // NFS shares only the locks of regular files. The directory's own lock keeps out version 0.1,
+    // and holds if the file is deleted.
+    auto lock = std::make_unique<DirectoryLock>();
+    const Descriptor& whole = lock->descriptors.emplace_back(directory, O_RDONLY | O_DIRECTORY);
+    if (!whole.valid()) return failure("open", directory);
+    if (Status locked = lockOrRefuse(whole, directory); !locked) return locked.error();
+
+    const Descriptor& file = lock->descriptors.emplace_back(directory / kLockFileName, O_RDWR);
+    if (file.valid()) {
+      if (Status locked = lockOrRefuse(file, directory); !locked) return locked.error();
+    } else if (errno != ENOENT && errno != EROFS && errno != EACCES) {  // A reader can do without.
+      return failure("open", directory / kLockFileName);
     }
-    return std::make_unique<DirectoryLock>(std::move(descriptor));
+    return lock;
   }
 };
 

@@ -66,7 +66,8 @@ Result<RecordReader::Walk> RecordReader::walk(LogOffset from, LogOffset until,
                                   .opensSegment = offset == segment_.start,
                                   .timeMs = header->timeMs,
                                   .change = record->substr(kRecordHeaderBytes, header->changeSize),
-                                  .entries = entries_});
+                                  .entries = entries_,
+                                  .synced = header->synced});
     if (!visited) return visited.error();
   }
   return walk;

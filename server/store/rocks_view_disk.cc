@@ -8,6 +8,7 @@
 #include <rocksdb/write_batch.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -111,6 +112,11 @@ bool isDamage(const rocksdb::Status& status) {
   return status.IsCorruption() || status.IsPathNotFound() || status.IsNotFound();
 }
 
+/// Whether the medium has failed. RocksDB passes an error number on only as its text.
+bool isBadBlock(const rocksdb::Status& status) {
+  return status.IsIOError() && status.ToString().ends_with(std::generic_category().message(EIO));
+}
+
 /// RocksDB takes a file that it may not look at for a missing one, and so for damage.
 Status checkAccess(const Path& directory) {
   std::error_code failure;
@@ -133,7 +139,7 @@ class RocksViewDisk final : public ViewDisk {
 
   Status open() {
     const rocksdb::Status opened = openDatabase();
-    return isDamage(opened) ? clear() : translate("open", opened);
+    return isDamage(opened) || isBadBlock(opened) ? clear() : translate("open", opened);
   }
 
   Status openForReading() {
@@ -282,7 +288,7 @@ class RocksViewDisk final : public ViewDisk {
   Status translate(std::string_view action, const rocksdb::Status& status) const {
     if (status.ok()) return {};
     ErrorCode code = ErrorCode::kIoError;
-    if (isDamage(status)) code = ErrorCode::kCorruption;
+    if (isDamage(status) || (action == "read" && isBadBlock(status))) code = ErrorCode::kCorruption;
     if (status.IsNoSpace()) code = ErrorCode::kResourceExhausted;
     return Error(code, fmt::format("cannot {} the views in {}: {}", action, directory_.native(),
                                    status.ToString()));

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <random>
 #include <utility>
 
 #include "server/store/log_format.h"
 #include "server/store/medium.h"
+#include "server/store/quarantine.h"
 
 namespace gantry::store {
 namespace {
@@ -24,10 +26,19 @@ std::uint64_t randomLogId() {
 
 }  // namespace
 
+bool isMissing(FileSystem& files, const Path& path) {
+  const std::string name = path.filename();
+  if (name.empty() || name == "." || name == "..") return false;
+  const Path parent = path.has_parent_path() ? path.parent_path() : ".";
+  const auto names = files.list(parent);
+  return names ? std::ranges::count(*names, name) == 0 : isMissing(files, parent);
+}
+
 Result<std::deque<LogOffset>> listSegments(FileSystem& files, const Path& directory) {
   const auto names = files.list(directory);
-  if (!names) return names.error();
   std::deque<LogOffset> starts;
+  if (!names && isMissing(files, directory)) return starts;
+  if (!names) return names.error();
   for (const std::string& name : *names) {
     if (const auto start = parseSegmentName(name)) starts.push_back(*start);
   }
@@ -37,7 +48,7 @@ Result<std::deque<LogOffset>> listSegments(FileSystem& files, const Path& direct
 
 Status checkNoRepair(FileSystem& files, const Path& directory) {
   const auto names = files.list(directory);
-  if (!names) return names.error();
+  if (!names) return isMissing(files, directory) ? Status() : names.error();
   const auto marks = [](const std::string& name) { return name.starts_with(kRepairMarkPrefix); };
   if (std::ranges::none_of(*names, marks)) return {};
   return Error(ErrorCode::kConflict,
@@ -49,9 +60,13 @@ Result<Path> createNumberedDirectory(FileSystem& files, const Path& parent) {
   if (Status made = files.createDirectories(parent); !made) return made.error();
   const auto taken = files.list(parent);
   if (!taken) return taken.error();
-  int number = 1;
-  while (std::ranges::count(*taken, std::to_string(number)) > 0) ++number;
-  Path directory = parent / std::to_string(number);
+  std::uint64_t highest = 0;
+  for (const std::string& name : *taken) {
+    std::uint64_t number = 0;
+    std::from_chars(name.data(), name.data() + name.size(), number);
+    highest = std::max(highest, number);
+  }
+  Path directory = parent / std::to_string(highest + 1);
   if (Status made = files.createDirectories(directory); !made) return made.error();
   return directory;
 }
@@ -155,7 +170,29 @@ Result<Segment> SegmentSet::find(LogOffset offset) {
   return segment;
 }
 
-void SegmentSet::checkName(LogOffset start) { static_cast<void>(openSegment(start)); }
+void SegmentSet::checkNames() {
+  std::unique_lock lock(mutex_);
+  const std::deque<LogOffset> expected = starts_;
+  lock.unlock();
+  const auto listed = listSegments(files_, directory_);
+  if (!listed) return;
+  for (const LogOffset start : expected) {
+    // A trim moves the beginning before it deletes.
+    if (!std::ranges::binary_search(*listed, start) && start >= begin()) noteMissing(start);
+  }
+}
+
+Error SegmentSet::noteMissing(LogOffset start) {
+  Error error = damage(start, start, "the file is missing");
+  const std::lock_guard lock(mutex_);
+  missingUntil_ = std::max(missingUntil_.load(), raw(start) + 1);
+  return error;
+}
+
+std::optional<LogOffset> SegmentSet::newestMissing() const {
+  const std::uint64_t until = missingUntil_;
+  return until == 0 ? std::nullopt : std::optional(LogOffset{until - 1});
+}
 
 Result<std::unique_ptr<File>> SegmentSet::openSegment(LogOffset start) {
   auto file = files_.open(pathOf(start), FileSystem::OpenMode::kExisting);
@@ -164,7 +201,7 @@ Result<std::unique_ptr<File>> SegmentSet::openSegment(LogOffset start) {
   // Only now: a trim moves the beginning before it deletes, so this covers all that the list lacks.
   if (start < begin()) return findIfOpen(start).error();
   if (!listed || std::ranges::binary_search(*listed, start)) return file;
-  return damage(start, start, "the file is missing");
+  return noteMissing(start);
 }
 
 std::shared_ptr<File> SegmentSet::keepOpen(OpenFile open) {
@@ -224,22 +261,26 @@ Status SegmentSet::trim(LogOffset offset) {
   return {};
 }
 
-Status SegmentSet::cut(LogOffset end) {
+Status SegmentSet::cut(LogOffset end, Quarantine& quarantine) {
   for (; starts_.size() > 1 && starts_.back() >= end; starts_.pop_back()) {
-    if (auto removed = remove(starts_.back()); !removed) return removed;
+    if (auto taken = quarantine.takeSegment({logId_, starts_.back()}); !taken) return taken;
   }
   auto file = files_.open(pathOf(starts_.back()), FileSystem::OpenMode::kExisting);
   if (!file) return file.error();
+  quarantine.copyTail(**file, starts_.back(), {logId_, end});
+  quarantine.finishCut();
   if (auto done = (*file)->truncate(filePosition(starts_.back(), end)); !done) return done;
   return (*file)->sync();
 }
 
-Status SegmentSet::startOver(std::uint64_t logId, LogOffset begin) {
+Status SegmentSet::startOver(std::uint64_t logId, LogOffset begin, Quarantine& quarantine) {
+  lastFile_.reset();
   // Newest first: what a crash leaves must look like a log that is behind, not like a whole one.
   for (; !starts_.empty(); starts_.pop_back()) {
-    if (auto removed = remove(starts_.back()); !removed) return removed;
+    if (auto taken = quarantine.takeSegment({logId_, starts_.back()}); !taken) return taken;
   }
-  lastFile_.reset();
+  quarantine.finishCut();
+  quarantine.makeRoom();
   logId_ = logId;
   return add(begin);
 }

@@ -16,17 +16,21 @@
 
 namespace gantry::store {
 
+class Quarantine;
+
 struct Segment {
   LogOffset start{};
   std::optional<LogOffset> end;  ///< Absent for the last one.
   std::shared_ptr<File> file;
 };
 
-/// The starts of the segments in `directory`, oldest first.
+/// Whether `path` is seen not to exist. A mere failure to look is not that.
+bool isMissing(FileSystem& files, const Path& path);
+/// The starts of the segments in `directory`, oldest first. A missing directory has none.
 Result<std::deque<LogOffset>> listSegments(FileSystem& files, const Path& directory);
 /// Fails with kConflict while a repair has yet to finish replacing segments.
 Status checkNoRepair(FileSystem& files, const Path& directory);
-/// Creates `parent`/N, with the lowest N from 1 that is free.
+/// Creates `parent`/N, with an N from 1 that is higher than any there.
 Result<Path> createNumberedDirectory(FileSystem& files, const Path& parent);
 
 /// The commit log's files, of which there is always at least one, and only a few are kept open.
@@ -44,8 +48,10 @@ class SegmentSet {
   Result<Segment> find(LogOffset offset);
   /// The same, but leaves `file` null rather than open it.
   Result<Segment> findIfOpen(LogOffset offset);
-  /// Notes damage if the segment's file has been deleted, which reads of an open one do not show.
-  void checkName(LogOffset start);
+  /// Notes damage if a segment's file has been deleted, which reads of an open one do not show.
+  void checkNames();
+  /// The last of the segments whose files have been found missing.
+  [[nodiscard]] std::optional<LogOffset> newestMissing() const;
 
   /// Durably adds an empty segment. Its presence vouches for all before it, so that must be synced.
   Status add(LogOffset start);
@@ -56,8 +62,8 @@ class SegmentSet {
   /// Deletes the segments that end at or before `offset`.
   Status trim(LogOffset offset);
   /// As in CommitLog. The set is of no further use.
-  Status cut(LogOffset end);
-  Status startOver(std::uint64_t logId, LogOffset begin);
+  Status cut(LogOffset end, Quarantine& quarantine);
+  Status startOver(std::uint64_t logId, LogOffset begin, Quarantine& quarantine);
 
   /// A kCorruption that says where. The first is kept.
   Error damage(LogOffset segment, LogOffset offset, std::string_view cause);
@@ -74,6 +80,7 @@ class SegmentSet {
   [[nodiscard]] Path pathOf(LogOffset start) const;
   /// As find() fails.
   Result<std::unique_ptr<File>> openSegment(LogOffset start);
+  Error noteMissing(LogOffset start);
   /// Durably, since removals that a crash reordered would leave a gap.
   Status remove(LogOffset start);
   Status inspect(LogOffset start, std::optional<LogOffset> end);
@@ -91,6 +98,7 @@ class SegmentSet {
 
   std::optional<Error> firstDamage_;
   std::atomic<bool> damaged_ = false;
+  std::atomic<std::uint64_t> missingUntil_ = 0;  ///< One more than newestMissing(), or 0.
 
   std::mutex trimMutex_;
   std::deque<LogOffset> doomed_;  ///< Trimmed, but not yet deleted.

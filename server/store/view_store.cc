@@ -2,7 +2,9 @@
 
 #include <absl/container/btree_map.h>
 
+#include <atomic>
 #include <iterator>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -104,7 +106,48 @@ struct ViewStore::Layer {
   std::size_t bytes = 0;
 };
 
-ViewStore::ViewStore(ViewDisk& disk) : disk_(disk), active_(std::make_shared<Layer>()) {}
+/// Remembers the first damage that any thread meets.
+class ViewStore::WatchedDisk final : public ViewDisk {
+ public:
+  explicit WatchedDisk(ViewDisk& disk) : disk_(disk) {}
+
+  [[nodiscard]] const Error* damage() const { return damaged_ ? &*damage_ : nullptr; }
+
+  Result<std::optional<std::string>> get(std::string_view key) override {
+    return watch(disk_.get(key));
+  }
+  Status scan(const KeyRange& range, const KeyVisitor& visit) override {
+    return watch(disk_.scan(range, visit));
+  }
+  Result<std::optional<std::string>> scanBriefly(const KeyRange& range,
+                                                 const KeyVisitor& visit) override {
+    return watch(disk_.scanBriefly(range, visit));
+  }
+  Status commit(const std::vector<Change>& changes,
+                const std::vector<KeyRange>& discards) override {
+    return watch(disk_.commit(changes, discards));
+  }
+  Status clear() override { return disk_.clear(); }
+
+ private:
+  template <typename Outcome>
+  Outcome watch(Outcome outcome) {
+    if (!outcome && outcome.error().code() == ErrorCode::kCorruption) {
+      const std::lock_guard lock(mutex_);
+      if (!damaged_) damage_ = outcome.error();
+      damaged_ = true;
+    }
+    return outcome;
+  }
+
+  ViewDisk& disk_;
+  std::mutex mutex_;
+  std::optional<Error> damage_;
+  std::atomic<bool> damaged_ = false;
+};
+
+ViewStore::ViewStore(ViewDisk& disk)
+    : disk_(std::make_unique<WatchedDisk>(disk)), active_(std::make_shared<Layer>()) {}
 
 ViewStore::~ViewStore() = default;
 
@@ -143,7 +186,7 @@ std::optional<std::string> ViewStore::get(std::string_view key) const {
   }
   std::string name(key);
   if (const auto known = lastRead_.find(name); known != lastRead_.end()) return known->second;
-  auto stored = disk_.get(key);
+  auto stored = disk_->get(key);
   if (stored && *stored) {
     if (lastRead_.size() == kReadsKept) lastRead_.clear();
     lastRead_.emplace(std::move(name), **stored);
@@ -186,8 +229,8 @@ std::optional<std::string> ViewStore::scanLayers(const KeyRange& range, const Ke
   };
   Result<std::optional<std::string>> storedRest = std::optional<std::string>();
   if (briefly) {
-    storedRest = disk_.scanBriefly(range, visitStored);
-  } else if (const Status scanned = disk_.scan(range, visitStored); !scanned) {
+    storedRest = disk_->scanBriefly(range, visitStored);
+  } else if (const Status scanned = disk_->scan(range, visitStored); !scanned) {
     storedRest = scanned.error();
   }
   if (!storedRest) {
@@ -204,16 +247,19 @@ void ViewStore::scanRecent(const KeyRange& range, const KeyVisitor& visit) const
   MergedSlots(active_->slots, frozen_ ? &frozen_->slots : nullptr, range).visitRest(visit);
 }
 
-ViewDisk& ViewStore::disk() const { return disk_; }
+ViewDisk& ViewStore::disk() const { return *disk_; }
 
-const Status& ViewStore::health() const { return health_; }
+const Status& ViewStore::health() const {
+  if (health_ && disk_->damage() != nullptr) health_ = *disk_->damage();
+  return health_;
+}
 
 std::size_t ViewStore::changedBytes() const { return active_->bytes; }
 
 std::function<Status()> ViewStore::freeze() {
   check(!frozen_, "thaw() comes before the next freeze()");
   frozen_ = std::exchange(active_, std::make_shared<Layer>());
-  return [&disk = disk_, layer = frozen_] {
+  return [&disk = *disk_, layer = frozen_] {
     std::vector<ViewDisk::Change> changes;
     changes.reserve(layer->slots.size());
     for (const auto& [key, slot] : layer->slots) {

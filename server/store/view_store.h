@@ -45,7 +45,8 @@ class ViewStore {
   void scanRecent(const KeyRange& range, const KeyVisitor& visit) const;
   [[nodiscard]] ViewDisk& disk() const;
 
-  /// The first failure of a read, if any.
+  /// The first failure of a read, if any. Damage, which is kCorruption, shows here also if it was
+  /// met through disk() or by a checkpoint's job, on any thread.
   [[nodiscard]] const Status& health() const;
   /// About how much memory the changes since the last freeze() take.
   [[nodiscard]] std::size_t changedBytes() const;
@@ -58,11 +59,12 @@ class ViewStore {
 
  private:
   struct Layer;
+  class WatchedDisk;
 
   std::optional<std::string> scanLayers(const KeyRange& range, const KeyVisitor& visit,
                                         bool briefly) const;
 
-  ViewDisk& disk_;
+  const std::unique_ptr<WatchedDisk> disk_;
   std::shared_ptr<Layer> active_;
   std::shared_ptr<const Layer> frozen_;
   /// What get() has lately found on the disk. A key is mostly read again when it is changed.

@@ -87,7 +87,8 @@ TEST_F(SpoolTest, SendsWaitOnDiskForTheBrokerAndNewOnesGoBehindThem) {
   producer.shutdown();
   const std::vector<std::filesystem::path> files(
       std::filesystem::directory_iterator(options.spool.directory), {});
-  EXPECT_THAT(files, ElementsAre(home.path() / "spool" / "head"));
+  EXPECT_THAT(files, ::testing::UnorderedElementsAre(home.path() / "spool" / "head",
+                                                     home.path() / "spool" / "lock"));
 }
 
 TEST_F(SpoolTest, WhatTheBrokerStoredUnheardIsNotStoredAgainByAnyLaterRun) {

@@ -52,6 +52,8 @@ void SimulatedGroup::Replica::damageViews(bool sparesCheckpoint) {
 }
 
 void SimulatedGroup::Replica::deleteViews() {
+  store::ExtentFile extent(disk_->files, store::extentPath(brokerOptions.dataDirectory));
+  if (const Status removed = extent.remove(); !removed) return fail(removed.error());
   if (const Status cleared = disk_->views.clear(); !cleared) fail(cleared.error());
 }
 

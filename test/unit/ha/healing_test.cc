@@ -73,22 +73,76 @@ TEST(HealingTest, ASlaveWithDamageAnywhereHealsUnderANewId) {
   }
 }
 
-TEST(HealingTest, TheScrubFindsADeletedSegment) {
+void deleteSegment(Replica& replica, int which) {
+  const auto starts = *store::listSegments(replica.files(), replica.logDirectory());
+  ASSERT_GE(starts.size(), 3);
+  const store::LogOffset start = which < 0 ? starts.back() : starts.at(which);
+  ASSERT_TRUE(replica.files().remove(replica.logDirectory() / store::segmentName(start)));
+}
+
+TEST(HealingTest, AReplicaThatLosesAnySegmentHealsWhetherItRunsOrNot) {
+  for (const int which : {0, 1, -1}) {
+    for (const std::string victim : {"stopped slave", "killed slave", "slave", "master"}) {
+      SCOPED_TRACE(victim + " " + std::to_string(which));
+      Group group(1);
+      group.send(80);
+      Replica& replica = victim == "master" ? *group.master() : group.slave();
+      if (victim == "stopped slave") replica.stop();
+      if (victim == "killed slave") replica.kill();
+      deleteSegment(replica, which);
+      if (!replica.up()) replica.start();
+      group.expectHealed(replica);
+    }
+  }
+}
+
+TEST(HealingTest, ASlaveWhoseSegmentVanishesIsNotElected) {
   Group group(1);
-  group.send(200);
+  group.send(80);
+  Replica& slave = group.slave();
+  for (std::size_t i = 0; i < group.size(); ++i) group[i].frozen = &group[i] != &slave;
+  deleteSegment(slave, 0);
+  group.run(30s);
+  EXPECT_FALSE(slave.leads());
+  for (std::size_t i = 0; i < group.size(); ++i) group[i].frozen = false;
+  group.expectHealed(slave);
+}
+
+TEST(HealingTest, ASlaveWithAnEmptiedLogCopiesItsMasters) {
+  Group group(1);
   Replica& slave = group.slave();
   slave.stop();
+  const std::vector<std::string> names = *slave.files().list(slave.logDirectory());
+  for (const std::string& name : names)
+    ASSERT_TRUE(slave.files().remove(slave.logDirectory() / name));
   slave.start();
-  const auto starts = store::listSegments(slave.files(), slave.logDirectory());
-  ASSERT_GE(starts->size(), 3);
-  ASSERT_TRUE(slave.files().remove(slave.logDirectory() / store::segmentName(starts->at(1))));
-  group.expectHealed(slave);
+  EXPECT_THAT(slave.describe().trouble(), HasSubstr("all segments are missing"));
+  group.awaitMaster(2);
+  EXPECT_TRUE(group.runUntil([&] { return slave.visible() == group.sent; }));
+}
+
+TEST(HealingTest, DamagedViewsAreRebuiltWithoutARestart) {
+  for (const std::vector<Role>& roles :
+       {std::vector<Role>(), {Role::kSyncMaster, Role::kSlave}, {Role::kAsyncMaster}}) {
+    Group group(1, roles);
+    group.send(80);
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      Replica& replica = group[i];
+      replica.damageViews(/*sparesCheckpoint=*/i % 2 == 0);
+      EXPECT_TRUE(group.runUntil([&] { return !replica.up() || replica.visible() == group.sent; }));
+      ASSERT_TRUE(replica.up());
+      group.awaitMaster(group.size() - 1);
+      group.send(1);
+      EXPECT_FALSE(Group::hasSetAside(replica));
+    }
+  }
 }
 
 TEST(HealingTest, ALogIsNotSetAsideUntilThereIsRoomForTheCopy) {
   Group group(1);
   Replica& slave = group.slave();
   Group::spoil(slave);
+  group.send(100);
   slave.files().setFreeBytes(1000);
   slave.start();
   group.run(30s);
@@ -96,6 +150,19 @@ TEST(HealingTest, ALogIsNotSetAsideUntilThereIsRoomForTheCopy) {
   EXPECT_THAT(slave.describe().trouble(), HasSubstr("the disk has 1000 free"));
   slave.files().setFreeBytes(std::uint64_t{1} << 40);
   group.expectHealed(slave);
+}
+
+TEST(HealingTest, ADamagedLogGivesWayToADiskThatRunsShort) {
+  Group group(1);
+  Replica& slave = group.slave();
+  Group::spoil(slave);
+  slave.brokerOptions.diskReservedBytes = 1 << 20;
+  slave.start();
+  group.expectHealed(slave);
+  group.run(5s);
+  EXPECT_FALSE(store::listSegments(slave.files(), kAside)->empty());
+  slave.files().setFreeBytes(1 << 20);
+  EXPECT_TRUE(group.runUntil([&] { return store::listSegments(slave.files(), kAside)->empty(); }));
 }
 
 TEST(HealingTest, ASlaveThatHasLostItsEpochsHeals) {

@@ -1,9 +1,10 @@
-// A replica's log loses its end, and leaves no trace of that.
+// A replica's log loses its end, mostly without a trace of that.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "server/broker/journal.h"
+#include "server/store/extent.h"
 #include "server/store/log_format.h"
 #include "server/store/segment_set.h"
 #include "test/support/group/simulated_group.h"
@@ -34,7 +35,9 @@ class CrashedGroup : public SimulatedGroup {
     runUntil([&] { return slave().broker().journal().flushed() >= end_; });
     for (std::size_t i = 0; i < size(); ++i) (*this)[i].kill();
   }
-  void zeroLastRecord(Replica& replica) const {
+  /// Unless it `leavesTrace`, the extent goes too, as it may in a power cut.
+  void zeroLastRecord(Replica& replica, bool leavesTrace = false) const {
+    ASSERT_TRUE(leavesTrace || replica.files().remove(store::extentPath("/data")));
     const auto file = replica.files().open(replica.logDirectory() / store::segmentName({}),
                                            store::FileSystem::OpenMode::kExisting);
     ASSERT_TRUE((*file)->writeAt(store::filePosition({}, from_), std::string(end_ - from_, '\0')));
@@ -131,6 +134,26 @@ TEST(LostTailTest, AFixedMasterCopiesBackWhatItHasLost) {
     group.expectNothingLost();
     EXPECT_TRUE(group[0].leads());
   }
+}
+
+TEST(LostTailTest, AMasterThatKnowsOfItsLossGetsItBackOrMakesWay) {
+  for (const std::vector<Role>& roles : {std::vector<Role>(), {Role::kSyncMaster, Role::kSlave}}) {
+    CrashedGroup group(1, roles, 2);
+    group.crash();
+    group.zeroLastRecord(*group.former, /*leavesTrace=*/true);
+    group.former->start();
+    group.run(20s);
+    EXPECT_EQ(group.master(), nullptr);
+    group.slave().start();
+    group.expectNothingLost();
+  }
+}
+
+TEST(LostTailTest, AMasterThatKnowsOfALossWhichNoSlaveWasSureToHaveRefusesToStart) {
+  CrashedGroup group(1, {Role::kAsyncMaster, Role::kSlave});
+  group.crash();
+  group.zeroLastRecord(group[0], /*leavesTrace=*/true);
+  EXPECT_ANY_THROW(group[0].start());
 }
 
 TEST(LostTailTest, AFixedMasterWaitsForItsSlaveAfterAnUncleanStop) {

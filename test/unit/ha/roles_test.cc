@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "server/broker/journal.h"
+#include "server/store/extent.h"
 #include "server/store/log_format.h"
 #include "test/support/group/simulated_group.h"
 #include "test/unit/ha/requests.h"
@@ -262,7 +263,10 @@ class TornLogTest : public ElectedGroupTest {
     lastRecord = first->broker().journal().log().end();
     EXPECT_EQ(send(*first, "b"), "");
     end = first->broker().journal().log().end();
-    for (std::size_t i = 0; i < 3; ++i) group[i].kill();
+    for (std::size_t i = 0; i < 3; ++i) {
+      group[i].kill();
+      EXPECT_TRUE(group[i].files().remove(store::extentPath("/data")));  // As a power cut may.
+    }
   }
   void damageLastRecord(Replica& replica) const {
     replica.flipBit(store::segmentName({}), store::filePosition({}, end) - 1);

@@ -1,7 +1,10 @@
 // The parts of a producer that need no broker: where sends go, and the spool's files.
 
+#include <fcntl.h>
 #include <gantry/log.h>
 #include <gmock/gmock.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <set>
@@ -150,6 +153,7 @@ class SpoolFilesTest : public ::testing::Test {
   std::vector<std::filesystem::path> segments() {
     std::set<std::filesystem::path> found(std::filesystem::directory_iterator(directory), {});
     found.erase(directory / "head");
+    found.erase(directory / "lock");
     return {found.begin(), found.end()};
   }
   static std::string contents(const std::filesystem::path& file) {
@@ -165,6 +169,20 @@ class SpoolFilesTest : public ::testing::Test {
   SpoolFiles::Head head;
   std::unique_ptr<SpoolFiles> files;
 };
+
+TEST_F(SpoolFilesTest, ItIsClosedToOthersAndLockedByARegularFile) {
+  using std::filesystem::perms;
+  std::filesystem::create_directories(directory);
+  std::filesystem::permissions(directory, perms(0755));
+  ASSERT_TRUE(reopen());
+  EXPECT_EQ(std::filesystem::status(directory).permissions(), perms(0750));
+  for (const std::filesystem::path& path : {directory, directory / "lock"}) {
+    const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    ASSERT_GE(descriptor, 0) << path;
+    EXPECT_NE(::flock(descriptor, LOCK_EX | LOCK_NB), 0) << path;
+    ::close(descriptor);
+  }
+}
 
 TEST_F(SpoolFilesTest, ALastFrameThatIsTornAnywhereIsDroppedAndTheLogGoesOn) {
   ASSERT_TRUE(reopen());

@@ -261,15 +261,5 @@ TEST_F(RepairTest, ATornTailThatItDropsLeavesItsMark) {
   EXPECT_FALSE(marks("a3", "half of a record"));  // The tail is left to recovery.
 }
 
-TEST_F(RepairTest, LosingTheOldestSegmentIsLikeRetention) {
-  image.files.erase(image.files.begin());
-  Patient& sim = patient();
-  ASSERT_TRUE(sim.start());
-
-  sim.advance(20min);
-  EXPECT_THAT(idsOf(sim.receive(membership("g"), 1h)), AllOf(Contains("h2"), Not(Contains("a1"))));
-  EXPECT_GT(sim.subscription("g").expired(), 0);
-}
-
 }  // namespace
 }  // namespace gantry::testing

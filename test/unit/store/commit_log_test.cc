@@ -24,14 +24,21 @@ TEST_F(CommitLogTest, AMissingSegmentIsDamageAndATrimmedOneIsNot) {
   EXPECT_NE(log->damage(), nullptr);
 }
 
-TEST_F(CommitLogTest, AScanReportsADeletedSegmentThatIsStillOpen) {
+TEST_F(CommitLogTest, ADeletedSegmentIsNoticedThoughItIsOpenAndTakesNoMoreRecords) {
   const Record a = commit("a");
   const Record b = commitToNewSegment("b");
-  const Record c = commitToNewSegment("c");
+  ASSERT_THAT(log->trim(b.segment), IsOk());
+  log->checkFiles();
+  EXPECT_FALSE(log->lacksFile() || log->segmentFull());
+
   ASSERT_THAT(files->remove(pathOf(b.segment)), IsOk());
-  EXPECT_THAT(scan(a.offset, c.end), ElementsAre(a, b, c));
-  ASSERT_NE(log->damage(), nullptr);
-  EXPECT_THAT(log->damage()->message(), ::testing::HasSubstr(segmentName(b.segment)));
+  log->checkFiles();
+  ASSERT_TRUE(log->lacksFile());
+  EXPECT_THAT(log->damage()->message(), ::testing::HasSubstr(segmentName(a.end)));
+  EXPECT_THAT(scan(b.offset, b.end), ElementsAre(b));
+  EXPECT_TRUE(log->segmentFull());
+  commitToNewSegment("c");
+  EXPECT_FALSE(log->segmentFull());
 }
 
 TEST_F(CommitLogTest, RecoversWhatWasAppendedFromAnyRecord) {

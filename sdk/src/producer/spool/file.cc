@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -86,9 +87,13 @@ Status createDirectories(const path& directory) {
   for (const path& part : directory) {
     const path parent = std::exchange(reached, reached / part);
     std::error_code error;
-    const bool created = std::filesystem::create_directory(reached, error);
-    if (error) return fileError("create the directory", reached, error.value());
-    if (!created) continue;
+    if (std::filesystem::is_directory(reached, error)) continue;
+    if (::mkdir(reached.c_str(), 0750) != 0) {
+      const int number = errno;
+      if (!std::filesystem::is_directory(reached, error)) {
+        return fileError("create the directory", reached, number);
+      }
+    }
     if (Status synced = File(parent, O_RDONLY).sync(); !synced) return synced;
   }
   return {};

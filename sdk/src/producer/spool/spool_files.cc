@@ -8,6 +8,7 @@
 #include <zlib.h>
 
 #include <cerrno>
+#include <utility>
 #include <vector>
 
 #include "sdk/src/producer/spool/file.h"
@@ -79,6 +80,16 @@ bool isFollowed(std::uint64_t position, std::string_view bytes) {
   return false;
 }
 
+/// The spool's files are their owner's alone in any case, so a failure only shows their names. A
+/// directory with the sticky bit, such as /tmp, is meant for everyone.
+void closeToOthers(const path& directory) {
+  using std::filesystem::perms;
+  std::error_code error;
+  const perms mode = std::filesystem::status(directory, error).permissions();
+  if (error || (mode & perms::sticky_bit) != perms::none) return;
+  std::filesystem::permissions(directory, mode & ~perms::others_all, error);
+}
+
 }  // namespace
 
 Result<std::unique_ptr<SpoolFiles>> SpoolFiles::open(const path& directory,
@@ -92,24 +103,33 @@ Result<std::unique_ptr<SpoolFiles>> SpoolFiles::open(const path& directory,
   if (status) status = files->lock();
   if (status) status = files->recover(head);
   if (!status) return status.error();
+  closeToOthers(files->directory_);
   return files;
 }
 
 SpoolFiles::~SpoolFiles() {
-  if (locked_ < 0) return;
-  ::flock(locked_, LOCK_UN);  // A child of fork() may hold a copy of the descriptor.
-  ::close(locked_);
+  for (const int descriptor : locked_) {
+    ::flock(descriptor, LOCK_UN);  // A child of fork() may hold a copy of the descriptor.
+    ::close(descriptor);
+  }
 }
 
+// NFS shares only the locks of regular files. The directory's own lock keeps out version 0.1.
 Status SpoolFiles::lock() {
-  locked_ = ::open(directory_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (locked_ < 0) return fileError("open", directory_);
-  if (::flock(locked_, LOCK_EX | LOCK_NB) == 0) return {};
-  if (errno != EWOULDBLOCK) return fileError("lock", directory_);
-  return Error(ErrorCode::kConflict,
-               fmt::format("the spool {} is in use by another producer. Give each producer a "
-                           "directory of its own.",
-                           directory_.native()));
+  for (const auto& [name, flags] : {std::pair(directory_, O_RDONLY | O_DIRECTORY),
+                                    std::pair(directory_ / "lock", O_RDWR | O_CREAT)}) {
+    const int descriptor = ::open(name.c_str(), flags | O_CLOEXEC, 0600);
+    if (descriptor < 0 && (errno == ENOSPC || errno == EDQUOT)) break;  // Replaying frees space.
+    if (descriptor < 0) return fileError("open", name);
+    locked_.push_back(descriptor);
+    if (::flock(descriptor, LOCK_EX | LOCK_NB) == 0) continue;
+    if (errno != EWOULDBLOCK) return fileError("lock", name);
+    return Error(ErrorCode::kConflict,
+                 fmt::format("the spool {} is in use by another producer. Give each producer a "
+                             "directory of its own.",
+                             directory_.native()));
+  }
+  return {};
 }
 
 Status SpoolFiles::recover(Head& head) {
@@ -280,7 +300,7 @@ std::uint64_t SpoolFiles::end() const {
 }
 
 Status SpoolFiles::syncDirectory() {
-  return ::fsync(locked_) == 0 ? Status() : fileError("sync", directory_);
+  return ::fsync(locked_.front()) == 0 ? Status() : fileError("sync", directory_);
 }
 
 path SpoolFiles::segmentPath(std::uint64_t start) const {

@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gantry::sdk {
 
@@ -65,7 +66,7 @@ class SpoolFiles {
 
   const std::filesystem::path directory_;
   const std::uint64_t segmentBytes_;
-  int locked_ = -1;  ///< The directory's descriptor.
+  std::vector<int> locked_;  ///< The descriptors of the directory and of its lock file.
   std::optional<Error> broken_;
 
   mutable std::mutex mutex_;

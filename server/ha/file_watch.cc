@@ -1,0 +1,34 @@
+#include "server/ha/file_watch.h"
+
+#include <cstdint>
+
+#include "server/broker/journal.h"
+#include "server/store/quarantine.h"
+
+namespace gantry::ha {
+namespace {
+constexpr std::int64_t kFileWatchMs = 1000;
+}  // namespace
+
+FileWatch::FileWatch(broker::Broker& broker, store::FileSystem& files,
+                     broker::Background& background)
+    : broker_(broker),
+      files_(files),
+      background_(background),
+      alarm_(broker.agenda(), broker::Timeline::kSteady, [this] { look(); }) {
+  alarm_.ringBy(broker.steadyMs() + kFileWatchMs);
+}
+
+void FileWatch::look() {
+  const broker::Journal& journal = broker_.journal();
+  background_.run(
+      broker::Background::Urgency::kNormal,
+      [&log = journal.log(), &files = files_, terms = journal.quarantineTerms(),
+       directory = broker_.options().dataDirectory / "commitlog"] {
+        log.checkFiles();
+        store::Quarantine(files, directory, terms).makeRoom();
+      },
+      [this] { alarm_.ringBy(broker_.steadyMs() + kFileWatchMs); });
+}
+
+}  // namespace gantry::ha

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <gantry/result.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "server/broker/record.pb.h"
+#include "server/repair/repair.h"
+#include "server/repair/survey.h"
+#include "server/store/extent.h"
+
+/// The repair of a log whose oldest segments, or all of them, are gone.
+namespace gantry::repair {
+
+/// The messages that the checkpoint's queues had before the first that the surveyed log has.
+std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint, const Survey& survey);
+
+/// For a log with no segment left. It makes one without messages, that has the checkpoint's topics,
+/// groups and offsets. That is another log, so that no replica gives up its own copy for it.
+std::unique_ptr<Repair> planEmptyLog(const DataDirectory& data, const Damage& damage,
+                                     const store::Extent& known, record::Checkpoint checkpoint,
+                                     std::uint64_t seed);
+
+}  // namespace gantry::repair
