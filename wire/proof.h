@@ -14,6 +14,8 @@ inline constexpr const char* kAuthorizationHeader = "authorization";
 inline constexpr const char* kStaleChallengeTrailer = "gantry-stale-challenge";
 /// With any value: the call is judged by its account, whatever address it comes from.
 inline constexpr const char* kStrictHeader = "gantry-strict";
+/// With a challenge: proofs open RocketMQ's methods too. Servers of version 0.1 do not send it.
+inline constexpr const char* kRelayedProofsTrailer = "gantry-takes-relayed-proofs";
 inline constexpr const char* kChallengeMethod = "/gantry.v1.AuthService/Challenge";
 
 struct Proof {

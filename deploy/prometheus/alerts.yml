@@ -149,6 +149,16 @@ groups:
             Raise the quota of the topic or of the account, or slow the producer down.
           runbook: docs/runbook.md
 
+      - alert: GantryConnectionsRefused
+        expr: rate(gantry_refused_connections_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} keeps turning connections away'
+          description: >-
+            The server's log names the caller and the cause, such as maxConnections or ulimit -n.
+          runbook: docs/runbook.md
+
       - alert: GantryDenials
         expr: rate(gantry_denials_total[5m]) > 0
         for: 10m

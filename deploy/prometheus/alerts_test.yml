@@ -97,6 +97,8 @@ tests:
       - {series: 'gantry_throttled_sends_total{instance="a"}', values: 0+9x30}
       - {series: 'gantry_throttled_sends_total{instance="b"}', values: 0+9x30}
       - {series: 'gantry_throttled_sends_total{instance="well"}', values: 0x25 50x4}
+      - {series: 'gantry_refused_connections_total{instance="a"}', values: 0+1x30}
+      - {series: 'gantry_refused_connections_total{instance="well"}', values: 0x25 1x4}
       - {series: 'gantry_denials_total{instance="a"}', values: 0+1x30}
       - {series: 'gantry_denials_total{instance="well"}', values: 0x25 1x4}
     promql_expr_test:
@@ -111,6 +113,7 @@ tests:
           - {labels: '{alertname="GantryTransactionsWaiting", instance="silent"}', value: 1}
           - {labels: '{alertname="GantrySendsThrottled", instance="a", topic="flood"}', value: 1}
           - {labels: '{alertname="GantrySendsThrottled", instance="b"}', value: 1}
+          - {labels: '{alertname="GantryConnectionsRefused", instance="a"}', value: 1}
           - {labels: '{alertname="GantryDenials", instance="a"}', value: 1}
 
   - name: replication, where a failover is no cause for alarm

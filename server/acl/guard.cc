@@ -75,36 +75,46 @@ const Account* Guard::find(std::string_view accessKey) const {
 }
 
 std::variant<Identity, Unproven> Guard::authenticate(const Claim& claim) {
-  Identity identity{.address = std::string(claim.address)};
-  if (policy_.whiteAddresses.contains(claim.address)) return identity;
+  Identity identity{.address = std::string(claim.strict ? "" : claim.address)};
+  if (policy_.whiteAddresses.contains(identity.address)) return identity;
 
-  // Each protocol has its own scheme alone, or the weaker would open both.
-  const bool own = claim.scheme == Claim::Scheme::kGantry;
-  const auto proof = own ? wire::Proof::parse(claim.authorization) : std::nullopt;
-  const auto foreign = own ? std::nullopt : RocketMqSignature::parse(claim.authorization);
+  // RocketMQ's signature can be replayed, so it opens only its own protocol.
+  const auto proof = wire::Proof::parse(claim.authorization);
+  const auto foreign = claim.scheme == Claim::Scheme::kRocketMq
+                           ? RocketMqSignature::parse(claim.authorization)
+                           : std::nullopt;
   if (!proof && !foreign) {
     return Unproven{
         "this server has aclEnable, and the call has no credentials. Give the client "
         "an access key and its secret key"};
   }
-  const Account* account = find(proof ? proof->accessKey : foreign->accessKey);
+  const GuessLimits::Source source{claim.address, claim.connection,
+                                   proof ? proof->accessKey : foreign->accessKey};
+  const Account* account = find(source.accessKey);
   if (account != nullptr) identity.accessKey = account->accessKey;
-  if (account != nullptr && account->whiteAddresses.contains(claim.address)) return identity;
+  if (account != nullptr && account->whiteAddresses.contains(identity.address)) return identity;
+  if (const auto verdict = guesses_.judge(source, clock_.steadyMs());
+      verdict != GuessLimits::Verdict::kCheck) {
+    return Unproven{.why = GuessLimits::kRefusal,
+                    .postponed = verdict == GuessLimits::Verdict::kPostpone};
+  }
 
   // An unknown key takes as long as a wrong secret, and gets the same answer.
   const std::string_view secret = account != nullptr ? std::string_view(account->secretKey) : "-";
   const bool signedRight =
       proof ? proof->isSignedWith(secret, claim.method) : foreign->isSignedWith(secret, claim.date);
   if (!signedRight || account == nullptr) {
+    guesses_.noteWrong(source, clock_.steadyMs());
     return Unproven{"the access key is unknown, or the secret key is wrong"};
   }
   if (proof && !challenges_.take(proof->challenge, proof->count)) {
     return Unproven{"the proof has been used, or its challenge is out of date", true};
   }
   if (foreign) {
-    const Status dated = RocketMqSignature::checkDate(claim.date, clock_.nowMs());
+    const Status dated = dates_.take(account->accessKey, claim.address, claim.date, clock_.nowMs());
     if (!dated) return Unproven{dated.error().message()};
   }
+  guesses_.noteRight(source);
   identity.secretKey = secret;
   return identity;
 }

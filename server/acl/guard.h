@@ -6,7 +6,9 @@
 #include <variant>
 
 #include "server/acl/challenges.h"
+#include "server/acl/guess_limits.h"
 #include "server/acl/policy.h"
+#include "server/acl/signed_dates.h"
 #include "server/broker/actor.h"
 #include "server/broker/clock.h"
 
@@ -34,7 +36,9 @@ struct Claim {
 
   Scheme scheme = Scheme::kGantry;
   std::string_view method;
-  std::string_view address;  ///< Numeric, without a port. Empty passes no address list.
+  std::string_view address;     ///< Numeric, without a port.
+  std::string_view connection;  ///< Differs between open connections.
+  bool strict = false;          ///< It passes no address list.
   std::string_view authorization;
   std::string_view date;  ///< Of kRocketMq.
 };
@@ -48,7 +52,8 @@ struct Identity {
 
 struct Unproven {
   std::string why;
-  bool stale = false;  ///< It may succeed with a new challenge.
+  bool stale = false;      ///< It may succeed with a new challenge.
+  bool postponed = false;  ///< It was not checked, and may succeed later.
 };
 
 /// Decides who a caller is and what it may do. No text of its own shows a secret, or an access key
@@ -74,6 +79,8 @@ class Guard {
   Policy policy_;
   const broker::Clock& clock_;
   Challenges challenges_;
+  SignedDates dates_;
+  GuessLimits guesses_;
 };
 
 }  // namespace gantry::acl

@@ -4,22 +4,11 @@
 #include <fmt/format.h>
 
 #include "wire/proof.h"
-#include "wire/rules.h"
 
 namespace gantry::acl {
 namespace {
 
 constexpr std::string_view kScheme = "MQv2-HMAC-SHA1 ";
-
-std::optional<absl::Time> parseSignedDate(std::string_view date) {
-  constexpr std::size_t kCompactBytes = 16;
-  const std::string text(date);
-  // %Y would take all the digits that follow it.
-  const char* const format = text.size() == kCompactBytes ? "%E4Y%m%dT%H%M%SZ" : absl::RFC3339_full;
-  absl::Time time;
-  if (!absl::ParseTime(format, text, &time, nullptr)) return std::nullopt;
-  return time;
-}
 
 std::string_view fieldOf(std::string_view header, std::string_view name) {
   const std::size_t at = header.find(name);
@@ -48,22 +37,6 @@ bool RocketMqSignature::isSignedWith(std::string_view secretKey, std::string_vie
 
 std::string RocketMqSignature::dateAt(std::int64_t timeMs) {
   return absl::FormatTime("%Y%m%dT%H%M%SZ", absl::FromUnixMillis(timeMs), absl::UTCTimeZone());
-}
-
-Status RocketMqSignature::checkDate(std::string_view date, std::int64_t nowMs) {
-  const std::optional<absl::Time> time = parseSignedDate(date);
-  if (!time) {
-    return Error(
-        ErrorCode::kPermissionDenied,
-        fmt::format("the signed date {} cannot be parsed. Write the header {} as {}, or by "
-                    "RFC 3339",
-                    wire::quoted(date), kDateHeader, dateAt(nowMs)));
-  }
-  if (absl::AbsDuration(*time - absl::FromUnixMillis(nowMs)) <= absl::Hours(24)) return {};
-  return Error(ErrorCode::kPermissionDenied,
-               fmt::format("the signed date {} is over a day from the server's, {}. Check both "
-                           "clocks",
-                           wire::quoted(date), dateAt(nowMs)));
 }
 
 }  // namespace gantry::acl

@@ -228,8 +228,12 @@ bool Broker::advance(Survey& survey) {
   return survey.advance(*base_->core, parts_->writers ? parts_->consumers.get() : nullptr);
 }
 
+bool Broker::readyForSends() const {
+  return !parts_->writers || (parts_->awaitingRoom.empty() && !base_->journal->congested());
+}
+
 void Broker::whenReadyForSends(std::function<void()> then) {
-  if (!parts_->writers || (parts_->awaitingRoom.empty() && !base_->journal->congested())) {
+  if (readyForSends()) {
     then();
   } else {
     parts_->awaitingRoom.push_back(std::move(then));

@@ -26,6 +26,7 @@ namespace gantry::broker {
 
 class Agenda;
 class Consumers;
+class GzipSizes;
 class Journal;
 class Survey;
 struct LogCut;
@@ -87,6 +88,7 @@ class Broker {
 
   /// Runs `then` once the disk has caught up enough to take more messages.
   void whenReadyForSends(std::function<void()> then);
+  [[nodiscard]] bool readyForSends() const;
   /// Runs `then` after the replies to all earlier calls that do not wait or search.
   void afterAnswers(std::function<void()> then);
   /// Ends a clean stop: syncs all, and saves the views so that the next start replays nothing.
@@ -120,6 +122,10 @@ class Broker {
   void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
 
   void send(const v1::SendRequest& request, Reply<v1::SendResponse> reply, const Actor& actor = {});
+  /// As send(), unless its gzip bodies would take long to measure. Then it stores nothing, leaves
+  /// `reply` and returns false: try again after GzipSizes::measure(), which another thread can run.
+  bool trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& reply, const Actor& actor,
+               GzipSizes& gzipSizes);
   void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
               const Actor& actor = {});
   void endTransaction(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,

@@ -80,11 +80,22 @@ void Broker::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResp
 
 void Broker::send(const v1::SendRequest& request, Reply<v1::SendResponse> reply,
                   const Actor& actor) {
-  if (refuses(Need::kStoringMessages, reply)) return base_->meters.addRefusal(SendRefusal::kRole);
-  if (base_->sendRefusal) {
-    return base_->core->answer<v1::SendResponse>(std::move(reply), *base_->sendRefusal);
+  GzipSizes gzipSizes;
+  while (!trySend(request, reply, actor, gzipSizes)) {
+    gzipSizes.measure(request, options().maxBodyBytes);
   }
-  parts_->writers->publisher.send(request, std::move(reply), actor);
+}
+
+bool Broker::trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& reply,
+                     const Actor& actor, GzipSizes& gzipSizes) {
+  if (refuses(Need::kStoringMessages, reply)) {
+    base_->meters.addRefusal(SendRefusal::kRole);
+  } else if (base_->sendRefusal) {
+    base_->core->answer<v1::SendResponse>(std::move(reply), *base_->sendRefusal);
+  } else {
+    return parts_->writers->publisher.send(request, reply, actor, gzipSizes);
+  }
+  return true;
 }
 
 void Broker::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,

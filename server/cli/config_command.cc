@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "server/acl/file_mode.h"
 #include "server/acl/policy.h"
 #include "server/cli/configuration.h"
 #include "server/cli/output.h"
@@ -34,6 +35,9 @@ acl::Policy loadPolicy(const Configuration& configuration) {
   const rpc::AclOptions& options = configuration.options().access.acl;
   const std::string text =
       about("aclFile", [&] { return readSmallFile(options.file, acl::Policy::kMaxFileBytes); });
+  if (Status guarded = acl::checkFileMode(options.file); !guarded) {
+    throw UsageError(guarded.error().message());
+  }
   Result<acl::Policy> policy = acl::Policy::parse(options.file.string(), text);
   if (!policy) throw UsageError(policy.error().message());
   const auto own = policy->accounts.find(options.clusterAccessKey);

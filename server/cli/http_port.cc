@@ -48,7 +48,9 @@ Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments, S
                                                    const ServerOptions& options) {
   const bool given = arguments.has("--http");
   if (given ? arguments.text("--http") == "off" : kind != ServerKind::kBroker) return nullptr;
-  console::Options http{.hosts = options.http.hosts, .needsLogin = options.access.acl.enabled};
+  console::Options http{.hosts = options.http.hosts,
+                        .needsLogin = options.access.acl.enabled,
+                        .maxHandshakesPerSecond = options.access.maxHandshakesPerSecond};
   if (given) http.listen = about("--http", [&] { return parseListen(arguments.text("--http")); });
   if (!options.advertiseHost.empty()) http.hosts.push_back(options.advertiseHost);
   if (const auto advertised = wire::Address::parse(options.advertiseAddress)) {

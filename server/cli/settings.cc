@@ -407,6 +407,8 @@ std::vector<Setting> accessSettings() {
           "gives the client's address"),
       setting<kAccess, &Access::maxConnections>("maxConnections", integer(1, INT32_MAX),
                                                 "Open connections"),
+      setting<kAccess, &Access::maxHandshakesPerSecond>(
+          "maxHandshakesPerSecond", integer(1, INT32_MAX), "TLS handshakes from one address"),
       setting<kAccess, &Access::maxStreams>("maxStreams", integer(1, INT32_MAX),
                                             "Streams, and calls that have not been answered"),
       setting<kAccess, &Access::maxBytesInFlight>(

@@ -15,7 +15,6 @@
 #include <nlohmann/json.hpp>
 #include <semaphore>
 #include <set>
-#include <thread>
 
 #include "server/console/assets.h"
 #include "server/console/http_server.h"
@@ -32,6 +31,7 @@ using Json = nlohmann::json;
 /// Another site's script cannot set it without asking first, and no such question is answered.
 constexpr const char* kScriptHeader = "X-Gantry-Console";
 constexpr std::size_t kMaxBodyBytes = 8 << 20;
+constexpr std::size_t kMaxFormBytes = 16 << 10;
 
 /// `host:port` or `[host]:port`, where the port may be missing.
 std::pair<std::string, std::string> splitAuthority(const std::string& text) {
@@ -97,13 +97,6 @@ class HttpConsole final : public Console {
  public:
   explicit HttpConsole(Options options) : options_(std::move(options)) {}
 
-  ~HttpConsole() override {
-    if (!thread_.joinable()) return;
-    while (!server_.is_running() && !ended_) std::this_thread::yield();  // Or stop() is lost.
-    server_.stop();
-    thread_.join();
-  }
-
   Status bind() {
     const auto [host, portText] = splitAuthority(options_.listen);
     int port = std::stoi(portText);
@@ -155,11 +148,7 @@ class HttpConsole final : public Console {
       return httplib::Server::HandlerResponse::Handled;
     });
     server_.Post("/api/[a-z-]{1,32}", std::bind_front(&HttpConsole::serveApi, this));
-    thread_ = std::thread([this] {
-      pthread_setname_np(pthread_self(), "gantry-http");
-      server_.listen_after_bind();
-      ended_ = true;
-    });
+    server_.start();
   }
 
   [[nodiscard]] const std::string& url() const override { return url_; }
@@ -167,7 +156,17 @@ class HttpConsole final : public Console {
  private:
   [[nodiscard]] bool secure() const { return !options_.certificateFile.empty(); }
 
-  [[nodiscard]] Status admit(const Request& request) const {
+  /// The library splits forms into objects, and a stranger has nothing long to say.
+  std::size_t maxBodyBytesOf(const Request& request) {
+    const std::string type = request.get_header_value("Content-Type");
+    const bool form =
+        type.starts_with("application/x-www-form-urlencoded") || type.starts_with("multipart/");
+    const bool stranger =
+        options_.needsLogin && !sessions_.find(tokenOf(request), Sessions::Time::clock::now());
+    return form || stranger ? kMaxFormBytes : kMaxBodyBytes;
+  }
+
+  [[nodiscard]] Status admit(const Request& request) {
     const auto denied = [](std::string why) {
       return Error(ErrorCode::kPermissionDenied, std::move(why));
     };
@@ -197,10 +196,11 @@ class HttpConsole final : public Console {
     if (request.method != "POST" ||
         !absl::SimpleAtoi(request.get_header_value("Content-Length"), &length) ||
         request.has_header("Transfer-Encoding") || request.has_header("Content-Encoding") ||
-        length > kMaxBodyBytes) {
+        length > maxBodyBytesOf(request)) {
       return Error(ErrorCode::kInvalidArgument,
-                   fmt::format("this takes GET, and POST with a plain body of at most {} bytes",
-                               kMaxBodyBytes));
+                   fmt::format("this takes GET, and POST with a plain body of at most {} bytes, or "
+                               "{} as a form or without a login",
+                               kMaxBodyBytes, kMaxFormBytes));
     }
     return {};
   }
@@ -224,7 +224,8 @@ class HttpConsole final : public Console {
       }
       const std::pair<std::string, std::string> pair =
           absl::StrSplit(plain, absl::MaxSplits(':', 1));
-      const Result<bool> admin = backend_.logIn({pair.first, pair.second}, request.remote_addr);
+      const Result<bool> admin =
+          backend_.logIn({pair.first, pair.second}, request.remote_addr, /*ofSession=*/false);
       if (!admin) return refuse(response, admin.error());
       named = *admin;
     }
@@ -259,7 +260,8 @@ class HttpConsole final : public Console {
   void logIn(const Request& request, Response& response) {
     const Credentials credentials{request.get_param_value("access_key"),
                                   request.get_param_value("secret_key")};
-    const Result<bool> admin = backend_.logIn(credentials, request.remote_addr);
+    const Result<bool> admin =
+        backend_.logIn(credentials, request.remote_addr, /*ofSession=*/false);
     if (!admin) return refuse(response, admin.error());
     const Result<std::string> token = sessions_.open(credentials, Sessions::Time::clock::now());
     if (!token) return refuse(response, token.error());
@@ -283,7 +285,7 @@ class HttpConsole final : public Console {
       }
       const auto credentials = sessions_.find(token, Sessions::Time::clock::now());
       // The ACL may have changed since the login.
-      admin = credentials ? backend_.logIn(*credentials, request.remote_addr)
+      admin = credentials ? backend_.logIn(*credentials, request.remote_addr, /*ofSession=*/true)
                           : Error(ErrorCode::kPermissionDenied, "log in first");
       if (!admin) {
         return refuse(response, admin.error(),
@@ -309,14 +311,13 @@ class HttpConsole final : public Console {
   Options options_;
   Backend backend_;
   Sessions sessions_;
-  /// Calls wait for other servers, and must leave threads for the probes.
+  /// Calls wait for other servers, and must leave threads for the pages and for metrics.
   std::counting_semaphore<> apiPlaces_{12};
   std::set<std::string> hosts_;
   std::string url_;
   std::string cookie_;
-  HttpServer server_{options_.certificateFile, options_.keyFile};
-  std::atomic<bool> ended_ = false;
-  std::thread thread_;
+  /// Last, so that its threads end first.
+  HttpServer server_{options_.certificateFile, options_.keyFile, options_.maxHandshakesPerSecond};
 };
 
 }  // namespace

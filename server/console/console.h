@@ -3,6 +3,7 @@
 #include <gantry/client_options.h>
 #include <gantry/result.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -22,6 +23,7 @@ struct Options {
   std::filesystem::path certificateFile;
   std::filesystem::path keyFile;
   bool needsLogin = false;
+  std::uint32_t maxHandshakesPerSecond = 100;  ///< From one address.
 };
 
 /// A call of the pages' scripts, to /api/<name>.
@@ -37,8 +39,8 @@ struct ApiCall {
 struct Backend {
   /// Returns JSON.
   std::function<Result<std::string>(const ApiCall&)> api;
-  /// Returns whether the account is an admin.
-  std::function<Result<bool>(const Credentials&, const std::string& address)> logIn;
+  /// Returns whether the account is an admin. The credentials `ofSession` have been right before.
+  std::function<Result<bool>(const Credentials&, const std::string& address, bool ofSession)> logIn;
   /// `named` includes the series that name topics and groups.
   std::function<Result<std::string>(bool named)> metrics;
   std::function<Status()> checkAlive;

@@ -19,6 +19,7 @@ struct PortFigures {
   std::uint64_t bytesInFlight = 0;
   std::uint64_t evictions = 0;
   std::uint64_t denials = 0;
+  std::uint64_t refusedConnections = 0;
 };
 
 /// Only if `named` do topics and groups get series of their own.

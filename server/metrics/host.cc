@@ -45,6 +45,8 @@ void addPort(Page& page, const PortFigures& port) {
   page.counter("gantry_evicted_calls_total", "Calls ended because their client did not read")
       .add(port.evictions);
   page.counter("gantry_denials_total", "Requests that the ACL denied").add(port.denials);
+  page.counter("gantry_refused_connections_total", "Connections that the port turned away")
+      .add(port.refusedConnections);
 }
 
 void addCertificate(Page& page, const std::filesystem::path& file) {

@@ -44,6 +44,8 @@ struct AccessOptions {
   std::string proxyProtocolFrom;
 
   std::uint32_t maxConnections = 50'000;
+  /// TLS handshakes from one address. It may use three seconds' worth at once.
+  std::uint32_t maxHandshakesPerSecond = 100;
   /// Streams, and calls that have not been answered.
   std::uint32_t maxStreams = 100'000;
   /// Requests that wait to be served, and responses that wait to be read.

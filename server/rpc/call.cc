@@ -4,15 +4,21 @@
 
 #include "server/acl/rocketmq_signature.h"
 #include "server/rpc/door/door.h"
+#include "server/rpc/port/census.h"
 #include "server/rpc/port/proxied_clients.h"
+#include "server/rpc/port/transport_memory.h"
 #include "wire/proof.h"
 
 namespace gantry::rpc {
 namespace {
 
 grpc::Status grpcStatusOf(const Error& error) {
-  const bool full = error.code() == ErrorCode::kResourceExhausted;
-  return {full ? grpc::RESOURCE_EXHAUSTED : grpc::PERMISSION_DENIED, error.message()};
+  switch (error.code()) {
+    case ErrorCode::kResourceExhausted:
+    case ErrorCode::kMessageTooLarge: return {grpc::RESOURCE_EXHAUSTED, error.message()};
+    case ErrorCode::kInvalidArgument: return {grpc::INTERNAL, error.message()};  // As gRPC has it.
+    default: return {grpc::PERMISSION_DENIED, error.message()};
+  }
 }
 
 }  // namespace
@@ -34,52 +40,73 @@ broker::Actor Call::actor() const {
   return identity_ ? loop_.door->guard()->actorOf(identity_) : broker::Actor();
 }
 
-bool Call::enter(const Rule::Message* request) {
-  Door& door = *loop_.door;
-  Status admitted;
+bool Call::enter() {
   if (rule_.entry == Rule::kNoOne) {
-    admitted = Error(ErrorCode::kPermissionDenied, "no rule says who may make this call");
-  } else if (door.guard() != nullptr && rule_.entry >= Rule::kAccount) {
-    if (!authenticate(*door.guard())) return false;
-    admitted = request != nullptr ? permit(*request) : authorize();
-  } else if (request != nullptr) {
-    admitted = permit(*request);
+    return passes(Error(ErrorCode::kPermissionDenied, "no rule says who may make this call"));
   }
-  // A server that is full must still be able to replicate, and to tell a client why.
-  if (admitted && rule_.entry != Rule::kServer && rule_.entry != Rule::kProbe) {
-    const char* const nameless = rule_.entry == Rule::kAnyone ? Budget::kStrangers : "";
-    const std::string account = identity_ ? identity_->accessKey : nameless;
-    admitted = door.budget().admit(*this, account, request != nullptr ? request->ByteSizeLong() : 0,
-                                   request != nullptr && rule_.revocation == Rule::kEnds);
-  }
-  if (!admitted) {
-    turnAway(admitted.error(), grpcStatusOf(admitted.error()));
+  // A server that is full must still be able to tell a client why.
+  if (rule_.entry == Rule::kProbe) return true;
+  Door& door = *loop_.door;
+  if (rule_.entry == Rule::kAnyone) return passes(door.budget().admit(*this, Budget::kStrangers));
+  const std::string peer = context_.peer();
+  if (door.guard() != nullptr && !(authenticate(*door.guard(), peer) && passes(authorize()))) {
     return false;
   }
+  if (!passes(takePlace(peer))) return false;
   if (identity_ && rule_.revocation != Rule::kLetsFinish) {
     revocable_ = door.revocable.insert(door.revocable.end(), this);
   }
   return true;
 }
 
-bool Call::authenticate(acl::Guard& guard) {
-  const std::string address = clientAddress();
-  auto outcome = guard.authenticate(
-      {.scheme = rule_.scheme,
-       .method = rule_.method,
-       .address = header(wire::kStrictHeader).empty() ? std::string_view(address) : "",
-       .authorization = header(wire::kAuthorizationHeader),
-       .date = header(acl::RocketMqSignature::kDateHeader)});
+Status Call::takePlace(const std::string& peer) {
+  // A server that is full must still be able to replicate.
+  const bool ofServer = rule_.entry == Rule::kServer;
+  Status placed = loop_.census->noteUse(TcpPeer::named(peer), ofServer);
+  if (!placed || ofServer) return placed;
+  Budget& budget = loop_.door->budget();
+  loop_.transportMemory->fit(loop_.census->used(), budget.streams());
+  return budget.admit(*this, identity_ ? identity_->accessKey : "");
+}
+
+bool Call::passes(const Status& verdict) {
+  if (!verdict) turnAway(verdict.error(), grpcStatusOf(verdict.error()));
+  return verdict.ok();
+}
+
+void Call::awaitProbe(bool waits) {
+  constexpr std::size_t kMaxAwaitedProbes = 1024;
+  std::list<Call*>& awaited = loop_.door->awaitedProbes;
+  if (awaitedProbe_) awaited.erase(*std::exchange(awaitedProbe_, std::nullopt));
+  if (!waits || rule_.entry != Rule::kProbe) return;
+  if (awaited.size() == kMaxAwaitedProbes) {
+    Call& oldest = *awaited.front();
+    oldest.awaitProbe(false);
+    oldest.evict();
+  }
+  awaitedProbe_ = awaited.insert(awaited.end(), this);
+}
+
+bool Call::authenticate(acl::Guard& guard, const std::string& peer) {
+  const std::string address = loop_.proxiedClients->addressOf(peer);
+  auto outcome = guard.authenticate({.scheme = rule_.scheme,
+                                     .method = rule_.method,
+                                     .address = address,
+                                     .connection = peer,
+                                     .strict = !header(wire::kStrictHeader).empty(),
+                                     .authorization = header(wire::kAuthorizationHeader),
+                                     .date = header(acl::RocketMqSignature::kDateHeader)});
   if (auto* identity = std::get_if<acl::Identity>(&outcome)) {
     identity_ = std::make_shared<acl::Identity>(std::move(*identity));
     return true;
   }
   const auto& unproven = std::get<acl::Unproven>(outcome);
   if (unproven.stale) {
-    context_.AddTrailingMetadata(wire::kStaleChallengeTrailer, "1");
+    addTrailer(wire::kStaleChallengeTrailer);
   } else {
     loop_.door->noteDenial(address, rule_.method, unproven.why);
   }
+  if (unproven.postponed) return passes(Error(ErrorCode::kResourceExhausted, unproven.why));
   turnAway({ErrorCode::kPermissionDenied, unproven.why}, {grpc::UNAUTHENTICATED, unproven.why});
   return false;
 }
@@ -98,10 +125,6 @@ Status Call::authorize() const {
 }
 
 Status Call::permit(const Rule::Message& request) {
-  constexpr std::size_t kMaxOpenRequestBytes = 1024;
-  if (rule_.entry == Rule::kAnyone && request.ByteSizeLong() > kMaxOpenRequestBytes) {
-    return Error(ErrorCode::kResourceExhausted, "this call takes requests of at most 1 KiB");
-  }
   if (!identity_) return {};
   Needs needs;
   if (rule_.needs) rule_.needs(request, space(), needs);
@@ -111,9 +134,7 @@ Status Call::permit(const Rule::Message& request) {
 
 bool Call::stillAllowed() {
   if (gone_ || !identity_) return !gone_;
-  const Status allowed = authorize();
-  if (!allowed) turnAway(allowed.error(), grpcStatusOf(allowed.error()));
-  return allowed.ok();
+  return passes(authorize());
 }
 
 void Call::reconsider() {
@@ -159,7 +180,6 @@ void Call::end() {
 
 void Call::onAccepted(bool ok) {
   if (ok) {
-    listed_ = loop_.interruptible.insert(loop_.interruptible.end(), this);
     started();
   } else {
     --operations_;  // gRPC reports the end only of a call that has started.

@@ -9,6 +9,7 @@
 #include "server/rpc/door/budget.h"
 #include "server/rpc/door/rule.h"
 #include "server/rpc/event_loop.h"
+#include "server/rpc/incoming.h"
 
 namespace gantry::rpc {
 
@@ -16,7 +17,8 @@ namespace gantry::rpc {
 inline constexpr const char* kRelayedNamespaceHeader = "gantry-relayed-namespace-bin";
 
 /// One call, from the wait for its client until gRPC has finished with it. Handlers may hold it
-/// for longer; it then ignores them. It reaches its handler only through the loop's Door.
+/// for longer; it then ignores them. It reaches its handler only through the loop's Door, and no
+/// request of it is read before its headers have let it in.
 class Call : public Interruptible,
              protected Budget::Share,
              public std::enable_shared_from_this<Call> {
@@ -25,12 +27,15 @@ class Call : public Interruptible,
 
   /// Metadata, peer and deadline. Valid while the call is not gone().
   [[nodiscard]] const grpc::ServerContext& context() const { return context_; }
+  /// `/package.Service/Method`
+  [[nodiscard]] std::string_view method() const { return rule_.method; }
   /// Numeric, without a port. Behind a listed load balancer it is the one in the PROXY header.
   [[nodiscard]] std::string clientAddress() const;
   /// The last value of a header, or nothing.
   [[nodiscard]] std::string_view header(const char* name) const;
   /// That of a RocketMQ client.
   [[nodiscard]] std::string_view space() const;
+  void addTrailer(const char* name) { context_.AddTrailingMetadata(name, "1"); }
   /// The client has cancelled, its deadline has passed, or the call has ended.
   [[nodiscard]] bool gone() const { return gone_; }
   /// Keeps it from being interrupted.
@@ -65,8 +70,14 @@ class Call : public Interruptible,
   }
   void end();
 
-  /// Returns false, after turnAway(), unless the call gets in. A stream has no `request` yet.
-  bool enter(const Rule::Message* request);
+  /// Judges the call by its headers. Returns false, after turnAway(), unless it gets in.
+  bool enter();
+  /// From now on a change of the broker's role interrupts it.
+  void expose() { listed_ = loop_.interruptible.insert(loop_.interruptible.end(), this); }
+  /// Returns false, after turnAway(), if `verdict` is an error.
+  bool passes(const Status& verdict);
+  /// A probe counts towards no limit, so only so many may wait for their request.
+  void awaitProbe(bool waits);
   [[nodiscard]] bool censors() const { return identity_ && rule_.censor; }
   void censor(Rule::Message& response) const;
   /// Its answer is on its way, and stands whatever becomes of the ACL.
@@ -84,7 +95,8 @@ class Call : public Interruptible,
   grpc::ServerContext context_;
 
  private:
-  bool authenticate(acl::Guard& guard);
+  bool authenticate(acl::Guard& guard, const std::string& peer);
+  Status takePlace(const std::string& peer);
   [[nodiscard]] Status authorize() const;
   void onAccepted(bool ok);
   void onDone(bool ok);
@@ -92,6 +104,7 @@ class Call : public Interruptible,
   std::shared_ptr<Call> self_;
   std::optional<std::list<Interruptible*>::iterator> listed_;
   std::optional<std::list<Call*>::iterator> revocable_;
+  std::optional<std::list<Call*>::iterator> awaitedProbe_;
   std::shared_ptr<const acl::Identity> identity_;
   Needs needs_;  ///< Of the last request that had any.
   int operations_ = 0;

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <grpcpp/support/async_stream.h>
-#include <grpcpp/support/async_unary_call.h>
+#include <grpcpp/support/sync_stream.h>
 
+#include <concepts>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -11,17 +12,18 @@
 #include "server/broker/calls.h"
 #include "server/rpc/call.h"
 #include "server/rpc/frames.h"
+#include "server/rpc/streamed_service.h"
 
 /// Carries gRPC's calls to handlers on the event loop, and their answers back.
 namespace gantry::rpc {
 
-/// A call with one request. `Derived` gives the ways to answer it through `Out`.
-template <typename Derived, typename Request, typename Out>
+/// A call with one request. `Derived` gives the ways to answer it.
+template <typename Derived, typename Request, typename Response>
 class RequestCall : public Call {
  public:
   using Handler = std::function<void(const std::shared_ptr<Derived>&)>;
   struct Method {
-    std::function<void(grpc::ServerContext*, Request*, Out*, void* tag)> request;
+    AwaitCall await;
     Handler handle;
     const Rule& rule;
   };
@@ -29,7 +31,7 @@ class RequestCall : public Call {
   static void accept(EventLoop& loop, const std::shared_ptr<const Method>& method) {
     const std::shared_ptr<RequestCall> call = std::make_shared<Derived>(loop, method->rule);
     call->method_ = method;
-    method->request(&call->context_, &call->request, &call->writer_, call->await());
+    method->await(&call->context_, &call->writer_, call->await());
   }
 
   [[nodiscard]] broker::CallerGone callerGone() {
@@ -46,7 +48,7 @@ class RequestCall : public Call {
     return begin(finished_);
   }
 
-  Out writer_{&context_};
+  grpc::ServerAsyncReaderWriter<Response, Incoming> writer_{&context_};
 
  private:
   friend Derived;
@@ -58,7 +60,28 @@ class RequestCall : public Call {
       return;
     }
     accept(loop_, method_);
-    if (!gone() && enter(&request)) method_->handle(self());
+    if (gone() || !enter()) return;
+    awaitProbe(true);
+    writer_.Read(&incoming_, begin(read_));
+    loop_.expectEvent();
+  }
+  void take() {
+    const Result<std::size_t> bytes = incoming_.take();
+    if (gone()) return;
+    if (loop_.stopping) return context_.TryCancel();
+    if (!passes(bytes ? permit(request) : Status(bytes.error()))) return;
+    if (!passes(hold(*bytes, /*fetches=*/rule_.revocation == Rule::kEnds))) return;
+    expose();
+    method_->handle(self());
+  }
+  void onRead(bool ok) {
+    awaitProbe(false);
+    if (ok) {
+      take();
+    } else if (!gone()) {
+      passes(Error(ErrorCode::kInvalidArgument, "the call has no request"));
+    }
+    end();
   }
   void onFinished(bool /*ok*/) {
     setUnread(0);
@@ -66,13 +89,14 @@ class RequestCall : public Call {
   }
 
   std::shared_ptr<const Method> method_;
+  Incoming incoming_{request, rule_};
+  MethodCompletion<RequestCall> read_{*this, &RequestCall::onRead};
   MethodCompletion<RequestCall> finished_{*this, &RequestCall::onFinished};
 };
 
 /// A call with one request and one response.
 template <typename Request, typename Response>
-class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request,
-                                           grpc::ServerAsyncResponseWriter<Response>> {
+class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request, Response> {
  public:
   UnaryCall(EventLoop& loop, const Rule& rule) : UnaryCall::RequestCall(loop, rule) {}
 
@@ -84,7 +108,7 @@ class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request
     finish(censored);
   }
   void fail(const grpc::Status& status) {
-    if (!this->gone()) this->writer_.FinishWithError(status, this->last());
+    if (!this->gone()) this->writer_.Finish(status, this->last());
   }
   void interrupt() override {
     fail(this->interruption());
@@ -96,7 +120,7 @@ class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request
 
  private:
   void finish(const Response& response) {
-    this->writer_.Finish(response, grpc::Status::OK, this->last());
+    this->writer_.WriteAndFinish(response, grpc::WriteOptions(), grpc::Status::OK, this->last());
     this->setUnread(response.GetCachedSize());
   }
 
@@ -114,8 +138,8 @@ class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request
 
 /// A call with one request and a stream of responses.
 template <typename Request, typename Response>
-class ServerStreamCall final : public RequestCall<ServerStreamCall<Request, Response>, Request,
-                                                  grpc::ServerAsyncWriter<Response>> {
+class ServerStreamCall final
+    : public RequestCall<ServerStreamCall<Request, Response>, Request, Response> {
  public:
   using Source = Frames<Response>;
 
@@ -143,6 +167,11 @@ class ServerStreamCall final : public RequestCall<ServerStreamCall<Request, Resp
  private:
   void writeNext(grpc::WriteOptions options) {
     if (this->gone()) return;
+    if (std::function<void()> work = source_.prepare ? source_.prepare() : nullptr) {
+      this->setUnread(source_.bytes, /*read=*/true);
+      return this->loop_.offload(std::move(work),
+                                 [call = this->self(), options] { call->writeNext(options); });
+    }
     Response response;
     if (source_.next(response)) {
       this->writer_.Write(response, options, this->begin(written_));
@@ -177,11 +206,10 @@ class ServerStreamCall final : public RequestCall<ServerStreamCall<Request, Resp
 template <typename Request, typename Response>
 class StreamCall final : public Call, public broker::Peer<Response> {
  public:
-  using Stream = grpc::ServerAsyncReaderWriter<Response, Request>;
   using Handler = std::function<std::unique_ptr<broker::Conversation<Request>>(
       const std::shared_ptr<StreamCall>&)>;
   struct Method {
-    std::function<void(grpc::ServerContext*, Stream*, void* tag)> request;
+    AwaitCall await;
     Handler open;
     const Rule& rule;
   };
@@ -191,7 +219,7 @@ class StreamCall final : public Call, public broker::Peer<Response> {
 
   static void accept(EventLoop& loop, const std::shared_ptr<const Method>& method) {
     const auto call = std::make_shared<StreamCall>(loop, method);
-    method->request(&call->context_, &call->stream_, call->await());
+    method->await(&call->context_, &call->stream_, call->await());
   }
 
   void write(Response response) override {
@@ -223,6 +251,13 @@ class StreamCall final : public Call, public broker::Peer<Response> {
     paused_ = paused;
     pump();
   }
+  /// Takes away the request that the conversation is reading.
+  std::shared_ptr<const Request> keepRequest() {
+    return std::make_shared<const Request>(std::move(request_));
+  }
+  /// Counts the last request against the server's budget, until releaseRequest().
+  Status holdRequest() { return hold(requestBytes_); }
+  void releaseRequest() { static_cast<void>(hold(0)); }
 
  private:
   static constexpr std::size_t kMaxUnwritten = 1024;
@@ -235,7 +270,8 @@ class StreamCall final : public Call, public broker::Peer<Response> {
       return;
     }
     accept(loop_, method_);
-    if (gone() || !enter(nullptr)) return;
+    if (gone() || !enter()) return;
+    expose();
     conversation_ = method_->open(std::static_pointer_cast<StreamCall>(shared_from_this()));
     pump();
   }
@@ -279,17 +315,24 @@ class StreamCall final : public Call, public broker::Peer<Response> {
     }
     if (!reading_ && !drained_ && !closing_ && !paused_ && !backlogged() && conversation_) {
       reading_ = true;
-      stream_.Read(&request_, begin(read_));
+      stream_.Read(&incoming_, begin(read_));
     }
   }
   void take() {
-    const Status allowed = rule_.revocation == Rule::kRefusesRequests ? Status() : permit(request_);
-    if (allowed) return conversation_->read(request_);
-    turnAway(allowed.error(), {grpc::PERMISSION_DENIED, allowed.error().message()});
+    const Result<std::size_t> bytes = incoming_.take();
+    if (!conversation_ || loop_.stopping) return;
+    if (!bytes) {
+      // Its earlier requests may yet take effect, which RESOURCE_EXHAUSTED would rule out.
+      return turnAway(bytes.error(), {grpc::INTERNAL, bytes.error().message()});
+    }
+    requestBytes_ = *bytes;
+    if (rule_.revocation == Rule::kRefusesRequests || passes(permit(request_))) {
+      conversation_->read(request_);
+    }
   }
 
   void onRead(bool ok) {
-    if (ok && conversation_ && !loop_.stopping) take();
+    if (ok) take();
     request_ = Request();  // Or each stream would keep the memory of its largest request.
     reading_ = false;
     drained_ = !ok;
@@ -312,9 +355,11 @@ class StreamCall final : public Call, public broker::Peer<Response> {
   void onFinished(bool /*ok*/) { end(); }
 
   std::shared_ptr<const Method> method_;
-  Stream stream_{&context_};
+  grpc::ServerAsyncReaderWriter<Response, Incoming> stream_{&context_};
   std::unique_ptr<broker::Conversation<Request>> conversation_;
   Request request_;
+  Incoming incoming_{request_, rule_};
+  std::size_t requestBytes_ = 0;
   std::deque<Response> unwritten_;
   std::size_t unwrittenBytes_ = 0;
   std::size_t writingBytes_ = 0;
@@ -329,51 +374,41 @@ class StreamCall final : public Call, public broker::Peer<Response> {
   MethodCompletion<StreamCall> finished_{*this, &StreamCall::onFinished};
 };
 
-/// Serves a unary method: `request` is the generated `RequestX` of `service`, and `name` is X.
-template <typename Service, typename Base, typename Request, typename Response>
+template <typename Served, typename Request, typename Service>
+void acceptCalls(EventLoop& loop, Service& service, std::string_view name,
+                 typename Served::Handler handler, std::size_t atOnce) {
+  const auto method = std::make_shared<const typename Served::Method>(typename Served::Method{
+      service.awaiting(name, loop.queue()), std::move(handler), findRule(name, typeid(Request))});
+  for (std::size_t i = 0; i < atOnce; ++i) Served::accept(loop, method);
+}
+
+/// Serves the unary method `name` of a StreamedService. The generated function gives its types.
+template <typename Service, typename Base, typename Request,
+          std::derived_from<Rule::Message> Response>
 void serve(EventLoop& loop, Service& service,
-           void (Base::*request)(grpc::ServerContext*, Request*,
-                                 grpc::ServerAsyncResponseWriter<Response>*, grpc::CompletionQueue*,
-                                 grpc::ServerCompletionQueue*, void*),
+           grpc::Status (Base::* /*method*/)(grpc::ServerContext*, const Request*, Response*),
            std::string_view name, typename UnaryCall<Request, Response>::Handler handle) {
-  using Unary = UnaryCall<Request, Response>;
-  const auto method = std::make_shared<typename Unary::Method>(typename Unary::Method{
-      [&loop, &service, request](auto* context, auto* in, auto* out, void* tag) {
-        (service.*request)(context, in, out, loop.queue(), loop.queue(), tag);
-      },
-      std::move(handle), findRule(name, typeid(Request))});
-  for (std::size_t i = 0; i < loop.acceptsAtOnce(); ++i) Unary::accept(loop, method);
+  acceptCalls<UnaryCall<Request, Response>, Request>(loop, service, name, std::move(handle),
+                                                     loop.acceptsAtOnce());
 }
 
 /// Serves a method that streams its responses.
 template <typename Service, typename Base, typename Request, typename Response>
 void serve(EventLoop& loop, Service& service,
-           void (Base::*request)(grpc::ServerContext*, Request*, grpc::ServerAsyncWriter<Response>*,
-                                 grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*),
+           grpc::Status (Base::* /*method*/)(grpc::ServerContext*, const Request*,
+                                             grpc::ServerWriter<Response>*),
            std::string_view name, typename ServerStreamCall<Request, Response>::Handler handle) {
-  using Streaming = ServerStreamCall<Request, Response>;
-  Streaming::accept(loop,
-                    std::make_shared<typename Streaming::Method>(typename Streaming::Method{
-                        [&loop, &service, request](auto* context, auto* in, auto* out, void* tag) {
-                          (service.*request)(context, in, out, loop.queue(), loop.queue(), tag);
-                        },
-                        std::move(handle), findRule(name, typeid(Request))}));
+  acceptCalls<ServerStreamCall<Request, Response>, Request>(loop, service, name, std::move(handle),
+                                                            1);
 }
 
 /// Serves a method with a stream in each direction.
 template <typename Service, typename Base, typename Request, typename Response>
 void serve(EventLoop& loop, Service& service,
-           void (Base::*request)(grpc::ServerContext*,
-                                 grpc::ServerAsyncReaderWriter<Response, Request>*,
-                                 grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*),
+           grpc::Status (Base::* /*method*/)(grpc::ServerContext*,
+                                             grpc::ServerReaderWriter<Response, Request>*),
            std::string_view name, typename StreamCall<Request, Response>::Handler open) {
-  using Streaming = StreamCall<Request, Response>;
-  Streaming::accept(loop, std::make_shared<typename Streaming::Method>(typename Streaming::Method{
-                              [&loop, &service, request](auto* context, auto* stream, void* tag) {
-                                (service.*request)(context, stream, loop.queue(), loop.queue(),
-                                                   tag);
-                              },
-                              std::move(open), findRule(name, typeid(Request))}));
+  acceptCalls<StreamCall<Request, Response>, Request>(loop, service, name, std::move(open), 1);
 }
 
 }  // namespace gantry::rpc

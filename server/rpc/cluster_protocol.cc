@@ -26,20 +26,20 @@ class ClusterProtocol final : public Protocol {
         (replica_.node().*method)(call->request, call->reply());
       });
     };
-    plain(&Cluster::RequestDescribeReplica, "DescribeReplica", &ha::Node::describeReplica);
-    plain(&Cluster::RequestTransfer, "Transfer", &ha::Node::transfer);
-    plain(&Cluster::RequestPromote, "Promote", &ha::Node::promote);
-    plain(&Cluster::RequestRejoin, "Rejoin", &ha::Node::rejoin);
-    plain(&Cluster::RequestForget, "Forget", &ha::Node::forget);
-    rpc::serve(loop, replication_, &Replication::RequestFollow, "Follow", [this](const auto& call) {
+    plain(&Cluster::DescribeReplica, "DescribeReplica", &ha::Node::describeReplica);
+    plain(&Cluster::Transfer, "Transfer", &ha::Node::transfer);
+    plain(&Cluster::Promote, "Promote", &ha::Node::promote);
+    plain(&Cluster::Rejoin, "Rejoin", &ha::Node::rejoin);
+    plain(&Cluster::Forget, "Forget", &ha::Node::forget);
+    rpc::serve(loop, replication_, &Replication::Follow, "Follow", [this](const auto& call) {
       call->shelter();
       return replica_.node().follow(call);
     });
   }
 
  private:
-  using Cluster = v1::ClusterService::AsyncService;
-  using Replication = v1::ReplicationService::AsyncService;
+  using Cluster = StreamedService<v1::ClusterService>;
+  using Replication = StreamedService<v1::ReplicationService>;
 
   Replica& replica_;
   Cluster cluster_;

@@ -49,6 +49,13 @@ void EventLoop::complete(bool /*ok*/) {
 }
 
 bool EventLoop::runOnce(std::int64_t timeoutMs) {
+  expecting_ = false;
+  const bool handled = handleNext(timeoutMs);
+  if (expecting_) handleNext(/*timeoutMs=*/0);
+  return handled;
+}
+
+bool EventLoop::handleNext(std::int64_t timeoutMs) {
   if (!pollers_.empty()) {
     std::unique_lock lock(mutex_);
     arrived_.wait_for(lock, std::chrono::milliseconds(timeoutMs),

@@ -13,10 +13,14 @@
 #include <thread>
 #include <vector>
 
+#include "server/rpc/offload.h"
+
 namespace gantry::rpc {
 
+class Census;
 class Door;
 class ProxiedClients;
+class TransportMemory;
 
 /// What a gRPC operation completes: each tag on the loop's queue is one of these.
 class Completion {
@@ -62,6 +66,9 @@ class EventLoop final : private Completion {
   void post(std::function<void()> task);
   /// Handles the next event, if one comes within `timeoutMs`. Returns whether one did.
   bool runOnce(std::int64_t timeoutMs);
+  /// The current event has begun an operation that is likely to complete at once. runOnce() then
+  /// handles one more, which spares its caller a round of its own work.
+  void expectEvent() { expecting_ = true; }
   /// Handles what is left. The server must have shut down, and no call may start an operation.
   void close();
 
@@ -70,6 +77,9 @@ class EventLoop final : private Completion {
   std::list<Interruptible*> interruptible;
   Door* door = nullptr;  ///< Every call passes it.
   const ProxiedClients* proxiedClients = nullptr;
+  Census* census = nullptr;
+  TransportMemory* transportMemory = nullptr;
+  Offload offload;  ///< Null in a name server.
   /// No more calls are taken.
   bool stopping = false;
 
@@ -81,12 +91,14 @@ class EventLoop final : private Completion {
 
   void complete(bool ok) override;
   void poll();
+  bool handleNext(std::int64_t timeoutMs);
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;
   grpc::Alarm wakeUp_;
   bool closed_ = false;
+  bool expecting_ = false;
 
   std::vector<std::thread> pollers_;
   std::size_t polling_ = 0;  ///< How many have yet to see the queue's end.

@@ -9,6 +9,7 @@
 #include "server/broker/clock.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/protocol.h"
+#include "server/rpc/waiting_send.h"
 #include "wire/errors.h"
 
 namespace gantry::rpc {
@@ -21,29 +22,50 @@ class SendStream final : public broker::Conversation<v1::SendRequest> {
  public:
   using Stream = StreamCall<v1::SendRequest, v1::SendResponse>;
 
-  SendStream(Broker& broker, std::shared_ptr<Stream> stream)
-      : broker_(broker), stream_(std::move(stream)) {}
+  SendStream(Broker& broker, const EventLoop& loop, std::shared_ptr<Stream> stream)
+      : broker_(broker), loop_(loop), stream_(std::move(stream)) {}
 
   void read(const v1::SendRequest& request) override {
-    const auto answer = [stream = stream_](v1::SendResponse response) {
-      stream->write(std::move(response));
-    };
-    if (const Status allowed = stream_->permit(request)) {
-      broker_.send(request, answer, stream_->actor());
-    } else {
-      broker_.afterAnswers(
-          [answer, allowed] { answer(wire::refusal<v1::SendResponse>(allowed.error())); });
-    }
     stream_->pause(true);
-    broker_.whenReadyForSends([stream = stream_] { stream->pause(false); });
+    WaitingSend send{
+        .reply = [stream =
+                      stream_](v1::SendResponse response) { stream->write(std::move(response)); },
+        .actor = stream_->actor()};
+    Status allowed = stream_->permit(request);
+    if (allowed && broker_.readyForSends() &&
+        broker_.trySend(request, send.reply, send.actor, send.gzipSizes)) {
+      return readOn(broker_, stream_);
+    }
+    if (allowed) allowed = stream_->holdRequest();
+    if (!allowed) {
+      broker_.afterAnswers([reply = std::move(send.reply), allowed] {
+        reply(wire::refusal<v1::SendResponse>(allowed.error()));
+      });
+      return readOn(broker_, stream_);
+    }
+    send.request = stream_->keepRequest();
+    send.gone = [&loop = loop_, life = std::weak_ptr(life_)] {
+      return life.expired() || loop.stopping;
+    };
+    send.sent = [&broker = broker_, stream = stream_] {
+      stream->releaseRequest();
+      readOn(broker, stream);
+    };
+    sendWhenReady(broker_, loop_.offload, std::move(send));
   }
   void drained() override {
     broker_.afterAnswers([stream = stream_] { stream->close(); });
   }
 
  private:
+  static void readOn(Broker& broker, const std::shared_ptr<Stream>& stream) {
+    broker.whenReadyForSends([stream] { stream->pause(false); });
+  }
+
   Broker& broker_;
+  const EventLoop& loop_;
   std::shared_ptr<Stream> stream_;
+  std::shared_ptr<bool> life_ = std::make_shared<bool>();  ///< A send that waits ends with it.
 };
 
 class GantryProtocol final : public Protocol {
@@ -77,55 +99,57 @@ class GantryProtocol final : public Protocol {
       });
     };
 
-    rpc::serve(loop, producers_, &Producers::RequestSend, "Send", [&broker](const auto& call) {
-      broker.whenReadyForSends([&broker, call] {
-        if (call->stillAllowed()) broker.send(call->request, call->reply(), call->actor());
-      });
+    rpc::serve(loop, producers_, &Producers::Send, "Send", [&broker, &loop](const auto& call) {
+      sendWhenReady(broker, loop.offload,
+                    {.request = {call, &call->request},
+                     .reply = call->reply(),
+                     .actor = call->actor(),
+                     .gone = [&loop, call] { return loop.stopping || !call->stillAllowed(); }});
     });
-    rpc::serve(loop, producers_, &Producers::RequestSendStream, "SendStream",
-               [&broker](const auto& call) { return std::make_unique<SendStream>(broker, call); });
-    acting(producers_, &Producers::RequestRecall, "Recall", &Broker::recall);
+    rpc::serve(loop, producers_, &Producers::SendStream, "SendStream",
+               [&broker, &loop](const auto& call) {
+                 return std::make_unique<SendStream>(broker, loop, call);
+               });
+    acting(producers_, &Producers::Recall, "Recall", &Broker::recall);
 
-    acting(transactions_, &Transactions::RequestEndTransaction, "EndTransaction",
-           &Broker::endTransaction);
-    acting(transactions_, &Transactions::RequestEndTransactions, "EndTransactions",
+    acting(transactions_, &Transactions::EndTransaction, "EndTransaction", &Broker::endTransaction);
+    acting(transactions_, &Transactions::EndTransactions, "EndTransactions",
            &Broker::endTransactions);
-    rpc::serve(loop, transactions_, &Transactions::RequestChecks, "Checks",
+    rpc::serve(loop, transactions_, &Transactions::Checks, "Checks",
                [&broker](const auto& call) { return broker.checks(call, call->actor()); });
 
-    rpc::serve(loop, consumers_, &Consumers::RequestSubscribe, "Subscribe",
+    rpc::serve(loop, consumers_, &Consumers::Subscribe, "Subscribe",
                [&broker](const auto& call) { return broker.subscribe(call); });
-    waiting(consumers_, &Consumers::RequestReceive, "Receive", &Broker::receive);
-    plain(consumers_, &Consumers::RequestSettle, "Settle", &Broker::settle);
-    plain(consumers_, &Consumers::RequestHeartbeat, "Heartbeat", &Broker::heartbeat);
-    waiting(consumers_, &Consumers::RequestRead, "Read", &Broker::read);
-    plain(consumers_, &Consumers::RequestGetOffsets, "GetOffsets", &Broker::getOffsets);
+    waiting(consumers_, &Consumers::Receive, "Receive", &Broker::receive);
+    plain(consumers_, &Consumers::Settle, "Settle", &Broker::settle);
+    plain(consumers_, &Consumers::Heartbeat, "Heartbeat", &Broker::heartbeat);
+    waiting(consumers_, &Consumers::Read, "Read", &Broker::read);
+    plain(consumers_, &Consumers::GetOffsets, "GetOffsets", &Broker::getOffsets);
 
-    plain(admin_, &Admin::RequestPutTopic, "PutTopic", &Broker::putTopic);
-    plain(admin_, &Admin::RequestDescribeTopic, "DescribeTopic", &Broker::describeTopic);
-    plain(admin_, &Admin::RequestListTopics, "ListTopics", &Broker::listTopics);
-    plain(admin_, &Admin::RequestDeleteTopic, "DeleteTopic", &Broker::deleteTopic);
-    plain(admin_, &Admin::RequestForgetBroker, "ForgetBroker", &Broker::forgetBroker);
-    plain(admin_, &Admin::RequestPutGroup, "PutGroup", &Broker::putGroup);
-    plain(admin_, &Admin::RequestDescribeGroup, "DescribeGroup", &Broker::describeGroup);
-    plain(admin_, &Admin::RequestListGroups, "ListGroups", &Broker::listGroups);
-    plain(admin_, &Admin::RequestDeleteGroup, "DeleteGroup", &Broker::deleteGroup);
-    plain(admin_, &Admin::RequestResetGroup, "ResetGroup", &Broker::resetGroup);
-    plain(admin_, &Admin::RequestDeleteSubscription, "DeleteSubscription",
-          &Broker::deleteSubscription);
-    plain(admin_, &Admin::RequestSkipMessage, "SkipMessage", &Broker::skipMessage);
-    plain(admin_, &Admin::RequestQuery, "Query", &Broker::query);
-    plain(admin_, &Admin::RequestResend, "Resend", &Broker::resend);
-    plain(admin_, &Admin::RequestDismiss, "Dismiss", &Broker::dismiss);
-    plain(admin_, &Admin::RequestListTimers, "ListTimers", &Broker::listTimers);
-    plain(admin_, &Admin::RequestListTransactions, "ListTransactions", &Broker::listTransactions);
-    rpc::serve(loop, admin_, &Admin::RequestAdvanceClock, "AdvanceClock",
+    plain(admin_, &Admin::PutTopic, "PutTopic", &Broker::putTopic);
+    plain(admin_, &Admin::DescribeTopic, "DescribeTopic", &Broker::describeTopic);
+    plain(admin_, &Admin::ListTopics, "ListTopics", &Broker::listTopics);
+    plain(admin_, &Admin::DeleteTopic, "DeleteTopic", &Broker::deleteTopic);
+    plain(admin_, &Admin::ForgetBroker, "ForgetBroker", &Broker::forgetBroker);
+    plain(admin_, &Admin::PutGroup, "PutGroup", &Broker::putGroup);
+    plain(admin_, &Admin::DescribeGroup, "DescribeGroup", &Broker::describeGroup);
+    plain(admin_, &Admin::ListGroups, "ListGroups", &Broker::listGroups);
+    plain(admin_, &Admin::DeleteGroup, "DeleteGroup", &Broker::deleteGroup);
+    plain(admin_, &Admin::ResetGroup, "ResetGroup", &Broker::resetGroup);
+    plain(admin_, &Admin::DeleteSubscription, "DeleteSubscription", &Broker::deleteSubscription);
+    plain(admin_, &Admin::SkipMessage, "SkipMessage", &Broker::skipMessage);
+    plain(admin_, &Admin::Query, "Query", &Broker::query);
+    plain(admin_, &Admin::Resend, "Resend", &Broker::resend);
+    plain(admin_, &Admin::Dismiss, "Dismiss", &Broker::dismiss);
+    plain(admin_, &Admin::ListTimers, "ListTimers", &Broker::listTimers);
+    plain(admin_, &Admin::ListTransactions, "ListTransactions", &Broker::listTransactions);
+    rpc::serve(loop, admin_, &Admin::AdvanceClock, "AdvanceClock",
                [this, &broker](const auto& call) {
                  advanceClock(broker, call->request.by_ms(), call->reply());
                });
 
-    plain(traces_, &Traces::RequestTrace, "Trace", &Broker::trace);
-    rpc::serve(loop, traces_, &Traces::RequestReport, "Report", [&broker](const auto& call) {
+    plain(traces_, &Traces::Trace, "Trace", &Broker::trace);
+    rpc::serve(loop, traces_, &Traces::Report, "Report", [&broker](const auto& call) {
       broker.whenReadyForSends([&broker, call] {
         if (call->stillAllowed()) broker.report(call->request, call->reply(), call->actor());
       });
@@ -133,11 +157,11 @@ class GantryProtocol final : public Protocol {
   }
 
  private:
-  using Producers = v1::ProducerService::AsyncService;
-  using Transactions = v1::TransactionService::AsyncService;
-  using Consumers = v1::ConsumerService::AsyncService;
-  using Admin = v1::AdminService::AsyncService;
-  using Traces = v1::TraceService::AsyncService;
+  using Producers = StreamedService<v1::ProducerService>;
+  using Transactions = StreamedService<v1::TransactionService>;
+  using Consumers = StreamedService<v1::ConsumerService>;
+  using Admin = StreamedService<v1::AdminService>;
+  using Traces = StreamedService<v1::TraceService>;
 
   void advanceClock(Broker& broker, std::int64_t byMs,
                     broker::Reply<v1::AdvanceClockResponse> reply) {

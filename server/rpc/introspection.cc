@@ -11,6 +11,7 @@
 #include "server/rpc/calls.h"
 #include "server/rpc/door/door.h"
 #include "server/rpc/protocol.h"
+#include "wire/proof.h"
 
 // gRPC's own health and reflection services bring threads that compete with the event loop for the
 // sockets, which costs every other call a hop. These run on the loop, so a health check also shows
@@ -103,30 +104,31 @@ class Introspection final : public Protocol {
   }
 
   void serve(EventLoop& loop) override {
-    using Health = health::Health::AsyncService;
-    rpc::serve(loop, health_, &Health::RequestCheck, "Check", [this](const auto& call) {
+    using Health = StreamedService<health::Health>;
+    rpc::serve(loop, health_, &Health::Check, "Check", [this](const auto& call) {
       const health::HealthCheckResponse response = check(call->request);
       if (response.status() == health::HealthCheckResponse::SERVING) return call->respond(response);
       call->fail({grpc::StatusCode::NOT_FOUND, "this server has no such service"});
     });
-    rpc::serve(loop, health_, &Health::RequestWatch, "Watch",
+    rpc::serve(loop, health_, &Health::Watch, "Watch",
                [this](const auto& call) { call->respondAndStayOpen(check(call->request)); });
 
-    rpc::serve(loop, auth_, &v1::AuthService::AsyncService::RequestChallenge, "Challenge",
+    rpc::serve(loop, auth_, &v1::AuthService::Service::Challenge, "Challenge",
                [&loop](const auto& call) {
                  v1::ChallengeResponse response;
                  if (acl::Guard* guard = loop.door->guard()) {
                    response.set_challenge(guard->challenge());
+                   call->addTrailer(wire::kRelayedProofsTrailer);
                  }
                  call->respond(response);
                });
     const auto reflect = [this](const auto& call) {
       return std::make_unique<Reflection>(services_, call);
     };
-    rpc::serve(loop, reflection_, &Current::AsyncService::RequestServerReflectionInfo,
-               "ServerReflectionInfo", reflect);
-    rpc::serve(loop, alpha_, &Alpha::AsyncService::RequestServerReflectionInfo,
-               "ServerReflectionInfo", reflect);
+    rpc::serve(loop, reflection_, &Current::Service::ServerReflectionInfo, "ServerReflectionInfo",
+               reflect);
+    rpc::serve(loop, alpha_, &Alpha::Service::ServerReflectionInfo, "ServerReflectionInfo",
+               reflect);
   }
 
  private:
@@ -143,10 +145,10 @@ class Introspection final : public Protocol {
   }
 
   std::vector<std::string> services_;
-  health::Health::AsyncService health_;
-  Current::AsyncService reflection_;
-  Alpha::AsyncService alpha_;
-  v1::AuthService::AsyncService auth_;
+  StreamedService<health::Health> health_;
+  StreamedService<Current> reflection_;
+  StreamedService<Alpha, Current> alpha_;
+  StreamedService<v1::AuthService> auth_;
 };
 
 }  // namespace

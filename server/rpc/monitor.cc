@@ -7,6 +7,7 @@
 #include "server/namesrv/directory.h"
 #include "server/rpc/ask_loop.h"
 #include "server/rpc/door/door.h"
+#include "server/rpc/port/census.h"
 #include "server/rpc/replica.h"
 
 namespace gantry::rpc {
@@ -24,7 +25,8 @@ struct Standing {
 Standing standingOf(const Monitor::Subjects& subjects) {
   Door& door = *subjects.loop.door;
   const Budget& budget = door.budget();
-  Standing standing{.port = {budget.streams(), budget.bytes(), budget.evictions(), door.denials()}};
+  Standing standing{.port = {budget.streams(), budget.bytes(), budget.evictions(), door.denials(),
+                             subjects.loop.census->refusals()}};
   if (subjects.replica != nullptr) {
     ha::Node& node = subjects.replica->node();
     node.describeReplica({}, [&](v1::DescribeReplicaResponse own) { standing.replica.Swap(&own); });

@@ -28,7 +28,7 @@ class NameProtocol final : public Protocol {
   }
 
   void serve(EventLoop& loop) override {
-    rpc::serve(loop, routes_, &Routes::RequestGetRoute, "GetRoute", [this](const auto& call) {
+    rpc::serve(loop, routes_, &Routes::GetRoute, "GetRoute", [this](const auto& call) {
       if (knowsCluster()) {
         call->shelter();
         return roles_.directory->getRoute(call->request, call->reply());
@@ -38,19 +38,19 @@ class NameProtocol final : public Protocol {
         call->respond(response);
       });
     });
-    rpc::serve(loop, routes_, &Routes::RequestWatchRoutes, "WatchRoutes", [this](const auto& call) {
+    rpc::serve(loop, routes_, &Routes::WatchRoutes, "WatchRoutes", [this](const auto& call) {
       call->shelter();
       return knowsCluster() ? roles_.directory->watchRoutes(call) : turnAway(*call);
     });
-    rpc::serve(loop, registry_, &Registry::RequestRegister, "Register", [this](const auto& call) {
+    rpc::serve(loop, registry_, &Registry::Register, "Register", [this](const auto& call) {
       call->shelter();
       return roles_.directory != nullptr ? roles_.directory->enrol(call) : turnAway(*call);
     });
   }
 
  private:
-  using Routes = v1::RouteService::AsyncService;
-  using Registry = v1::RegistryService::AsyncService;
+  using Routes = StreamedService<v1::RouteService>;
+  using Registry = StreamedService<v1::RegistryService>;
 
   [[nodiscard]] bool knowsCluster() const {
     return roles_.directory != nullptr && roles_.directory->isOpen();

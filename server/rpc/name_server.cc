@@ -103,9 +103,11 @@ class NameServer final : public Server {
   void stop() override {
     port_->loop().post([this] { port_->loop().stopping = true; });
   }
-  Result<bool> logIn(const Credentials& credentials, const std::string& address) override {
-    return askLoop(port_->loop(),
-                   [this, credentials, address] { return door_->logIn(credentials, address); });
+  Result<bool> logIn(const Credentials& credentials, const std::string& address,
+                     bool ofSession) override {
+    return askLoop(port_->loop(), [this, credentials, address, ofSession] {
+      return door_->logIn(credentials, address, ofSession);
+    });
   }
 
   Result<std::string> metrics(bool named) override { return monitor_->scrape(named); }

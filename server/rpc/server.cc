@@ -107,9 +107,11 @@ class GrpcServer final : public Server {
       if (!port_->loop().stopping) task(*broker_, calendar_ ? &*calendar_ : nullptr);
     });
   }
-  Result<bool> logIn(const Credentials& credentials, const std::string& address) override {
-    return askLoop(port_->loop(),
-                   [this, credentials, address] { return door_->logIn(credentials, address); });
+  Result<bool> logIn(const Credentials& credentials, const std::string& address,
+                     bool ofSession) override {
+    return askLoop(port_->loop(), [this, credentials, address, ofSession] {
+      return door_->logIn(credentials, address, ofSession);
+    });
   }
 
   Result<std::string> metrics(bool named) override { return monitor_->scrape(named); }
@@ -189,7 +191,8 @@ class GrpcServer final : public Server {
          // With room to spare, so that the broker, which can name the cause, refuses a large batch.
          .maxRequestBytes = 2 * (options.broker.maxBodyBytes + wire::kBatchAllowanceBytes),
          .door = door_.get(),
-         .pollers = ioThreads(options)},
+         .pollers = ioThreads(options),
+         .offload = std::bind_front(&WorkerThreads::expand, &workers_)},
         std::move(protocols));
     if (!opened) return opened.error();
     port_ = std::move(*opened);

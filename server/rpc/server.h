@@ -81,8 +81,11 @@ class Server {
 
   // Any thread may call the rest, which waits for the server's own.
 
-  /// Returns whether the account is an admin. `address` is only for the log.
-  virtual Result<bool> logIn(const Credentials& credentials, const std::string& address) = 0;
+  /// Returns whether the account is an admin. Wrong secrets are limited by `address`. The
+  /// credentials `ofSession` have been right before, and are checked whatever else that address has
+  /// tried.
+  virtual Result<bool> logIn(const Credentials& credentials, const std::string& address,
+                             bool ofSession) = 0;
   /// In Prometheus's text format. Only if `named` do series name topics, groups or accounts.
   virtual Result<std::string> metrics(bool named) = 0;
   virtual Status checkAlive() = 0;

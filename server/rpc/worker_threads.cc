@@ -10,16 +10,17 @@
 namespace gantry::rpc {
 
 WorkerThreads::WorkerThreads(Post post) : post_(std::move(post)) {
-  const auto start = [this](Urgency urgency, const char* name) {
-    threads_.emplace_back([this, urgency] { work(pool(urgency)); });
+  const auto start = [this](Pool& served, const char* name) {
+    threads_.emplace_back([this, &served] { work(served); });
     pthread_setname_np(threads_.back().native_handle(), name);
   };
   // One can write while the other syncs.
-  for (int i = 0; i < 2; ++i) start(Urgency::kCommit, "gantry-commit");
+  for (int i = 0; i < 2; ++i) start(pool(Urgency::kCommit), "gantry-commit");
   // A checkpoint, a retention scan and a segment's preparation must leave a thread for cold reads.
   for (unsigned i = 0; i < std::clamp(wire::usableCores(), 4U, 16U); ++i) {
-    start(Urgency::kNormal, "gantry-disk");
+    start(pool(Urgency::kNormal), "gantry-disk");
   }
+  start(pools_.back(), "gantry-expand");
 }
 
 WorkerThreads::~WorkerThreads() {
@@ -32,11 +33,14 @@ WorkerThreads::~WorkerThreads() {
 }
 
 void WorkerThreads::run(Urgency urgency, std::function<void()> work, std::function<void()> then) {
-  Pool& chosen = pool(urgency);
+  add(pool(urgency), {std::move(work), std::move(then)});
+}
+
+void WorkerThreads::add(Pool& chosen, Task task) {
   ++chosen.unfinished;
   {
     const std::scoped_lock lock(chosen.mutex);
-    chosen.tasks.push_back({std::move(work), std::move(then)});
+    chosen.tasks.push_back(std::move(task));
   }
   chosen.changed.notify_one();
 }

@@ -202,6 +202,14 @@ CallFailure explain(const grpc::Status& status, const std::string& address) {
     case grpc::UNAUTHENTICATED:
     case grpc::PERMISSION_DENIED: return {ErrorCode::kPermissionDenied, refusalBy(address, status)};
     case grpc::RESOURCE_EXHAUSTED:
+      // gRPC's words for a call that it has ended for lack of memory, whatever that had done.
+      if (status.error_message().find("Buffers full") != std::string::npos ||
+          status.error_message().find("RST_STREAM") != std::string::npos) {
+        return {ErrorCode::kUnavailable,
+                address +
+                    " ended the call, as its buffers were full. Send less at once, or raise "
+                    "its maxBytesInFlight"};
+      }
       return {ErrorCode::kResourceExhausted, refusalBy(address, status)};
     default:
       return {ErrorCode::kInternal,

@@ -148,7 +148,8 @@ std::string Dialer::explainHandshake(const std::string& account) const {
     return "it does not speak TLS. See its tlsMode";
   }
   if (says("alert internal error")) {
-    return "it turned the TLS connection away, as it does at maxConnections";
+    return "it turned the TLS connection away, as it does past maxHandshakesPerSecond or "
+           "maxConnections";
   }
   if (const std::size_t start = account.find("handshake failed"); start != std::string::npos) {
     return "the TLS " + account.substr(start);

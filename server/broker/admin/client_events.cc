@@ -108,13 +108,14 @@ void storeEvents(const Core& core, Catalog& catalog, Publisher& publisher,
   for (v1::Message& message : *send.mutable_messages()) {
     message.set_born_time_ms(core.clock.nowMs());
   }
-  publisher.send(send,
-                 [reply = std::move(reply)](const v1::SendResponse& sent) {
-                   v1::Done done;
-                   if (sent.has_error()) *done.mutable_error() = sent.error();
-                   reply(std::move(done));
-                 },
-                 {.account = actor.account, .admin = true, .quota = actor.quota});
+  Reply<v1::SendResponse> answer = [reply = std::move(reply)](const v1::SendResponse& sent) {
+    v1::Done done;
+    if (sent.has_error()) *done.mutable_error() = sent.error();
+    reply(std::move(done));
+  };
+  GzipSizes none;
+  publisher.send(send, answer, {.account = actor.account, .admin = true, .quota = actor.quota},
+                 none);
 }
 
 void readEvents(const v1::Message& stored, std::string_view id, std::vector<v1::ClientEvent>& out) {

@@ -39,10 +39,11 @@ Error malformedBatch(std::string_view what) {
 }
 
 Admission::Admission(const Core& core, const v1::SendRequest& request,
-                     const v1::TopicSettings& topic)
+                     const v1::TopicSettings& topic, GzipSizes& gzipSizes)
     : core_(core),
       request_(request),
       topic_(topic),
+      gzipSizes_(gzipSizes),
       openTransactions_(core.state.holds().total(record::Hold::HALF)),
       inflatableBytes_(core.options.maxBodyBytes + wire::kBatchAllowanceBytes) {}
 
@@ -101,21 +102,24 @@ Status Admission::count(const wire::MessageView& message) {
 
 Status Admission::checkExpansion(const wire::MessageView& message) {
   const std::size_t limit = core_.options.maxBodyBytes;
-  const std::uint64_t bytes = wire::expandedSize(message.compression, message.body, limit);
-  if (bytes > limit) {
+  const bool gzip = message.compression == v1::COMPRESSION_GZIP;
+  const std::optional<std::uint64_t> bytes =
+      gzip ? gzipSizes_.sizeOf(message.body)
+           : wire::expandedSize(message.compression, message.body, limit);
+  if (bytes && *bytes > limit) {
     return Error(ErrorCode::kMessageTooLarge,
                  fmt::format("the body expands to more than {} bytes, which is the limit "
                              "(maxMessageSize). Nothing was stored",
                              limit));
   }
-  if (message.compression != v1::COMPRESSION_GZIP) return {};
-  if (bytes > inflatableBytes_) {
+  if (!gzip) return {};
+  if (!bytes || *bytes > inflatableBytes_) {
     return Error(ErrorCode::kMessageTooLarge,
                  fmt::format("the batch's gzip bodies expand to more than {} bytes. Nothing was "
                              "stored. Split the batch",
                              limit + wire::kBatchAllowanceBytes));
   }
-  inflatableBytes_ -= bytes;
+  inflatableBytes_ -= *bytes;
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "server/broker/core.h"
+#include "server/broker/produce/gzip_sizes.h"
 
 namespace gantry::broker {
 
@@ -12,7 +13,8 @@ namespace gantry::broker {
 class Admission {
  public:
   /// The arguments must outlive it.
-  Admission(const Core& core, const v1::SendRequest& request, const v1::TopicSettings& topic);
+  Admission(const Core& core, const v1::SendRequest& request, const v1::TopicSettings& topic,
+            GzipSizes& gzipSizes);
 
   /// Checks what concerns the request as a whole.
   [[nodiscard]] Status checkRoute() const;
@@ -28,6 +30,7 @@ class Admission {
   const Core& core_;
   const v1::SendRequest& request_;
   const v1::TopicSettings& topic_;
+  GzipSizes& gzipSizes_;
   std::uint64_t openTransactions_;
   /// gzip states no size that can be trusted, so measuring takes time, and this bounds it.
   std::size_t inflatableBytes_;

@@ -44,13 +44,13 @@ class Publisher::Batch {
   /// Unless the send is `withinQuota`, it takes only duplicates.
   Batch(const Core& core, const v1::SendRequest& request, const Actor& actor, const Topic& topic,
         const Status& withinQuota, std::uint32_t& turn, std::size_t messages, Draft& draft,
-        v1::SendResponse& response)
+        GzipSizes& gzipSizes, v1::SendResponse& response)
       : core_(core),
         request_(request),
         actor_(actor),
         topic_(topic),
         withinQuota_(withinQuota),
-        admission_(core, request, topic.def.settings()),
+        admission_(core, request, topic.def.settings(), gzipSizes),
         duplicates_(core, request, actor, topic),
         turn_(turn),
         draft_(draft),
@@ -172,8 +172,8 @@ class Publisher::Batch {
   std::uint32_t rotationQueue_ = 0;
 };
 
-void Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse> reply,
-                     const Actor& actor) {
+bool Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse>& reply,
+                     const Actor& actor, GzipSizes& gzipSizes) {
   const std::chrono::microseconds start = core_.clock.stopwatch();
   diskFull_ = false;
   if (request.has_sequence()) {
@@ -181,15 +181,16 @@ void Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse> rep
     if (!earlier) {
       core_.meters.addRefusal(SendRefusal::kOther);
       core_.answer<v1::SendResponse>(std::move(reply), earlier.error());
-      return;
+      return true;
     }
     if (const std::optional<store::LogOffset> record = *earlier) {
       core_.journal.afterCommit(
           [this, record = *record, reply = std::move(reply)] { reply(repeatResponse(record)); });
-      return;
+      return true;
     }
   }
-  v1::SendResponse response = store(request, actor);
+  v1::SendResponse response = store(request, actor, gzipSizes);
+  if (gzipSizes.needsMeasuring()) return false;
   if (response.has_error()) {
     countRefusal(request, response.error());
   } else {
@@ -197,6 +198,7 @@ void Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse> rep
         [this, start] { core_.meters.totals.sendToCommit.add(core_.clock.stopwatch() - start); });
   }
   core_.answer<v1::SendResponse>(std::move(reply), std::move(response));
+  return true;
 }
 
 void Publisher::countRefusal(const v1::SendRequest& request, const v1::Error& error) {
@@ -260,12 +262,13 @@ Result<std::vector<std::string_view>> Publisher::encodedMessages(const v1::SendR
 }
 
 std::optional<v1::SendResponse> Publisher::createTopic(const v1::SendRequest& request,
-                                                       std::span<const std::string_view> messages) {
+                                                       std::span<const std::string_view> messages,
+                                                       GzipSizes& gzipSizes) {
   const auto refusal = wire::refusal<v1::SendResponse>;
   const bool withPriorities = viewChecked(messages.front()).priority.has_value();
   const Result<v1::TopicSettings> settings = catalog_.planTopic(request.topic(), withPriorities);
   if (!settings) return refusal(settings.error());
-  Admission admission(core_, request, *settings);
+  Admission admission(core_, request, *settings, gzipSizes);
   if (Status current = admission.checkRoute(); !current) return refusal(current.error());
   for (std::size_t i = 0; i < messages.size(); ++i) {
     wire::MessageView message;
@@ -287,7 +290,8 @@ Quotas::Payers Publisher::payersOf(const v1::SendRequest& request, const Actor& 
   return {request.topic(), quota, actor.account, actor.quota};
 }
 
-v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& actor) {
+v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& actor,
+                                  GzipSizes& gzipSizes) {
   const auto refusal = wire::refusal<v1::SendResponse>;
   if (request.has_transaction()) {
     if (Status valid = checkTransaction(request.transaction()); !valid) {
@@ -316,13 +320,13 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
   const Status withinQuota = quotas_.admit(payers, steadyMs);
   if (!known) {
     if (!withinQuota) return refusal(withinQuota.error());
-    if (auto refused = createTopic(request, *messages)) return std::move(*refused);
+    if (auto refused = createTopic(request, *messages, gzipSizes)) return std::move(*refused);
   }
   const Topic& topic = *core_.state.topic(request.topic());
 
   v1::SendResponse response;
   Batch batch(core_, request, actor, topic, withinQuota, turns_[topic.def.id()], messages->size(),
-              draft, response);
+              draft, gzipSizes, response);
   if (Status current = batch.checkRoute(); !current) return refusal(current.error());
   for (std::size_t i = 0; i < messages->size(); ++i) {
     const Status added = batch.add((*messages)[i]);

@@ -10,6 +10,7 @@
 #include "server/broker/actor.h"
 #include "server/broker/catalog.h"
 #include "server/broker/core.h"
+#include "server/broker/produce/gzip_sizes.h"
 #include "server/broker/produce/quotas.h"
 
 namespace gantry::broker {
@@ -20,19 +21,22 @@ class Publisher {
   Publisher(const Core& core, Catalog& catalog, std::uint64_t seed)
       : core_(core), catalog_(catalog), random_(seed) {}
 
-  void send(const v1::SendRequest& request, Reply<v1::SendResponse> reply, const Actor& actor);
+  /// As Broker::trySend().
+  bool send(const v1::SendRequest& request, Reply<v1::SendResponse>& reply, const Actor& actor,
+            GzipSizes& gzipSizes);
 
  private:
   class Batch;
 
-  v1::SendResponse store(const v1::SendRequest& request, const Actor& actor);
+  v1::SendResponse store(const v1::SendRequest& request, const Actor& actor, GzipSizes& gzipSizes);
   /// The first response to a request, from its record.
   [[nodiscard]] v1::SendResponse repeatResponse(store::LogOffset record) const;
   Result<std::vector<std::string_view>> encodedMessages(const v1::SendRequest& request,
                                                         Draft& draft);
   /// Returns the refusal if the send would get one, and then creates nothing.
   std::optional<v1::SendResponse> createTopic(const v1::SendRequest& request,
-                                              std::span<const std::string_view> messages);
+                                              std::span<const std::string_view> messages,
+                                              GzipSizes& gzipSizes);
   void countRefusal(const v1::SendRequest& request, const v1::Error& error);
   [[nodiscard]] Quotas::Payers payersOf(const v1::SendRequest& request, const Actor& actor) const;
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace gantry::rpc {
 
@@ -40,10 +41,24 @@ bool Budget::Share::mustWait() const {
   return true;
 }
 
-Status Budget::admit(Share& share, const std::string& account, std::uint64_t requestBytes,
-                     bool fetches) {
+Status Budget::Share::hold(std::uint64_t requestBytes, bool fetches) {
   // Acknowledgements are smaller, and make room.
-  constexpr std::uint64_t kSmallBytes = 1024;
+  constexpr std::uint64_t kSmallBytes = 4096;
+  if (budget_ == nullptr) return {};
+  const std::uint64_t taken = budget_->total_.bytes;
+  const std::uint64_t limit = budget_->limits_.bytes;
+  const bool large = requestBytes > kSmallBytes;
+  if (((large || fetches) && budget_->overdrawn(account_->second)) || (large && taken >= limit)) {
+    return Error(ErrorCode::kResourceExhausted,
+                 fmt::format("{} bytes wait to be stored or read, and the server's "
+                             "maxBytesInFlight is {}. Try again soon",
+                             taken, limit));
+  }
+  add(static_cast<std::int64_t>(requestBytes - std::exchange(requestBytes_, requestBytes)));
+  return {};
+}
+
+Status Budget::admit(Share& share, const std::string& account) {
   const auto found = accounts_.find(account);
   const Usage none;
   const Usage& usage = found == accounts_.end() ? none : found->second;
@@ -60,17 +75,8 @@ Status Budget::admit(Share& share, const std::string& account, std::uint64_t req
         "the account has {} open calls and streams, which is its share of the server's maxStreams",
         usage.streams));
   }
-  const bool large = requestBytes > kSmallBytes;
-  if (((large || fetches) && overdrawn(usage)) || (large && total_.bytes >= limits_.bytes)) {
-    return full(
-        fmt::format("{} bytes wait to be stored or read, and the server's "
-                    "maxBytesInFlight is {}. Try again soon",
-                    total_.bytes, limits_.bytes));
-  }
   share.budget_ = this;
   share.account_ = found != accounts_.end() ? found : accounts_.emplace(account, Usage()).first;
-  share.requestBytes_ = requestBytes;
-  share.add(static_cast<std::int64_t>(requestBytes));
   ++share.account_->second.streams;
   ++total_.streams;
   return {};

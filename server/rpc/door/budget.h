@@ -49,6 +49,9 @@ class Budget {
     virtual ~Share();
 
    protected:
+    /// Its request takes so many bytes from now on. A call that `fetches` asks for messages. Fails
+    /// with kResourceExhausted.
+    Status hold(std::uint64_t requestBytes, bool fetches = false);
     /// So many bytes of responses wait for the client. `read` says that it has just taken some.
     void setUnread(std::uint64_t bytes, bool read = false);
     /// Whether to hold deliveries back. If so, resume() follows.
@@ -75,9 +78,8 @@ class Budget {
   /// `clock` must outlive the budget, and the budget its shares.
   Budget(Limits limits, const broker::Clock& clock) : limits_(limits), clock_(clock) {}
 
-  /// Fails with kResourceExhausted. A call that `fetches` asks for messages.
-  Status admit(Share& share, const std::string& account, std::uint64_t requestBytes,
-               bool fetches = false);
+  /// Fails with kResourceExhausted.
+  Status admit(Share& share, const std::string& account);
   /// Returns how many milliseconds may pass before the next call.
   std::int64_t poll();
 

@@ -59,18 +59,29 @@ void Door::adopt(acl::Policy policy) {
       fmt::format("the ACL file is reloaded, with {} accounts", guard_->policy().accounts.size()));
 }
 
-Result<bool> Door::logIn(const Credentials& credentials, std::string_view address) {
+Result<bool> Door::logIn(const Credentials& credentials, std::string_view address, bool ofSession) {
   if (!guard_) return true;
+  const auto denial = [&](ErrorCode code, const char* why) {
+    noteDenial(address, "an HTTP login", why);
+    return Error(code, why);
+  };
+  const acl::GuessLimits::Source source{.address = address, .accessKey = credentials.accessKey};
+  if (!ofSession && logins_.judge(source, clock_.steadyMs()) != acl::GuessLimits::Verdict::kCheck) {
+    return denial(ErrorCode::kResourceExhausted, acl::GuessLimits::kRefusal);
+  }
   const acl::Account* account = guard_->find(credentials.accessKey);
   const auto mark = [](std::string_view secret) {
     return wire::hmac(wire::Digest::kSha256, "-", secret);
   };
   const bool same = wire::isSameSignature(mark(account != nullptr ? account->secretKey : ""),
                                           mark(credentials.secretKey));
-  if (same && account != nullptr) return account->admin;
-  constexpr const char* kWhy = "the access key is unknown, or the secret key is wrong";
-  noteDenial(address, "an HTTP login", kWhy);
-  return Error(ErrorCode::kPermissionDenied, kWhy);
+  if (same && account != nullptr) {
+    logins_.noteRight(source);
+    return account->admin;
+  }
+  if (!ofSession) logins_.noteWrong(source, clock_.steadyMs());
+  return denial(ErrorCode::kPermissionDenied,
+                "the access key is unknown, or the secret key is wrong");
 }
 
 void Door::noteDenial(std::string_view address, std::string_view method, std::string_view why) {

@@ -35,8 +35,8 @@ class Door {
   /// Null without aclEnable.
   [[nodiscard]] acl::Guard* guard() { return guard_ ? &*guard_ : nullptr; }
   [[nodiscard]] Budget& budget() { return budget_; }
-  /// For the console, whose users give their secret itself. Returns whether it is an admin.
-  Result<bool> logIn(const Credentials& credentials, std::string_view address);
+  /// For the console, whose users give their secret itself. As Server::logIn().
+  Result<bool> logIn(const Credentials& credentials, std::string_view address, bool ofSession);
   void noteDenial(std::string_view address, std::string_view method, std::string_view why);
   [[nodiscard]] std::uint64_t denials() const { return denials_; }
 
@@ -49,6 +49,8 @@ class Door {
 
   /// The calls that are looked at again when the ACL changes.
   std::list<Call*> revocable;
+  /// The probes whose request has yet to come, oldest first.
+  std::list<Call*> awaitedProbes;
 
  private:
   Door(const AccessOptions& options, bool callsOthers);
@@ -58,6 +60,9 @@ class Door {
   broker::SystemClock clock_;
   std::string clusterAccessKey_;
   std::optional<acl::Guard> guard_;
+  /// Apart from the guard's, since behind a proxy logins come from the address of the console's
+  /// calls.
+  acl::GuessLimits logins_;
   Budget budget_;
   std::shared_ptr<grpc::ChannelCredentials> peerCredentials_;
   std::uint64_t denials_ = 0;

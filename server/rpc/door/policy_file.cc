@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "server/acl/file_mode.h"
 #include "server/broker/log.h"
 #include "wire/rules.h"
 #include "wire/small_file.h"
@@ -36,6 +37,7 @@ Status PolicyFile::checkClusterAccount(const acl::Policy& policy) const {
 
 Result<acl::Policy> PolicyFile::load() {
   loaded_ = version();
+  if (Status guarded = acl::checkFileMode(options_.file); !guarded) return guarded.error();
   const Result<std::string> text = wire::readSmallFile(options_.file, acl::Policy::kMaxFileBytes);
   if (!text) return text.error();
   Result<acl::Policy> policy = acl::Policy::parse(options_.file.string(), *text);

@@ -31,7 +31,7 @@ struct Rule {
   enum Entry : std::uint8_t {
     kNoOne,
     kAnyone,  ///< With small requests.
-    kProbe,   ///< Anyone. It is answered at once, and counts towards no limit.
+    kProbe,   ///< The same. It is answered at once, and counts towards no limit.
     kAccount,
     kAdmin,
     kServer,  ///< An admin, whose call counts towards no limit.

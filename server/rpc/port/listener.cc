@@ -7,7 +7,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -27,14 +26,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned char kTlsHandshake = 0x16;
-/// How long a client may take to say something, and how long when its place is needed.
+/// How long a client may take to say something, unless its place is needed.
 constexpr auto kPatience = 10s;
-constexpr auto kPatienceInCrowd = 1s;
-constexpr std::size_t kMaxSilent = 256;
-constexpr std::size_t kMaxRefused = 256;
 constexpr auto kPause = 100ms;
-/// Connections leave this many descriptors for the log and the views, which cannot do without.
-constexpr rlim_t kSpareDescriptors = 64;
+constexpr auto kPauseForClosing = 1ms;
 
 void setOption(int socket, int level, int name, int value) {
   setsockopt(socket, level, name, &value, sizeof value);
@@ -91,6 +86,8 @@ int listenAt(const addrinfo& candidate, std::uint16_t& port, std::vector<Descrip
   if (listening.get() < 0) return errno;
   // A restart must not wait for the last run's connections to time out.
   setOption(listening.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  // A silent connection takes no descriptor for a second, so few that will speak wait among them.
+  setOption(listening.get(), IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
   if (candidate.ai_family == AF_INET6) setOption(listening.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (::bind(listening.get(), address, size) != 0 || listen(listening.get(), SOMAXCONN) != 0 ||
       getsockname(listening.get(), address, &size) != 0) {
@@ -121,24 +118,16 @@ std::string whyNotBound(int error) {
   }
 }
 
-/// The kernel hands out the lowest free number, so a high one means that few are left.
-bool isSpare(int descriptor) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return static_cast<rlim_t>(descriptor) >=
-         limit.rlim_cur - std::min(kSpareDescriptors, limit.rlim_cur / 4);
-}
-
 }  // namespace
 
 Result<std::unique_ptr<Listener>> Listener::bind(const std::string& address,
                                                  const AccessOptions& access,
-                                                 ProxiedClients& proxiedClients) {
+                                                 ProxiedClients& proxiedClients, Census& census) {
   const auto failure = [&](std::string_view cause) {
     return Error(ErrorCode::kUnavailable,
                  fmt::format("cannot listen on {}: {}", wire::quoted(address), cause));
   };
-  std::unique_ptr<Listener> listener(new Listener(access, proxiedClients));
+  std::unique_ptr<Listener> listener(new Listener(access, proxiedClients, census));
   const std::size_t colon = address.rfind(':');
   const char* const end = address.data() + address.size();
   if (colon == std::string::npos ||
@@ -187,14 +176,14 @@ void Listener::start(HandOver handOver) {
 void Listener::run() {
   for (;;) {
     const Clock::time_point now = Clock::now();
-    const auto patience = [&] {
-      return silent_.size() >= kMaxSilent || now < crowdedUntil_ ? kPatienceInCrowd : kPatience;
-    };
-    while (!silent_.empty() && silent_.front().since + patience() <= now) silent_.pop_front();
-    while (!refused_.empty() && refused_.front().since + patience() <= now) refused_.pop_front();
+    plan_ = DescriptorPlan::current();
+    while (!silent_.empty() && silent_.front().since + kPatience <= now) silent_.pop_front();
+    while (!refused_.empty() && refused_.front().since + kPatience <= now) refused_.pop_front();
+    const bool full = census_.tidy();
 
     // While it does not accept, clients wait in the kernel's backlog.
-    const bool accepts = now >= pausedUntil_ && silent_.size() < kMaxSilent;
+    const bool closing = census_.awaitsClosing(plan_);
+    const bool accepts = now >= pausedUntil_ && !closing;
     std::vector<pollfd> watched = {{.fd = stop_.get(), .events = POLLIN}};
     for (const Refused& refused : refused_) watched.push_back({refused.socket.get(), POLLIN});
     for (const Silent& silent : silent_) watched.push_back({silent.socket.get(), POLLIN});
@@ -202,8 +191,9 @@ void Listener::run() {
     if (accepts) {
       for (const Descriptor& socket : sockets_) watched.push_back({socket.get(), POLLIN});
     }
-    const bool idle = accepts && silent_.empty() && refused_.empty();
-    poll(watched.data(), watched.size(), idle ? -1 : static_cast<int>(kPause.count()));
+    const bool idle = accepts && !full && silent_.empty() && refused_.empty();
+    const std::chrono::milliseconds pause = closing ? kPauseForClosing : kPause;
+    poll(watched.data(), watched.size(), idle ? -1 : static_cast<int>(pause.count()));
     if (watched.front().revents != 0) return;
 
     const std::span<const pollfd> events(watched);
@@ -225,18 +215,20 @@ void Listener::accept(int listening) {
   if (socket.get() < 0) {
     // Any other error concerns one connection, which it has removed from the backlog.
     if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-      shortOfDescriptors();
+      log_.warn("descriptors",
+                "connections wait for lack of file descriptors. Raise the limit (ulimit -n)");
       pausedUntil_ = Clock::now() + kPause;
     }
     return;
   }
-  if (isSpare(socket.get())) return shortOfDescriptors();
   setOption(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   keepAlive(socket.get());
   Silent silent{std::move(socket), Clock::now(), TcpPeer::of(from)};
   silent.fromBalancer = proxiedClients_.trusts(silent.peer.host);
   if (silent.fromBalancer) silent.header.emplace();
-  if (!classify(silent)) silent_.push_back(std::move(silent));
+  if (classify(silent)) return;
+  while (silent_.size() >= plan_.silent) silent_.pop_front();
+  silent_.push_back(std::move(silent));
 }
 
 bool Listener::classify(Silent& silent) {
@@ -289,22 +281,25 @@ void Listener::decide(Silent& silent, bool tls) {
     refuse(silent, tls, grpc::UNAUTHENTICATED,
            tls ? "the client uses TLS, and the server has tlsMode=off"
                : "the client uses plaintext, and the server requires TLS (tlsMode=required)");
-  } else if (!census_.admit(socket)) {
+  } else if (tls && !handshakes_.take(wire::rateKeyOf(silent.clientAddress()),
+                                      Clock::now().time_since_epoch() / 1ms)) {
     refuse(silent, tls, grpc::RESOURCE_EXHAUSTED,
-           fmt::format("the server is at its limit of {} connections (maxConnections)",
-                       census_.limit()));
+           "its address is past the server's maxHandshakesPerSecond");
   } else if (silent.header && !proxiedClients_.add(socket, silent.peer, silent.clientAddress())) {
     refuse(silent, tls, grpc::UNAVAILABLE,
            "the load balancer has another connection from the same port. Let it dial only one "
            "address of this server");
+  } else if (const Status placed = census_.admit(socket, silent.peer, plan_); !placed) {
+    refuse(silent, tls, grpc::RESOURCE_EXHAUSTED, placed.error().message());
   } else {
     handOver_(std::move(silent.socket), tls);
   }
 }
 
 void Listener::refuse(Silent& silent, bool tls, grpc::StatusCode code, const std::string& cause) {
+  census_.noteRefusal();
   log_.warn(cause, fmt::format("refused a connection from {}: {}", silent.clientAddress(), cause));
-  if (refused_.size() == kMaxRefused) refused_.pop_front();
+  while (refused_.size() >= plan_.spare) refused_.pop_front();
   Refused& refused = refused_.emplace_back(Refused{std::move(silent.socket), Clock::now()});
   if (tls) {
     const std::string_view otherwise = mode_ == TlsMode::kOff ? kTlsIsOff : kTlsIsDenied;
@@ -320,13 +315,6 @@ bool Listener::answer(Refused& refused) {
   if (size <= 0) return size == 0 || (errno != EAGAIN && errno != EINTR);
   return !refused.plaintext ||
          !sendAll(refused.socket, refused.plaintext->answer({bytes.data(), bytes.data() + size}));
-}
-
-void Listener::shortOfDescriptors() {
-  crowdedUntil_ = Clock::now() + 1min;
-  log_.warn(
-      "descriptors",
-      "connections are turned away for lack of file descriptors. Raise the limit (ulimit -n)");
 }
 
 }  // namespace gantry::rpc

@@ -18,13 +18,14 @@
 #include "server/rpc/port/proxy_header.h"
 #include "server/rpc/port/refusal.h"
 #include "server/rpc/port/sparse_log.h"
+#include "wire/rate_limits.h"
 
 namespace gantry::rpc {
 
 /// Accepts connections on one port, takes the PROXY header of those from a listed load balancer,
 /// tells TLS from plaintext by the first byte that each client sends, and turns away those that
-/// `tlsMode` or `maxConnections` rule out. It has a thread of its own, which plays no part in a
-/// connection that it has handed over.
+/// `tlsMode`, `maxHandshakesPerSecond` or the Census rule out. It has a thread of its own, which
+/// plays no part in a connection that it has handed over.
 class Listener {
  public:
   /// Takes over a non-blocking socket, from which nothing but a PROXY header has been read.
@@ -34,7 +35,7 @@ class Listener {
   /// addresses that this machine has.
   static Result<std::unique_ptr<Listener>> bind(const std::string& address,
                                                 const AccessOptions& access,
-                                                ProxiedClients& proxiedClients);
+                                                ProxiedClients& proxiedClients, Census& census);
   /// Closes the port. Nothing is handed over once it returns.
   ~Listener();
 
@@ -68,8 +69,11 @@ class Listener {
     std::optional<Refusal> plaintext;
   };
 
-  Listener(const AccessOptions& access, ProxiedClients& proxiedClients)
-      : mode_(access.tls.mode), census_(access.maxConnections), proxiedClients_(proxiedClients) {}
+  Listener(const AccessOptions& access, ProxiedClients& proxiedClients, Census& census)
+      : mode_(access.tls.mode),
+        handshakes_(access.maxHandshakesPerSecond, 3.0 * access.maxHandshakesPerSecond),
+        census_(census),
+        proxiedClients_(proxiedClients) {}
   void run();
   void accept(int listening);
   /// Returns whether the connection is done with: handed over, refused, or ended by its client.
@@ -81,10 +85,11 @@ class Listener {
   void refuse(Silent& silent, bool tls, grpc::StatusCode code, const std::string& cause);
   /// Returns whether the connection is done with.
   static bool answer(Refused& refused);
-  void shortOfDescriptors();
 
   TlsMode mode_;
-  Census census_;
+  wire::RateLimits handshakes_;
+  Census& census_;
+  DescriptorPlan plan_;
   ProxiedClients& proxiedClients_;
   SparseLog log_;
   std::string host_;
@@ -95,7 +100,6 @@ class Listener {
   std::deque<Silent> silent_;    ///< Oldest first.
   std::deque<Refused> refused_;  ///< Oldest first.
   Clock::time_point pausedUntil_;
-  Clock::time_point crowdedUntil_;  ///< A minute after descriptors were last short.
   std::thread thread_;
 };
 

@@ -10,16 +10,22 @@
 #include <thread>
 
 #include "server/rpc/port/listener.h"
+#include "server/rpc/port/transport_memory.h"
 
 namespace gantry::rpc {
 namespace {
 
 class GrpcPort final : public Port {
  public:
+  explicit GrpcPort(const Options& options)
+      : census_(options.access.maxConnections),
+        transportMemory_(std::max<std::size_t>(options.access.maxBytesInFlight / 2,
+                                               4 * options.maxRequestBytes)) {}
+
   Status launch(const Options& options, std::vector<std::unique_ptr<Protocol>> protocols) {
     if (Status listed = proxiedClients_.trust(options.access.proxyProtocolFrom); !listed)
       return listed;
-    auto bound = Listener::bind(options.listen, options.access, proxiedClients_);
+    auto bound = Listener::bind(options.listen, options.access, proxiedClients_, census_);
     if (!bound) return bound.error();
     loopback_ = (*bound)->isLoopback();
 
@@ -39,6 +45,10 @@ class GrpcPort final : public Port {
     // It covers TLS and the client's first HTTP/2 frame.
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.maxRequestBytes));
+    builder.SetResourceQuota(transportMemory_.quota());
+    // gRPC would expand a compressed request on the event loop, and without a limit.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
 
     protocols_ = std::move(protocols);
     std::vector<std::string> services;
@@ -49,6 +59,9 @@ class GrpcPort final : public Port {
     loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
     loop_->door = options.door;
     loop_->proxiedClients = &proxiedClients_;
+    loop_->census = &census_;
+    loop_->transportMemory = &transportMemory_;
+    loop_->offload = options.offload;
     server_ = builder.BuildAndStart();
     if (!server_) {
       loop_->close();
@@ -95,6 +108,8 @@ class GrpcPort final : public Port {
   using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
   ProxiedClients proxiedClients_;
+  Census census_;
+  TransportMemory transportMemory_;
   std::unique_ptr<EventLoop> loop_;
   std::vector<std::unique_ptr<Protocol>> protocols_;
   std::unique_ptr<grpc::Server> server_;
@@ -116,7 +131,7 @@ void raiseDescriptorLimit() {
 
 Result<std::unique_ptr<Port>> Port::open(const Options& options,
                                          std::vector<std::unique_ptr<Protocol>> protocols) {
-  auto port = std::make_unique<GrpcPort>();
+  auto port = std::make_unique<GrpcPort>(options);
   if (Status started = port->launch(options, std::move(protocols)); !started) {
     return started.error();
   }

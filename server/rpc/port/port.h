@@ -32,6 +32,7 @@ class Port {
     std::size_t maxRequestBytes = 0;
     Door* door = nullptr;
     unsigned pollers = 0;  ///< As in EventLoop::startPollers().
+    Offload offload;
   };
 
   /// Serves health and reflection besides `protocols`.

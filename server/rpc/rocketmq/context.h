@@ -8,6 +8,7 @@
 #include "apache/rocketmq/v2/messaging.pb.h"
 #include "server/broker/broker.h"
 #include "server/rpc/frames.h"
+#include "server/rpc/offload.h"
 
 /// The protocol of RocketMQ's 5.x clients, as a translation onto the broker's gantry.v1 calls.
 /// Only service.cc and its relay know gRPC.
@@ -55,6 +56,7 @@ struct Context {
   Producers& producers;
   LastDeliveries& lastDeliveries;
   const Caller& caller;
+  const Offload& offload;
 };
 
 }  // namespace gantry::rpc::rocketmq

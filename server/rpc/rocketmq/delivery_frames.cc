@@ -9,13 +9,20 @@
 
 namespace gantry::rpc::rocketmq {
 
-bool DeliveryFrames::operator()(mq::ReceiveMessageResponse& frame) {
-  if (plainBytes >= kAnswerBodyBytes && next < received.messages_size()) {
+std::function<void()> DeliveryFrames::prepare() {
+  if (upcoming < 0 || upcoming >= received.messages_size() || plainBytes >= kAnswerBodyBytes) {
+    return nullptr;
+  }
+  return exporter.prepare(*received.mutable_messages(upcoming)->mutable_stored());
+}
+
+bool DeliveryFrames::next(mq::ReceiveMessageResponse& frame) {
+  if (plainBytes >= kAnswerBodyBytes && upcoming < received.messages_size()) {
     v1::SettleRequest settle = subscription;
     releaseRest(settle);
     broker.settle(settle, [](const v1::SettleResponse&) {});
   }
-  const int index = next++;
+  const int index = upcoming++;
   if (index < 0) {
     *frame.mutable_status() = okStatus();
     return true;
@@ -23,7 +30,7 @@ bool DeliveryFrames::operator()(mq::ReceiveMessageResponse& frame) {
   if (index < received.messages_size()) {
     v1::LeasedMessage& leased = *received.mutable_messages(index);
     const Result<std::size_t> exported =
-        exportMessage(*leased.mutable_stored(), recipient, *frame.mutable_message());
+        exporter.take(*leased.mutable_stored(), *frame.mutable_message());
     if (exported) {
       plainBytes += *exported;
       mq::SystemProperties& system = *frame.mutable_message()->mutable_system_properties();
@@ -37,14 +44,14 @@ bool DeliveryFrames::operator()(mq::ReceiveMessageResponse& frame) {
   // The time ends the answer. It also stands in for a message that is left out, so that no frame
   // costs more than one message's work.
   setMilliseconds(*frame.mutable_delivery_timestamp(), broker.nowMs());
-  *written = next >= received.messages_size();
+  *written = upcoming >= received.messages_size();
   return !*written;
 }
 
 void DeliveryFrames::releaseRest(v1::SettleRequest& settle) {
-  for (; next < received.messages_size(); ++next) {
+  for (; upcoming < received.messages_size(); ++upcoming) {
     v1::SettleRequest::Entry& rest = *settle.add_entries();
-    rest.set_receipt(received.messages(next).receipt());
+    rest.set_receipt(received.messages(upcoming).receipt());
     rest.set_outcome(v1::OUTCOME_RELEASE);
   }
 }

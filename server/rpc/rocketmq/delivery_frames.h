@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 
-#include "server/rpc/rocketmq/messages.h"
+#include "server/rpc/rocketmq/exporter.h"
 
 namespace gantry::rpc::rocketmq {
 
@@ -16,16 +17,17 @@ inline constexpr std::string_view kPushMark = "push:";
 /// and left out, so that its neighbours arrive. Once the bodies have expanded to
 /// kAnswerBodyBytes, the rest go back to the group untried.
 struct DeliveryFrames {
-  /// As Frames::next.
-  bool operator()(mq::ReceiveMessageResponse& frame);
+  // As in Frames.
+  bool next(mq::ReceiveMessageResponse& frame);
+  std::function<void()> prepare();
 
   broker::Broker& broker;
-  Recipient recipient;
+  Exporter exporter;
   v1::SettleRequest subscription;  ///< Names the group and the topic.
   std::int64_t invisibleMs;        ///< 0 for a push consumer.
   v1::ReceiveResponse received;
   std::shared_ptr<bool> written = std::make_shared<bool>(false);
-  int next = -1;
+  int upcoming = -1;
   std::size_t plainBytes = 0;  ///< Of the bodies so far.
 
  private:

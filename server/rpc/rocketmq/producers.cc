@@ -11,10 +11,30 @@ constexpr std::size_t kMaxTopicsOfProducer = 4096;
 constexpr std::size_t kMaxProducersWithoutStream = 4096;
 constexpr std::size_t kMaxLeft = 256;
 
+/// Even a small message goes by the other thread, since checks must stay in order.
+void askProducer(const Offload& offload, const Producers::Stream& stream,
+                 const Recipient& recipient, v1::Check check) {
+  const auto command = std::make_shared<mq::TelemetryCommand>();
+  offload(
+      [command, recipient, check = std::move(check)]() mutable {
+        auto& question = *command->mutable_recover_orphaned_transaction_command();
+        question.set_transaction_id(check.transaction_id());
+        // One that the client cannot take would end its stream. It stays undecided.
+        if (!exportMessage(*check.mutable_message(), recipient, *question.mutable_message())) {
+          command->Clear();
+        }
+      },
+      [command, stream] {
+        if (command->has_recover_orphaned_transaction_command()) stream->write(std::move(*command));
+      });
+}
+
 }  // namespace
 
-Producers::Producers(broker::Broker& broker)
-    : broker_(broker), sweeper_(broker.agenda(), broker::Timeline::kSteady, [this] { sweep(); }) {}
+Producers::Producers(broker::Broker& broker, Offload offload)
+    : broker_(broker),
+      offload_(std::move(offload)),
+      sweeper_(broker.agenda(), broker::Timeline::kSteady, [this] { sweep(); }) {}
 
 void Producers::attach(const Caller& caller, const Stream& stream) {
   Producer& producer = producers_[caller.key()];
@@ -73,22 +93,13 @@ void Producers::enlist(const Producer& producer, const std::string& topic,
   publication.enlistment.reset();
   if (producer.silent || producer.streams.empty()) return;
   const Stream& stream = producer.streams.back();
-  publication.enlistment = broker_.enlist(
-      {.group = producerGroupOf(topic),
-       .producer = producer.clientId,
-       .silentWhenUnsure = true,
-       .ready = [stream] { return !stream->backlogged(); },
-       .ask =
-           [stream, recipient = publication.recipient](v1::Check check) {
-             mq::TelemetryCommand command;
-             auto& question = *command.mutable_recover_orphaned_transaction_command();
-             question.set_transaction_id(check.transaction_id());
-             // One that the client cannot take would end its stream. It stays undecided.
-             if (!exportMessage(*check.mutable_message(), recipient, *question.mutable_message()))
-               return;
-             stream->write(std::move(command));
-           },
-       .actor = producer.actor});
+  publication.enlistment =
+      broker_.enlist({.group = producerGroupOf(topic),
+                      .producer = producer.clientId,
+                      .silentWhenUnsure = true,
+                      .ready = [stream] { return !stream->backlogged(); },
+                      .ask = std::bind_front(askProducer, offload_, stream, publication.recipient),
+                      .actor = producer.actor});
 }
 
 void Producers::enlistAll(Producer& producer) {

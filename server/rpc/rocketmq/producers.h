@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/broker/agenda.h"
+#include "server/rpc/offload.h"
 #include "server/rpc/rocketmq/messages.h"
 
 namespace gantry::rpc::rocketmq {
@@ -24,7 +25,7 @@ class Producers {
  public:
   using Stream = std::shared_ptr<broker::Peer<mq::TelemetryCommand>>;
 
-  explicit Producers(broker::Broker& broker);
+  Producers(broker::Broker& broker, Offload offload);
 
   void attach(const Caller& caller, const Stream& stream);
   void detach(const Caller& caller, const Stream& stream);
@@ -55,6 +56,7 @@ class Producers {
   void sweep();
 
   broker::Broker& broker_;
+  Offload offload_;
   std::unordered_map<std::string, Producer> producers_;  ///< By Caller::key().
   std::size_t streams_ = 0;
   std::deque<std::string> left_;

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "server/rpc/rocketmq/exporter.h"
 #include "server/rpc/rocketmq/groups.h"
-#include "server/rpc/rocketmq/messages.h"
 #include "server/rpc/rocketmq/names.h"
 #include "server/rpc/rocketmq/polling.h"
 #include "wire/rules.h"
@@ -43,17 +43,24 @@ Refusal importPlace(const Context& context, const Request& request, std::string&
 }
 
 struct PullFrames {
-  bool operator()(mq::PullMessageResponse& frame) {
-    if (plainBytes >= kAnswerBodyBytes && next < batch.messages_size()) {
-      nextOffset = batch.messages(next).offset();
-      next = batch.messages_size();
+  std::function<void()> prepare() {
+    if (upcoming < 0 || upcoming >= batch.messages_size() || plainBytes >= kAnswerBodyBytes) {
+      return nullptr;
     }
-    const int index = next++;
+    return exporter.prepare(*batch.mutable_messages(upcoming));
+  }
+
+  bool next(mq::PullMessageResponse& frame) {
+    if (plainBytes >= kAnswerBodyBytes && upcoming < batch.messages_size()) {
+      nextOffset = batch.messages(upcoming).offset();
+      upcoming = batch.messages_size();
+    }
+    const int index = upcoming++;
     if (index < 0) {
       *frame.mutable_status() = batch.messages().empty() ? noMessageStatus() : okStatus();
     } else if (index < batch.messages_size()) {
       const Result<std::size_t> exported =
-          exportMessage(*batch.mutable_messages(index), recipient, *frame.mutable_message());
+          exporter.take(*batch.mutable_messages(index), *frame.mutable_message());
       plainBytes += exported ? *exported : frame.message().body().size();
       frame.mutable_message()->mutable_system_properties()->set_delivery_attempt(1);
     } else {
@@ -62,10 +69,10 @@ struct PullFrames {
     return index < batch.messages_size();
   }
 
-  Recipient recipient;
+  Exporter exporter;
   v1::StoredBatch batch;
   std::uint64_t nextOffset = 0;
-  int next = -1;
+  int upcoming = -1;
   std::size_t plainBytes = 0;  ///< Of the bodies so far, expanded.
 };
 
@@ -96,16 +103,17 @@ void pullMessage(const Context& context, const mq::PullMessageRequest& request, 
     refusal = importPlace(context, request, group, *read.mutable_topic(), *read.add_from());
   }
   if (refusal) return refuse(reply, *refusal);
-  PullFrames frames{{context.caller, request.message_queue().topic(), context.broker}};
-  context.broker.read(read, std::move(gone),
-                      [frames = std::move(frames),
-                       reply = std::move(reply)](const v1::ReadResponse& found) mutable {
-                        if (found.has_error()) return refuse(reply, statusOf(found.error()));
-                        // The broker checked these bytes before it stored them.
-                        static_cast<void>(frames.batch.ParseFromString(found.batch()));
-                        frames.nextOffset = found.next(0).offset();
-                        reply({std::move(frames), found.batch().size()});
-                      });
+  PullFrames frames{Exporter({context.caller, request.message_queue().topic(), context.broker})};
+  context.broker.read(
+      read, std::move(gone),
+      [frames = std::move(frames),
+       reply = std::move(reply)](const v1::ReadResponse& found) mutable {
+        if (found.has_error()) return refuse(reply, statusOf(found.error()));
+        // The broker checked these bytes before it stored them.
+        static_cast<void>(frames.batch.ParseFromString(found.batch()));
+        frames.nextOffset = found.next(0).offset();
+        reply(framesOf<mq::PullMessageResponse>(std::move(frames), found.batch().size()));
+      });
 }
 
 void updateOffset(const Context& context, const mq::UpdateOffsetRequest& request,

@@ -112,7 +112,7 @@ struct PollAnswer {
     }
     const std::size_t bytes = received.ByteSizeLong();
     frames.received = std::move(received);
-    reply({std::move(frames), bytes});
+    reply(framesOf<mq::ReceiveMessageResponse>(std::move(frames), bytes));
   }
 
   DeliveryFrames frames;
@@ -138,8 +138,8 @@ void receiveMessage(const Context& context, const mq::ReceiveMessageRequest& req
   v1::SettleRequest limit;
   limit.set_group(receive.membership().group());
   limit.set_topic(receive.membership().topic());
-  DeliveryFrames frames{
-      broker, {caller, request.message_queue().topic(), broker}, limit, receive.invisible_ms()};
+  DeliveryFrames frames{broker, Exporter({caller, request.message_queue().topic(), broker}), limit,
+                        receive.invisible_ms()};
   std::string poller = pollerOf(caller, request, receive.membership());
   // They may as well be with the listener, which gets the time of a silent consumer.
   for (const std::string& receipt : context.lastDeliveries.takeInDoubt(caller.key(), poller)) {

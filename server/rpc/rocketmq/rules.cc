@@ -22,6 +22,15 @@ struct Wants {
   Needs& needs;
 };
 
+mq::Code codeOfRefusal(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kResourceExhausted: return mq::TOO_MANY_REQUESTS;
+    case ErrorCode::kMessageTooLarge: return mq::PAYLOAD_TOO_LARGE;
+    case ErrorCode::kInvalidArgument: return mq::BAD_REQUEST;
+    default: return mq::UNAUTHORIZED;
+  }
+}
+
 template <typename Request, typename Response>
 Rule ruleFor(std::string_view method, void (*collect)(const Request&, const Wants&),
              Rule::Revocation revocation = Rule::kLetsFinish) {
@@ -37,9 +46,8 @@ Rule ruleFor(std::string_view method, void (*collect)(const Request&, const Want
       .scheme = acl::Claim::Scheme::kRocketMq,
       .word =
           [](const Error& why, Rule::Message& response) {
-            const bool full = why.code() == ErrorCode::kResourceExhausted;
             *static_cast<Response&>(response).mutable_status() =
-                statusOf(full ? mq::TOO_MANY_REQUESTS : mq::UNAUTHORIZED, why.message());
+                statusOf(codeOfRefusal(why.code()), why.message());
           }};
 }
 

@@ -7,6 +7,7 @@
 #include "server/rpc/rocketmq/producers.h"
 #include "server/rpc/rocketmq/times.h"
 #include "server/rpc/rocketmq/validation.h"
+#include "server/rpc/waiting_send.h"
 #include "wire/rules.h"
 
 namespace gantry::rpc::rocketmq {
@@ -78,7 +79,7 @@ v1::Decision decisionOf(mq::TransactionResolution resolution) {
 
 }  // namespace
 
-void sendMessage(const Context& context, mq::SendMessageRequest& request,
+void sendMessage(const Context& context, mq::SendMessageRequest& request, CallerGone gone,
                  Reply<mq::SendMessageResponse> reply) {
   v1::SendRequest send;
   if (const Refusal refusal = importSend(context, request, send)) return refuse(reply, *refusal);
@@ -94,7 +95,11 @@ void sendMessage(const Context& context, mq::SendMessageRequest& request,
     }
     reply(std::move(response));
   };
-  context.broker.send(send, std::move(answer), context.caller.actor);
+  sendWhenReady(context.broker, context.offload,
+                {.request = std::make_shared<const v1::SendRequest>(std::move(send)),
+                 .reply = std::move(answer),
+                 .actor = context.caller.actor,
+                 .gone = std::move(gone)});
 }
 
 void endTransaction(const Context& context, const mq::EndTransactionRequest& request,

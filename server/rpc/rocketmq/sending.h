@@ -6,7 +6,7 @@
 namespace gantry::rpc::rocketmq {
 
 /// Takes the bodies out of `request`.
-void sendMessage(const Context& context, mq::SendMessageRequest& request,
+void sendMessage(const Context& context, mq::SendMessageRequest& request, CallerGone gone,
                  Reply<mq::SendMessageResponse> reply);
 void endTransaction(const Context& context, const mq::EndTransactionRequest& request,
                     Reply<mq::EndTransactionResponse> reply);

@@ -83,7 +83,7 @@ class MessagingProtocol final : public Protocol {
   }
 
   void serve(EventLoop& loop) override {
-    if (roles_.broker != nullptr) producers_.emplace(*roles_.broker);
+    if (roles_.broker != nullptr) producers_.emplace(*roles_.broker, loop.offload);
     const auto general = [&](auto request, std::string_view name, auto handler) {
       rpc::serve(loop, service_, request, name, [this, handler](const auto& call) {
         const Caller caller = callerOf(*call, cluster_);
@@ -92,12 +92,12 @@ class MessagingProtocol final : public Protocol {
       });
     };
     // Runs `handler`, unless the call lacks what every call to a broker needs.
-    const auto admit = [this](const auto& call, auto handler, auto&&... arguments) {
+    const auto admit = [this, &loop](const auto& call, auto handler, auto&&... arguments) {
       if (!producers_) return refuse(call->reply(), nameServerRefusal());
       const Caller caller = callerOf(*call, cluster_);
       if (const Refusal refusal = checkCaller(caller)) return refuse(call->reply(), *refusal);
-      handler(Context{*roles_.broker, *producers_, lastDeliveries_, caller}, call->request,
-              std::forward<decltype(arguments)>(arguments)..., call->reply());
+      handler(Context{*roles_.broker, *producers_, lastDeliveries_, caller, loop.offload},
+              call->request, std::forward<decltype(arguments)>(arguments)..., call->reply());
     };
     const auto plain = [&](auto request, std::string_view name, auto handler) {
       rpc::serve(loop, service_, request, name,
@@ -121,29 +121,27 @@ class MessagingProtocol final : public Protocol {
       });
     };
 
-    general(&Service::RequestQueryRoute, "QueryRoute", &queryRoute);
-    general(&Service::RequestQueryAssignment, "QueryAssignment", &queryAssignment);
+    general(&Service::QueryRoute, "QueryRoute", &queryRoute);
+    general(&Service::QueryAssignment, "QueryAssignment", &queryAssignment);
 
-    rpc::serve(loop, service_, &Service::RequestTelemetry, "Telemetry", [this](const auto& call) {
+    rpc::serve(loop, service_, &Service::Telemetry, "Telemetry", [this, &loop](const auto& call) {
       const Caller caller = callerOf(*call, cluster_);
       const auto fail = [call](const std::string& why) {
         call->closeWith({grpc::StatusCode::INVALID_ARGUMENT, why});
       };
-      return producers_
-                 ? openTelemetry({*roles_.broker, *producers_, lastDeliveries_, caller}, call, fail)
-                 : openTelemetry(*roles_.directory, caller, call, fail);
+      return producers_ ? openTelemetry(
+                              {*roles_.broker, *producers_, lastDeliveries_, caller, loop.offload},
+                              call, fail)
+                        : openTelemetry(*roles_.directory, caller, call, fail);
     });
-    notice(&Service::RequestHeartbeat, "Heartbeat", &heartbeat);
-    notice(&Service::RequestNotifyClientTermination, "NotifyClientTermination",
-           &notifyClientTermination);
+    notice(&Service::Heartbeat, "Heartbeat", &heartbeat);
+    notice(&Service::NotifyClientTermination, "NotifyClientTermination", &notifyClientTermination);
 
-    rpc::serve(loop, service_, &Service::RequestSendMessage, "SendMessage",
-               [this, admit, relayed](const auto& call) {
+    rpc::serve(loop, service_, &Service::SendMessage, "SendMessage",
+               [&loop, admit, relayed](const auto& call) {
                  if (relayed(call, &Relay::Stub::PrepareAsyncSendMessage)) return;
-                 const auto send = [admit, call] {
-                   if (call->stillAllowed()) admit(call, &sendMessage);
-                 };
-                 producers_ ? roles_.broker->whenReadyForSends(send) : send();
+                 admit(call, &sendMessage,
+                       [&loop, call] { return loop.stopping || !call->stillAllowed(); });
                });
     // The Rust client sends every decision to its endpoint, wherever the transaction is.
     const auto decide = [this, &loop, admit, relayed](const auto& call) {
@@ -157,21 +155,20 @@ class MessagingProtocol final : public Protocol {
       };
       cluster_.findTransaction(callerOf(*call, cluster_), call->request, passOn);
     };
-    rpc::serve(loop, service_, &Service::RequestEndTransaction, "EndTransaction", decide);
-    general(&Service::RequestRecallMessage, "RecallMessage", &recallMessage);
+    rpc::serve(loop, service_, &Service::EndTransaction, "EndTransaction", decide);
+    general(&Service::RecallMessage, "RecallMessage", &recallMessage);
 
-    waiting(&Service::RequestReceiveMessage, "ReceiveMessage", &receiveMessage);
-    plain(&Service::RequestAckMessage, "AckMessage", &ackMessage);
-    plain(&Service::RequestChangeInvisibleDuration, "ChangeInvisibleDuration",
-          &changeInvisibleDuration);
-    plain(&Service::RequestForwardMessageToDeadLetterQueue, "ForwardMessageToDeadLetterQueue",
+    waiting(&Service::ReceiveMessage, "ReceiveMessage", &receiveMessage);
+    plain(&Service::AckMessage, "AckMessage", &ackMessage);
+    plain(&Service::ChangeInvisibleDuration, "ChangeInvisibleDuration", &changeInvisibleDuration);
+    plain(&Service::ForwardMessageToDeadLetterQueue, "ForwardMessageToDeadLetterQueue",
           &forwardToDeadLetters);
-    plain(&Service::RequestSyncLiteSubscription, "SyncLiteSubscription", &syncLiteSubscription);
+    plain(&Service::SyncLiteSubscription, "SyncLiteSubscription", &syncLiteSubscription);
 
-    waiting(&Service::RequestPullMessage, "PullMessage", &pullMessage);
-    plain(&Service::RequestUpdateOffset, "UpdateOffset", &updateOffset);
-    plain(&Service::RequestGetOffset, "GetOffset", &getOffset);
-    plain(&Service::RequestQueryOffset, "QueryOffset", &queryOffset);
+    waiting(&Service::PullMessage, "PullMessage", &pullMessage);
+    plain(&Service::UpdateOffset, "UpdateOffset", &updateOffset);
+    plain(&Service::GetOffset, "GetOffset", &getOffset);
+    plain(&Service::QueryOffset, "QueryOffset", &queryOffset);
   }
 
   void leaveBroker() override {
@@ -180,7 +177,7 @@ class MessagingProtocol final : public Protocol {
   }
 
  private:
-  using Service = mq::MessagingService::AsyncService;
+  using Service = StreamedService<mq::MessagingService>;
 
   Roles roles_;
   Cluster cluster_;

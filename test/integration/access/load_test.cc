@@ -1,9 +1,11 @@
 // What clients can take up of a broker: maxStreams and maxBytesInFlight.
 
 #include <sys/resource.h>
+#include <zlib.h>
 
 #include <thread>
 
+#include "gantry/v1/producer.pb.h"
 #include "test/integration/access/teams.h"
 
 namespace gantry::testing {
@@ -70,6 +72,112 @@ TEST(CrowdTest, TenThousandClientsAndFiftyThousandQueuesFit) {
   threads.clear();
   for (const auto& stream : streams) ASSERT_THAT(stream->read(), StartsWith("receipts"));
   RecordProperty("peak_resident_mib", static_cast<int>(peakResidentMiB(broker)));
+}
+
+/// Sixteen million bytes, if repeated 16 times: empty messages in the field with the tag `tag`.
+std::string emptyMessages(char tag) {
+  std::string bytes(1'000'000, '\0');
+  for (std::size_t i = 0; i < bytes.size(); i += 2) bytes[i] = tag;
+  return bytes;
+}
+
+std::string answerToBytes(RawCaller& caller, const std::string& method, const std::string& bytes,
+                          std::size_t times) {
+  const auto call = caller.start(method);
+  call->writeBytes(bytes, times);
+  return call->read();
+}
+
+TEST(RequestSizeTest, TinyFieldsAreRefusedBeforeTheyBecomeObjects) {
+  const Teams teams;
+  const BrokerProcess broker({.settings = teams.settings()});
+  RawCaller stranger(broker.endpoint(), "");
+  RawCaller checkout(broker.endpoint(), "checkout");
+  for (const auto& [method, tag] :
+       std::map<std::string, char>{{"ProducerService/Send", '\x12'},
+                                   {"ProducerService/SendStream", '\x12'},
+                                   {"MessagingService/SendMessage", '\x0a'},
+                                   {"MessagingService/Telemetry", '\x7a'},
+                                   {"MessagingService/PullMessage", '\x7a'}}) {
+    SCOPED_TRACE(method);
+    EXPECT_THAT(answerToBytes(stranger, method, emptyMessages(tag), 16), isUnproven());
+    EXPECT_THAT(answerToBytes(checkout, method, emptyMessages(tag), 16),
+                HasSubstr("so many fields"));
+  }
+  EXPECT_THAT(answerToBytes(stranger, "grpc.health.v1.Health/Check", emptyMessages('\x7a'), 16),
+              HasSubstr("1 KiB"));
+  EXPECT_LT(peakResidentMiB(broker), 400);
+
+  const NameServerProcess names;
+  RawCaller anyone(names.endpoint(), "");
+  EXPECT_THAT(answerToBytes(anyone, "MessagingService/SendMessage", emptyMessages('\x0a'), 8),
+              HasSubstr("PAYLOAD_TOO_LARGE"));
+}
+
+TEST(RequestSizeTest, TheLargestBatchPassesAndAMalformedRequestIsNamed) {
+  const BrokerProcess broker;
+  RawCaller caller(broker.endpoint(), "");
+  v1::SendRequest one;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      "topic: 'orders' messages {body: 'b' tag: 't' keys: 'k' properties {name: 'n' value: 'v'}}",
+      &one));
+  EXPECT_THAT(answerToBytes(caller, "ProducerService/Send", one.SerializeAsString(), 16'384),
+              StartsWith("receipts"));
+  for (const char* method : {"ProducerService/Send", "ProducerService/SendStream"}) {
+    EXPECT_THAT(answerToBytes(caller, method, "\x12\x7f", 1),
+                "gRPC 13: the request is not a valid gantry.v1.SendRequest");
+  }
+}
+
+TEST(RequestSizeTest, ACallIsJudgedByItsHeadersAlone) {
+  const Teams teams;
+  const BrokerProcess broker({.settings = teams.settings()});
+  EXPECT_THAT(RawCaller(broker.endpoint(), "").start("ProducerService/Send")->read(), isUnproven());
+}
+
+TEST(RequestSizeTest, WhatGrpcBuffersHasABound) {
+  const BrokerProcess broker({.settings = {{"maxBytesInFlight", "33554432"}}});
+  RawCaller caller(broker.endpoint(), "");
+  // gRPC compares a request with its limit only once it has all of it.
+  EXPECT_THAT(answerToBytes(caller, "grpc.health.v1.Health/Check", std::string(1 << 20, 'x'), 600),
+              StartsWith("gRPC 8"));
+  EXPECT_LT(peakResidentMiB(broker), 400);
+  EXPECT_OK(startProducer(broker).send({"orders", std::string(4 << 20, 'x')}));
+}
+
+TEST(RequestSizeTest, GrpcExpandsNoCompressedRequest) {
+  const BrokerProcess broker;
+  grpc::ChannelArguments compressing;
+  compressing.SetCompressionAlgorithm(GRPC_COMPRESS_GZIP);
+  RawCaller caller(broker.endpoint(), "", compressing);
+  EXPECT_THAT(answerToBytes(caller, "grpc.health.v1.Health/Check", std::string(1 << 20, 'x'), 300),
+              AllOf(StartsWith("gRPC 12"), HasSubstr("gzip")));
+  EXPECT_LT(peakResidentMiB(broker), 300);
+}
+
+TEST(SendStreamTest, ARequestThatWaitsToBeMeasuredKeepsItsPlace) {
+  const std::string plain(1 << 20, 'x');
+  std::string packed(4096, '\0');
+  uLongf size = packed.size();
+  ASSERT_EQ(compress(reinterpret_cast<Bytef*>(packed.data()), &size,
+                     reinterpret_cast<const Bytef*>(plain.data()), plain.size()),
+            Z_OK);
+  v1::Batch batch;
+  v1::Message& message = *batch.add_messages();
+  message.set_id("packed");
+  message.set_compression(v1::COMPRESSION_GZIP);
+  message.set_body(packed.substr(0, size));
+  v1::SendRequest request;
+  request.set_topic("orders");
+  request.set_batch(batch.SerializeAsString());
+
+  const BrokerProcess broker({.settings = {{"defaultTopicQueueNums", "1"}}});
+  RawCaller caller(broker.endpoint(), "");
+  const auto stream = caller.start("ProducerService/SendStream");
+  stream->writeBytes(request.SerializeAsString());
+  stream->write("topic: 'orders' messages {id: 'plain'}");
+  EXPECT_THAT(stream->read(), AllOf(StartsWith("receipts"), HasSubstr("offset: 0")));
+  EXPECT_THAT(stream->read(), AllOf(HasSubstr("plain"), HasSubstr("offset: 1")));
 }
 
 class DeafClientTest : public ::testing::TestWithParam<const char*> {};

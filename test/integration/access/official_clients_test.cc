@@ -1,6 +1,7 @@
 #include <absl/time/clock.h>
 
 #include "test/integration/access/teams.h"
+#include "test/support/process/proxy.h"
 
 namespace gantry::testing {
 namespace {
@@ -31,8 +32,47 @@ TEST_F(OfficialClientAccessTest, ASignedDateMayBeByRfc3339AndOneThatDoesNotParse
   };
   EXPECT_THAT(heartbeatSignedAt(writtenAt(absl::Now())), succeeds());
   EXPECT_THAT(heartbeatSignedAt("2020-01-01T12:00:00.123456789Z"),
-              AllOf(isUnproven(), HasSubstr("over a day from the server")));
+              AllOf(isUnproven(), HasSubstr("over 5 minutes from the server")));
   EXPECT_THAT(heartbeatSignedAt("today"), AllOf(isUnproven(), HasSubstr("cannot be parsed")));
+}
+
+TEST_F(OfficialClientAccessTest, ASignatureLapsesWithinMinutes) {
+  const auto signedAgo = [&](absl::Duration ago) {
+    return heartbeatSignedAt(acl::RocketMqSignature::dateAt(absl::ToUnixMillis(absl::Now() - ago)));
+  };
+  EXPECT_THAT(signedAgo(absl::Minutes(2)), succeeds());
+  EXPECT_THAT(signedAgo(absl::Hours(-8)), succeeds());  // Local time, east of UTC.
+  EXPECT_THAT(signedAgo(absl::Minutes(10)), isUnproven());
+  EXPECT_THAT(signedAgo(absl::Hours(20)), isUnproven());
+}
+
+TEST(RelayTest, ASlaveShowsItsMasterNothingThatCanBeReplayed) {
+  const Teams teams;
+  const NameServerProcess names(teams.settings());
+  BrokerProcess master({.settings = teams.settings({{"brokerRole", "SYNC_MASTER"}}),
+                        .nameServers = names.endpoint(),
+                        .start = false});
+  Proxy link(master.endpoint());
+  link.record();
+  master.set("advertiseAddress", link.endpoint());
+  master.start();
+  const BrokerProcess slave(
+      {.settings = teams.settings({{"brokerRole", "SLAVE"}, {"brokerId", "1"}}),
+       .nameServers = names.endpoint()});
+  RawCaller checkout(slave.endpoint(), "checkout");
+  const auto sendThroughSlave = [&] {
+    const std::string answer = checkout.call(
+        "MessagingService/SendMessage",
+        "messages {topic {name: 'orders'} body: 'x' system_properties {message_id: 'a'}}");
+    EXPECT_THAT(answer, Not(HasSubstr("UNAUTHORIZED")));
+    return answer.starts_with("status { code: OK");
+  };
+  ASSERT_TRUE(eventually(sendThroughSlave));
+  master.restart();  // It has forgotten the slave's challenge.
+  ASSERT_TRUE(eventually(sendThroughSlave));
+  const std::string recorded = link.recorded();
+  EXPECT_TRUE(recorded.find("MessagingService/SendMessage") != std::string::npos);
+  EXPECT_TRUE(recorded.find("MQv2-HMAC-SHA1") == std::string::npos);
 }
 
 TEST_F(OfficialClientAccessTest, AnotherAccountWithTheSameClientIdIsAnotherClient) {

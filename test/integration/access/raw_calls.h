@@ -12,6 +12,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "server/acl/rocketmq_signature.h"
 #include "server/broker/clock.h"
@@ -59,10 +60,14 @@ class RawCall {
     if (!google::protobuf::TextFormat::ParseFromString(text, request.get())) {
       throw std::invalid_argument(absl::StrCat("not a ", request->GetTypeName(), ": ", text));
     }
-    const grpc::Slice slice(request->SerializeAsString());
+    writeBytes(request->SerializeAsString());
+  }
+  /// One request, of `bytes` so many times over.
+  void writeBytes(const std::string& bytes, std::size_t times = 1) {
+    const std::vector slices(times, grpc::Slice(bytes));
     grpc::WriteOptions options;
     if (!method_.client_streaming()) options.set_last_message();
-    call_->Write(grpc::ByteBuffer(&slice, 1), options, this);
+    call_->Write(grpc::ByteBuffer(slices.data(), slices.size()), options, this);
     wait();
   }
 
@@ -113,9 +118,9 @@ inline std::string fieldIn(const std::string& text, const std::string& name) {
 /// One account's connection. The secret of account "x" is "secret-of-x", and "" signs nothing.
 class RawCaller {
  public:
-  RawCaller(const std::string& endpoint, const std::string& account)
+  RawCaller(const std::string& endpoint, const std::string& account,
+            grpc::ChannelArguments arguments = {})
       : accessKey(account), secretKey("secret-of-" + account) {
-    grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);  // What it does not read stays with the server.
@@ -149,6 +154,11 @@ class RawCaller {
   }
   std::unique_ptr<RawCall> open(const std::string& method, const std::string& request) {
     return open(methodNamed(method), request, headersFor(methodNamed(method)));
+  }
+  /// One that has sent only its headers.
+  std::unique_ptr<RawCall> start(const std::string& method) {
+    return std::make_unique<RawCall>(channel_, methodNamed(method),
+                                     headersFor(methodNamed(method)));
   }
   /// The first response, or the end.
   std::string call(const std::string& method, const std::string& request = "") {

@@ -1,5 +1,8 @@
 #include <zlib.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "test/integration/rocketmq/raw_client.h"
 #include "wire/compression.h"
 
@@ -125,6 +128,38 @@ TEST_F(RocketMqCrossingTest, ALowerSizeLimitLeavesStoredMessagesDeliverable) {
   broker.restart();
   client.reconnect(broker);
   EXPECT_TRUE(client.receiveOne().body() == body);
+}
+
+/// How often the kernel has run the thread that expands bodies.
+std::uint64_t expanderRunsOf(const ServerProcess& server) {
+  const std::string tasks = "/proc/" + std::to_string(server.pid()) + "/task";
+  for (const auto& task : std::filesystem::directory_iterator(tasks)) {
+    std::string word;
+    std::ifstream status(task.path() / "status");
+    if (!(status >> word >> word) || word != "gantry-expand") continue;
+    while (status >> word && word != "voluntary_ctxt_switches:") {
+    }
+    std::uint64_t runs = 0;
+    status >> runs;
+    return runs;
+  }
+  return 0;
+}
+
+TEST_F(RocketMqCrossingTest, LargeBodiesAreExpandedOffTheBrokersThread) {
+  const std::string plain(4 << 20, 'x');
+  std::uint64_t runs = expanderRunsOf(broker);
+  const auto ranAgain = [&] {
+    const bool ran = eventually([&] { return expanderRunsOf(broker) > runs; });
+    runs = expanderRunsOf(broker);
+    return ran;
+  };
+  client.send(compressedOrder("large", zlibOf(plain)));
+  EXPECT_TRUE(ranAgain());
+  EXPECT_TRUE(client.receiveOne().body() == plain);
+  EXPECT_TRUE(ranAgain());
+  EXPECT_THAT(client.sendAll({compressedOrder("over", zlibOf(plain + "x"))}).status().message(),
+              ::testing::HasSubstr("expands to more than"));
 }
 
 TEST_F(RocketMqCrossingTest, TheLargestBodyIsGzippedToFitNodesFrames) {

@@ -142,21 +142,19 @@ TEST_F(PortTest, ASilentConnectionHoldsNoOneUpAndIsDropped) {
   EXPECT_EQ(broker.stop(), 0);
 }
 
-TEST_F(PortTest, AStalledHandshakeGivesUpItsPlace) {
+TEST_F(PortTest, AStalledHandshakeKeepsNoOneOutAndIsDropped) {
   const BrokerProcess small({.settings = {{"maxConnections", "2"}}});
   const SilentConnection tls(small, "\x16");
   const SilentConnection plaintext(small, "PRI * HTTP/2.0");
-  EXPECT_EQ(checkHealth(channelTo(small.endpoint())), grpc::StatusCode::RESOURCE_EXHAUSTED);
+  EXPECT_EQ(RawClient(small).code(&Stub::Heartbeat, ""), client.code(&Stub::Heartbeat, ""));
   EXPECT_TRUE(eventually([&] { return tls.dropped() && plaintext.dropped(); }));
-  EXPECT_TRUE(
-      eventually([&] { return checkHealth(channelTo(small.endpoint())) == grpc::StatusCode::OK; }));
 }
 
 TEST_F(PortTest, ACrowdOfSilentConnectionsMakesWay) {
   std::deque<SilentConnection> crowd;
   for (int i = 0; i < 300; ++i) crowd.emplace_back(broker);
   EXPECT_EQ(checkHealth(channelTo(broker.endpoint())), grpc::StatusCode::OK);
-  EXPECT_TRUE(crowd.front().dropped());
+  EXPECT_TRUE(eventually([&] { return crowd.front().dropped(); }));
 }
 
 TEST_F(PortTest, ConnectionsLeaveDescriptorsForTheLog) {
@@ -164,17 +162,13 @@ TEST_F(PortTest, ConnectionsLeaveDescriptorsForTheLog) {
   const rlimit few{128, 128};
   ASSERT_EQ(prlimit(broker.pid(), RLIMIT_NOFILE, &few, nullptr), 0);
   std::deque<SilentConnection> crowd;
-  for (int i = 0; i < 200; ++i) crowd.emplace_back(broker);
-  ASSERT_TRUE(eventually(
-      [&] { return broker.log().find("lack of file descriptors") != std::string::npos; }));
+  for (int i = 0; i < 200; ++i) crowd.emplace_back(broker, "PRI * HTTP/2.0");
+  EXPECT_EQ(checkHealth(channelTo(broker.endpoint())), grpc::StatusCode::OK);
   for (int i = 0; i < 6; ++i) {  // Into new segments.
     mq::Message large = order(std::to_string(i));
     large.set_body(std::string(3 << 20, 'x'));
     client.send(large);
   }
-  crowd.clear();
-  EXPECT_TRUE(eventually(
-      [&] { return checkHealth(channelTo(broker.endpoint())) == grpc::StatusCode::OK; }));
 }
 
 TEST_F(PortTest, APortInUseIsNamed) {

@@ -82,12 +82,13 @@ struct Flow {
   }
 
   /// Returns false once the connection is over.
-  bool advance() {
+  bool advance(std::string* recording) {
     if (unwritten.empty()) {
       std::array<char, 65536> buffer;
       const ssize_t size = read(from, buffer.data(), buffer.size());
       if (size <= 0) return size < 0 && errno == EAGAIN;
       unwritten.assign(buffer.data(), size);
+      if (recording != nullptr) *recording += unwritten;
     }
     const ssize_t size = send(to, unwritten.data(), unwritten.size(), MSG_NOSIGNAL);
     if (size < 0) return errno == EAGAIN;
@@ -157,6 +158,16 @@ void Proxy::blackhole(Callers callers) { impose(Fault::kSilent, callers); }
 void Proxy::blackholeAnswers(Callers callers) { impose(Fault::kNoAnswers, callers); }
 void Proxy::heal() { impose(Fault::kNone, Callers::kAll); }
 
+void Proxy::record() {
+  const std::lock_guard lock(mutex_);
+  recording_.emplace();
+}
+
+std::string Proxy::recorded() {
+  const std::lock_guard lock(mutex_);
+  return recording_.value_or("");
+}
+
 void Proxy::impose(Fault fault, Callers callers) {
   const std::lock_guard lock(mutex_);
   fault_ = fault;
@@ -216,7 +227,9 @@ void Proxy::serve() {
 
     auto next = awaited.begin();
     forEachFlow([&](Connection& connection, Flow& flow, bool open) {
-      if (next++->revents != 0 && open && !flow.advance()) connection.over = true;
+      std::string* const recording =
+          recording_ && &flow == &connection.requests ? &*recording_ : nullptr;
+      if (next++->revents != 0 && open && !flow.advance(recording)) connection.over = true;
     });
     for (const Entrance& entrance : entrances_) {
       if (next++->revents != 0) accept(entrance);

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -40,6 +41,10 @@ class Proxy {
   void blackholeAnswers(Callers callers = Callers::kAll);
   void heal();
 
+  /// From now on it keeps what callers write, as someone on the path could.
+  void record();
+  [[nodiscard]] std::string recorded();
+
  private:
   enum class Fault { kNone, kCut, kSilent, kNoAnswers };
   struct Entrance;
@@ -60,6 +65,7 @@ class Proxy {
   Callers callers_ = Callers::kAll;
   std::vector<pid_t> adopted_;
   bool stopping_ = false;
+  std::optional<std::string> recording_;
   std::thread thread_;
 };
 

@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "server/acl/challenges.h"
+#include "server/acl/guess_limits.h"
 #include "server/acl/rocketmq_signature.h"
+#include "server/acl/signed_dates.h"
 #include "server/rpc/door/budget.h"
 #include "wire/proof.h"
 
@@ -46,16 +48,70 @@ TEST(SignatureTest, ReadsWhatEachOfficialClientWrites) {
   EXPECT_FALSE(wire::isSameSignature("", ""));
 }
 
-TEST(SignatureTest, ADateMayBeInAnyTimeZoneButNoOlder) {
-  constexpr std::int64_t kNoonMs = 1'767'268'800'000;  // Of 1 January 2026.
-  for (const char* date : {"20260102T020000Z", "20260101T000000Z", "2026-01-02T19:59:00+08:00",
-                           "2026-01-01T12:00:00.123456789Z"}) {
-    EXPECT_TRUE(acl::RocketMqSignature::checkDate(date, kNoonMs).ok()) << date;
+constexpr std::int64_t kNoonMs = 1'767'268'800'000;  // Of 1 January 2026.
+
+TEST(SignedDatesTest, ADateMustBeNowInSomeTimeZone) {
+  for (const char* date :
+       {"20260102T020000Z", "20260101T000000Z", "20260101T174900Z", "20260101T115500Z",
+        "2026-01-01T19:59:00+08:00", "2026-01-01T12:00:00.123456789Z"}) {
+    EXPECT_TRUE(acl::SignedDates().take("key", "10.0.0.1", date, kNoonMs).ok()) << date;
   }
   for (const char* date :
-       {"20251231T115959Z", "2026-01-02T11:00:00-02:00", "20260101T9", "infinite-future", ""}) {
-    EXPECT_FALSE(acl::RocketMqSignature::checkDate(date, kNoonMs).ok()) << date;
+       {"20251231T230000Z", "20260101T115459Z", "20260101T113000Z", "20260101T120501Z",
+        "2026-01-01T11:00:00Z", "20260101T9", "infinite-future", ""}) {
+    EXPECT_FALSE(acl::SignedDates().take("key", "10.0.0.1", date, kNoonMs).ok()) << date;
   }
+}
+
+TEST(SignedDatesTest, ARecordedDateDoesNotComeBackAsATimeZoneFurtherWest) {
+  constexpr std::int64_t kLaterMs = kNoonMs + 11 * 3'600'000;
+  constexpr const char* kNoon = "20260101T120000Z";
+  acl::SignedDates dates;
+  ASSERT_TRUE(dates.take("key", "10.0.0.1", kNoon, kNoonMs).ok());
+  EXPECT_TRUE(dates.take("key", "10.0.0.2", kNoon, kNoonMs).ok());  // Its neighbours sign the same.
+  EXPECT_FALSE(dates.take("key", "10.6.6.6", kNoon, kLaterMs).ok());
+  EXPECT_TRUE(dates.take("other", "10.6.6.6", kNoon, kLaterMs).ok());
+  // A client that really is there signs seconds that no one has.
+  EXPECT_TRUE(dates.take("key", "10.0.0.3", "20260101T120001Z", kLaterMs).ok());
+  EXPECT_TRUE(dates.take("key", "10.0.0.4", kNoon, kLaterMs).ok());
+}
+
+TEST(SignedDatesTest, AClientGoesOnWhenItsClocksGoBack) {
+  acl::SignedDates dates;
+  for (std::int64_t minute = 0; minute < 120; ++minute) {
+    const std::int64_t nowMs = kNoonMs + minute * 60'000;
+    const std::int64_t localMs = nowMs - (minute < 60 ? 9 : 10) * 3'600'000;
+    ASSERT_TRUE(dates.take("key", "10.0.0.1", acl::RocketMqSignature::dateAt(localMs), nowMs).ok());
+  }
+}
+
+TEST(GuessLimitsTest, AnAddressIsLimitedOverAllKeysButForTheAccountsThatItHasProved) {
+  using enum acl::GuessLimits::Verdict;
+  acl::GuessLimits limits;
+  limits.noteRight({"2001:db8::1", "", "regular"});
+  int checked = 0;
+  for (int i = 0; i < 1000; ++i) {
+    const std::string address = "2001:db8::" + std::to_string(i);
+    const std::string key = std::to_string(i);
+    if (limits.judge({address, "", key}, 0) != kCheck) continue;
+    limits.noteWrong({address, "", key}, 0);
+    ++checked;
+  }
+  EXPECT_EQ(checked, 100);
+  EXPECT_EQ(limits.judge({"2001:db8::1", "", "regular"}, 0), kCheck);
+  EXPECT_EQ(limits.judge({"2001:db8:1::1", "", "new"}, 0), kCheck);
+  EXPECT_EQ(limits.judge({"2001:db8::1", "", "new"}, 0), kPostpone);
+  EXPECT_EQ(limits.judge({"2001:db8::1", "", "new"}, 1000), kCheck);
+}
+
+TEST(RecentKeysTest, ForgetsTheKeyThatWasUsedLongestAgo) {
+  wire::RecentKeys<int> keys(2);
+  keys.put("a", 1);
+  keys.put("b", 2);
+  ASSERT_NE(keys.find("a"), nullptr);
+  keys.put("c", 3);
+  EXPECT_EQ(keys.find("b"), nullptr);
+  EXPECT_THAT(keys.find("a"), ::testing::Pointee(1));
 }
 
 struct SteppedClock : broker::SystemClock {
@@ -64,6 +120,7 @@ struct SteppedClock : broker::SystemClock {
 };
 
 struct FakeCall : rpc::Budget::Share {
+  using Share::hold;
   using Share::mustWait;
   using Share::setUnread;
   void evict() override { evicted = true; }
@@ -75,8 +132,8 @@ struct FakeCall : rpc::Budget::Share {
 class BudgetTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    for (FakeCall* call : {&first, &second, &third}) ASSERT_TRUE(budget.admit(*call, "big", 0));
-    ASSERT_TRUE(budget.admit(modest, "small", 0));
+    for (FakeCall* call : {&first, &second, &third}) ASSERT_TRUE(budget.admit(*call, "big"));
+    ASSERT_TRUE(budget.admit(modest, "small"));
   }
 
   SteppedClock clock;
@@ -88,15 +145,14 @@ TEST_F(BudgetTest, ScarcityHoldsBackOnlyTheAccountThatCausesIt) {
   first.setUnread(60'000);
   EXPECT_TRUE(second.mustWait());
   EXPECT_FALSE(modest.mustWait());
-  FakeCall send, acknowledgement, othersSend;
-  EXPECT_FALSE(budget.admit(send, "big", 2000));
-  EXPECT_TRUE(budget.admit(acknowledgement, "big", 100));
-  EXPECT_TRUE(budget.admit(othersSend, "small", 2000));
+  EXPECT_FALSE(second.hold(5000));
+  EXPECT_TRUE(third.hold(100));
+  EXPECT_TRUE(modest.hold(5000));
 
   first.setUnread(0);
   budget.poll();
   EXPECT_TRUE(second.resumed);
-  EXPECT_EQ(budget.bytes(), 2100);
+  EXPECT_EQ(budget.bytes(), 5100);
 }
 
 TEST_F(BudgetTest, AStalledReaderIsEvictedOnlyWhileBytesAreScarce) {

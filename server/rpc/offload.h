@@ -1,0 +1,10 @@
+#pragma once
+
+#include <functional>
+
+namespace gantry::rpc {
+
+/// Runs `work` on another thread, and later `then` on the event loop. Tasks keep their order.
+using Offload = std::function<void(std::function<void()> work, std::function<void()> then)>;
+
+}  // namespace gantry::rpc
