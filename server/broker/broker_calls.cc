@@ -177,7 +177,7 @@ void Broker::listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResp
     if (refuses(Need::kReading, answer)) return;
     broker::listTopics(*base_->core, request,
                        [known = knownBrokers(), answer](v1::ListTopicsResponse page) {
-                         *page.mutable_known_brokers() = known;
+                         if (!known.names().empty()) *page.mutable_known_brokers() = known;
                          answer(std::move(page));
                        });
   });

@@ -28,7 +28,7 @@ ALLOWED = {
     "server/rpc": "values wire proto grpc server/acl server/broker server/etcd server/filter "
     "server/ha server/metrics server/namesrv server/store",
     "server/cli": "api values wire server/acl server/broker server/console server/namesrv "
-    "server/repair server/rpc",
+    "server/repair server/rpc server/store",
     "testing/src": "wire testing/include sdk/src server/broker server/cli",
 }
 ALLOWED = {part: set(others.split()) for part, others in ALLOWED.items()}
