@@ -146,7 +146,12 @@ bool Mender::regenerate(const store::Piece& piece) {
       log_.state().segments().empty()) {
     return false;
   }
-  const record::Change change = log_.state().segmentStart();
+  record::Change change = log_.state().segmentStart();
+  if (store::kRecordHeaderBytes + change.ByteSizeLong() != piece.header->size) {
+    // Version 0.1 wrote its snapshots without these.
+    change.mutable_snapshot()->clear_time();
+    change.mutable_snapshot()->clear_known_brokers();
+  }
   const std::string encoded = change.SerializeAsString();
   if (store::kRecordHeaderBytes + encoded.size() != piece.header->size ||
       store::crc32c(log_.codec().seed(piece.offset), encoded) != piece.header->changeChecksum) {

@@ -141,6 +141,31 @@ TEST_F(RepairTest, ALostSnapshotIsMadeAgain) {
   EXPECT_TRUE(Image::of(sim).files == history.image.files);
 }
 
+TEST_F(RepairTest, ALostSnapshotWithoutTheLogsTimeIsMadeAgainToo) {
+  record::Change start;
+  start.mutable_snapshot()->set_next_id(1);
+  start.mutable_snapshot()->set_next_hold_id(1);
+  const std::string encoded = start.SerializeAsString();
+  SimulatedBroker author;
+  {
+    const auto log = *store::CommitLog::open(author.files, {.directory = kLogDirectory});
+    ASSERT_TRUE(log->recover(log->begin(), [](const store::RecordView&) { return Status(); }));
+    for (int segment = 0; segment < 3; ++segment) {
+      if (segment > 0) log->roll();
+      log->append(author.nowMs(), encoded, {});
+    }
+    ASSERT_TRUE(log->write());
+    ASSERT_TRUE(log->sync());
+  }
+  const Image sound = image = Image::of(author);
+  spoil({std::next(image.files.begin())->first,
+         store::kSegmentHeaderBytes + store::kRecordHeaderBytes, encoded.size()});
+  Patient& sim = patient();
+  ASSERT_THAT(sim.verify(), SizeIs(1));
+  ASSERT_TRUE(sim.repair());
+  EXPECT_TRUE(Image::of(sim).files == sound.files);
+}
+
 TEST_F(RepairTest, ATopicWhoseNameIsLostKeepsItsMessages) {
   image.files.erase(std::next(image.files.begin()), image.files.end());
   image.views.clear();
