@@ -135,7 +135,8 @@ class Publisher::Batch {
     hold.set_account(actor_.account);
     hold.set_store_time_ms(nowMs_);
     hold.set_deliver_time_ms(deliverTimeMs);
-    if (byDuration) hold.set_delay_shift_ms(0);
+    // In a log that stays ahead of the calendar, a delay must not go back with the log's time.
+    if (byDuration && nowMs_ - core_.clock.nowMs() <= kClockStepMs) hold.set_delay_shift_ms(0);
     hold.set_due_time_ms(deliverTimeMs);
     if (request_.has_transaction()) {
       const v1::TransactionOptions& transaction = request_.transaction();

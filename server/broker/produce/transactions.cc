@@ -56,9 +56,7 @@ Transactions::Transactions(const Core& core)
       pause_(core.agenda, Timeline::kSteady, [this] { handOverDue(); }),
       rolledBack_(core, Hold::ABANDONED, [](Draft& draft, const Hold& hold, std::string_view) {
         draft.change.add_released_holds(hold.id());
-      }) {
-  rewind();
-}
+      }) {}
 
 void Transactions::poll() {
   // With the calendar set back, new transactions could fall due behind those handed over.

@@ -48,8 +48,9 @@ class Transactions {
   const Core& core_;
   std::size_t checkBytes_ = 0;  ///< As ProducerGroup counts them.
   absl::node_hash_map<std::string, ProducerGroup> groups_;
-  /// The half messages before this place in their schedule wait in their groups.
-  Holds::Position handedOver_;
+  /// The half messages before this place in their schedule wait in their groups. The first poll()
+  /// rewinds it. Until then a correction of the log's time may still move them to any place.
+  Holds::Position handedOver_ = HoldIndex::kEnd;
   std::uint64_t newestHandedOver_ = 0;  ///< A hold id.
   std::uint64_t handedOverSinceTally_ = 0;
   std::uint64_t topicsVersion_ = 0;

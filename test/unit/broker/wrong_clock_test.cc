@@ -225,6 +225,34 @@ TEST_F(WrongClockTest, ALogThatWasLeftAheadComesBackOnceEveryReplicaCanReadThat)
   EXPECT_THAT(sim_.receive(member, 1h), SizeIs(2));
 }
 
+TEST_F(WrongClockTest, ADelayThatIsSentWhileTheLogStaysAheadDoesNotGoBackWithIt) {
+  sim_.oldReplica = "old:1";
+  start(kClockDay);
+  restart(0ms);
+  sim_.send({delayed("delay", 1h)});
+  sim_.oldReplica = "";
+  restart(0ms);
+  ASSERT_EQ(state().timeMs(), sim_.nowMs());
+  expectDueIn(1h, "delay");
+}
+
+TEST_F(WrongClockTest, ATransactionThatAwaitsAProducerIsStillCheckedAfterAStepBack) {
+  start(kClockDay);
+  v1::SendRequest request = sendRequest({message("half")});
+  request.mutable_transaction()->set_producer_group("payments");
+  ASSERT_THAT(sim_.call(&Broker::send, request).receipts(), SizeIs(1));
+  sim_.advance(1min);
+  sim_.setClockError(0ms);
+  int checks = 0;
+  const broker::Enlistment enlistment =
+      sim_.broker().enlist({.group = "payments",
+                            .producer = "p",
+                            .ready = [] { return true; },
+                            .ask = [&checks](const v1::Check&) { ++checks; }});
+  sim_.settle();
+  EXPECT_EQ(checks, 1);
+}
+
 TEST_F(WrongClockTest, ManyTimersAreRedatedInStepsThatOutliveACrash) {
   start(kClockDay);
   sim_.send(std::vector<v1::Message>(1000, delayed("timer", 1h)));
