@@ -1,6 +1,7 @@
 #include "server/broker/broker.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/broker/admin/survey.h"
 #include "server/broker/broker_parts.h"
@@ -141,6 +142,10 @@ void Broker::checkClock() {
     // The parts have their own copies of the deadlines that have moved.
     interrupt();
     build();
+  }
+  const std::int64_t withheldMs = base_->clock.withheldMs();
+  if (!std::exchange(parts_->writers->withholdsStep, withheldMs > 0) && withheldMs > 0) {
+    base_->journal->noteDoubtedStep(withheldMs);
   }
   base_->journal->keepTime();
 }

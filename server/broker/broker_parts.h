@@ -78,6 +78,7 @@ struct Broker::Parts {
     Transactions transactions;
     Redater redater;
     Retention retention;
+    bool withholdsStep = false;  ///< Whether the clock did at its last check.
   };
 
   explicit Parts(const Core& core)

@@ -52,6 +52,11 @@ std::int64_t GuardedClock::check() {
   return isClockStep(step) ? std::chrono::round<std::chrono::milliseconds>(step).count() : 0;
 }
 
+std::int64_t GuardedClock::withheldMs() const {
+  const auto lead = std::chrono::round<std::chrono::milliseconds>(shown_ - used_);
+  return lead.count() > kClockStepMs ? lead.count() : 0;
+}
+
 void GuardedClock::compare(std::int64_t timeMs, std::string_view witness) {
   const auto boot = source_.sinceBoot();
   if (!boot) return;

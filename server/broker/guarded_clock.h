@@ -32,6 +32,8 @@ class GuardedClock final : public Clock {
   /// Doubts the source's calendar if it is a step away from the time that `witness` shows.
   void compare(std::int64_t timeMs, std::string_view witness);
   [[nodiscard]] bool doubting() const { return doubtUntil_.has_value(); }
+  /// By how much calendar() will step ahead if the source's comes to be believed, or 0.
+  [[nodiscard]] std::int64_t withheldMs() const;
 
  private:
   void doubt(std::chrono::microseconds boot, std::string_view witness);

@@ -61,6 +61,14 @@ bool Journal::noteClockStep(std::int64_t stepMs) {
   return true;
 }
 
+void Journal::noteDoubtedStep(std::int64_t stepMs) {
+  if (state_.formatLevel() < kFormatLevel2) return;
+  record::Change change;
+  change.set_idle(true);
+  change.set_clock_step_ms(stepMs);
+  append(change, {});
+}
+
 void Journal::keepTime() {
   if (!state_.logTime().wentBackLately() || timeMs() - state_.timeMs() < kClockStepMs / 4) return;
   if (!hasRoom(Claim::kMove, 0)) return;

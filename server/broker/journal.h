@@ -92,6 +92,9 @@ class Journal {
   /// For a master whose calendar has just stepped by this much. Returns whether that has corrected
   /// the log's time, which cannot go back below format level 2.
   bool noteClockStep(std::int64_t stepMs);
+  /// For a master that has begun to doubt a step ahead. If it comes to believe the step, what it
+  /// has timed since then moves along.
+  void noteDoubtedStep(std::int64_t stepMs);
   /// For a master. While the calendar may yet return from a step back, it logs the time every few
   /// minutes, so that the next master cannot take an idle spell for that return.
   void keepTime();

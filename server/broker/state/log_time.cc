@@ -64,12 +64,18 @@ const LogTime::Correction* LogTime::pass(const record::Change& change,
   here.set_log_offset(raw(record.offset));
   here.set_first_hold(nextHold);
   const Correction* made = nullptr;
-  if (stepMs < 0) {
+  if (change.idle() && change.clock_step_ms() > 0) {
+    beginDoubt(record.timeMs, here);
+  } else if (stepMs < 0) {
     advance(record.timeMs - stepMs, here);
     made = &goBack(-stepMs, here);
   } else if (stepMs > 0 && undoesLast(stepMs, change.clock_step_ms() != 0)) {
     const Correction& last = *kept_.corrections().rbegin();
     made = &correct(last.from(), -last.by_ms(), here);
+  } else if (change.clock_step_ms() > 0 && doubt() != nullptr) {
+    Leap from = *doubt();
+    from.set_length_ms(1);  // From its `before_time_ms` to its own record.
+    made = &correct(std::move(from), stepMs, here);
   }
   advance(record.timeMs, here);
   return made;
@@ -88,6 +94,18 @@ void LogTime::advance(std::int64_t timeMs, Leap here) {
     leaps.Add(std::move(here));
   }
   kept_.set_time_ms(std::max(nowMs(), timeMs));
+}
+
+void LogTime::beginDoubt(std::int64_t timeMs, Leap here) {
+  kept_.set_time_ms(std::max(nowMs(), timeMs));
+  if (doubt() != nullptr) kept_.mutable_leaps()->RemoveLast();
+  here.set_before_time_ms(nowMs() - 1);  // The records after it may share its millisecond.
+  *kept_.add_leaps() = std::move(here);
+}
+
+const LogTime::Leap* LogTime::doubt() const {
+  const auto& leaps = kept_.leaps();
+  return leaps.empty() || leaps.rbegin()->length_ms() != 0 ? nullptr : &*leaps.rbegin();
 }
 
 // A gap before a new master's first record may be mere downtime, so more must speak for it.

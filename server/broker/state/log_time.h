@@ -12,7 +12,8 @@ namespace gantry::broker {
 /// A *leap* is a gap of over ten minutes between two records: a pause, or a calendar that went
 /// ahead. When the calendar goes back, a *correction* moves the times of all records since the
 /// latest leap that is long enough to explain it, or else of all records. When it then returns,
-/// another correction undoes that. Corrected times never decrease along the log.
+/// another correction undoes that. A step ahead that is doubted and then believed corrects the
+/// records since the doubt began. Corrected times never decrease along the log.
 class LogTime {
  public:
   using Correction = record::LogTime::Correction;
@@ -41,6 +42,10 @@ class LogTime {
 
   /// `here` has the record's offset and the next hold's id.
   void advance(std::int64_t timeMs, Leap here);
+  /// For a record with both `idle` and `clock_step_ms`. It is kept as a leap of no length.
+  void beginDoubt(std::int64_t timeMs, Leap here);
+  /// Where the last doubt began, unless a leap has followed. Otherwise null.
+  [[nodiscard]] const Leap* doubt() const;
   [[nodiscard]] bool undoesLast(std::int64_t stepMs, bool measured) const;
   const Correction& goBack(std::int64_t lengthMs, const Leap& here);
   const Correction& correct(Leap from, std::int64_t byMs, const Leap& here);

@@ -167,10 +167,13 @@ void State::correct(const LogTime::Correction& correction) {
   }
   // A deadline long before the log's time was set by the right calendar, while the log stayed
   // ahead.
-  const std::int64_t fromMs = correction.time_ms() - correction.by_ms() - kClockStepMs;
+  const std::int64_t oldTimeMs = correction.time_ms() - correction.by_ms();
+  const std::int64_t fromMs = oldTimeMs - kClockStepMs;
   for (auto& [id, group] : groups_) {
     for (auto& [topic, subscription] : group.subscriptions) {
-      subscription.def.set_start_time_ms(corrected(correction, subscription.def.start_time_ms()));
+      // A start that is yet to come was given as a date.
+      const std::int64_t startMs = subscription.def.start_time_ms();
+      if (startMs <= oldTimeMs) subscription.def.set_start_time_ms(corrected(correction, startMs));
       subscription.retries.shiftDeadlines(fromMs, correction.by_ms());
       for (Cursor& cursor : subscription.cursors) cursor.shiftDeadlines(fromMs, correction.by_ms());
     }

@@ -141,6 +141,37 @@ TEST_F(WrongClockTest, AStepAheadIsBelievedAfterTenMinutes) {
   EXPECT_EQ(meters().doubted, 0ms);
 }
 
+TEST_F(WrongClockTest, WhatIsSentWhileAStepAheadIsDoubtedKeepsItsLengthsOnceItIsBelieved) {
+  start();
+  sim_.send({delayed("before", 1h)});
+  sim_.setClockError(kClockDay);
+  sim_.advance(9min);
+  const std::int64_t sentMs = sim_.nowMs();
+  sim_.send({delayed("during", 30min)});
+  EXPECT_FALSE(isDuplicate("key"));
+  sim_.advance(1min);
+  EXPECT_THAT(sim_.storedIds(), ElementsAre("key", "before"));
+  rebuild();
+  EXPECT_TRUE(isDuplicate("key"));
+  EXPECT_THAT(storedBetween(sentMs - 1000, sentMs + 1000), ElementsAre("key"));
+  expectDueIn(29min, "during");
+}
+
+TEST_F(WrongClockTest, AStepAheadThatIsBelievedAndThenUndoneKeepsDelays) {
+  start();
+  sim_.send({delayed("before", 2 * kClockDay)});
+  sim_.advance(1h);
+  sim_.setClockError(kClockDay);
+  sim_.send({delayed("doubted", 1h)});
+  sim_.advance(10min);
+  sim_.send({delayed("believed", 1h)});
+  sim_.setClockError(0ms);
+  EXPECT_EQ(state().timeMs(), sim_.nowMs());
+  expectDueIn(50min, "doubted");
+  expectDueIn(10min, "believed");
+  expectDueIn(2 * kClockDay - 130min, "before");
+}
+
 TEST_F(WrongClockTest, ACalendarThatIsMovedOnPurposeNeverSteps) {
   ASSERT_TRUE(sim_.start());
   sim_.send({delayed("timer", 1h)});
