@@ -26,8 +26,22 @@ std::string QueueIndex::chunkKey(std::uint64_t end) const {
 std::vector<IndexEntry> QueueIndex::read(std::uint64_t from, std::size_t max) const {
   std::vector<IndexEntry> entries = readAsWritten(from, max);
   if (time_ == nullptr || time_->saved().corrections().empty()) return entries;
-  for (IndexEntry& entry : entries) entry.storeTimeMs += time_->shiftMs(entry.location().offset);
+  for (IndexEntry& entry : entries) entry = corrected(entry);
   return entries;
+}
+
+IndexEntry QueueIndex::corrected(IndexEntry entry) const {
+  if (time_ != nullptr) entry.storeTimeMs += time_->shiftMs(entry.location().offset);
+  return entry;
+}
+
+std::optional<IndexEntry> QueueIndex::newest() const {
+  if (first_ >= end_) return std::nullopt;
+  if (!tail_.empty()) return corrected(tail_.back());
+  if (!lastSpilled_) {
+    for (const IndexEntry& entry : readAsWritten(end_ - 1, 1)) lastSpilled_ = entry;
+  }
+  return lastSpilled_ ? std::optional(corrected(*lastSpilled_)) : std::nullopt;
 }
 
 std::vector<IndexEntry> QueueIndex::readAsWritten(std::uint64_t from, std::size_t max) const {
@@ -66,6 +80,8 @@ std::function<void()> QueueIndex::warmer(std::uint64_t from, store::LogOffset un
 }
 
 std::uint64_t QueueIndex::seek(const std::function<bool(const IndexEntry&)>& before) const {
+  const std::optional<IndexEntry> last = newest();
+  if (last && before(*last)) return end_;
   std::uint64_t low = first_;
   std::uint64_t high = end_;
   while (low < high) {
@@ -86,6 +102,7 @@ std::uint64_t QueueIndex::seek(const std::function<bool(const IndexEntry&)>& bef
 void QueueIndex::restore(std::uint64_t first, std::uint64_t end) {
   first_ = first;
   committed_ = end_ = end;
+  lastSpilled_.reset();
 }
 
 void QueueIndex::append(const IndexEntry& entry) {
@@ -97,6 +114,7 @@ void QueueIndex::append(const IndexEntry& entry) {
 void QueueIndex::writeChunk() {
   views_->insert(chunkKey(end_), std::string(reinterpret_cast<const char*>(tail_.data()),
                                              tail_.size() * sizeof(IndexEntry)));
+  lastSpilled_ = tail_.back();
   tail_.clear();
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -49,7 +50,8 @@ class QueueIndex {
   /// A job for any thread. It brings into memory what read() will need from `from` on, as far as
   /// the messages before `until`.
   [[nodiscard]] std::function<void()> warmer(std::uint64_t from, store::LogOffset until) const;
-  /// The first offset whose entry is not `before`, which must hold for a prefix of the queue.
+  /// The first offset whose entry is not `before`, which must hold for a prefix of the queue. If
+  /// that is end(), it asks the views for one entry at most, and only once.
   [[nodiscard]] std::uint64_t seek(const std::function<bool(const IndexEntry&)>& before) const;
 
   void restore(std::uint64_t first, std::uint64_t end);
@@ -62,6 +64,9 @@ class QueueIndex {
  private:
   [[nodiscard]] std::string chunkKey(std::uint64_t end) const;
   [[nodiscard]] std::vector<IndexEntry> readAsWritten(std::uint64_t from, std::size_t max) const;
+  /// Nothing if the queue is empty, or the views have failed.
+  [[nodiscard]] std::optional<IndexEntry> newest() const;
+  [[nodiscard]] IndexEntry corrected(IndexEntry entry) const;
   void writeChunk();
 
   store::ViewStore* views_;
@@ -72,6 +77,8 @@ class QueueIndex {
   std::uint64_t committed_ = 0;
   std::uint64_t end_ = 0;
   std::vector<IndexEntry> tail_;
+  /// The last entry in the views, as written. After restore() it is read when first needed.
+  mutable std::optional<IndexEntry> lastSpilled_;
 };
 
 }  // namespace gantry::broker

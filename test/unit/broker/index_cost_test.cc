@@ -9,6 +9,7 @@
 
 #include "server/broker/state/hold_index.h"
 #include "server/broker/state/key_index.h"
+#include "server/broker/state/queue_index.h"
 #include "server/broker/state/shelves.h"
 #include "test/support/store/memory_view_disk.h"
 
@@ -141,6 +142,30 @@ TEST_F(IndexCostTest, APageOfACommonKeyReadsNoMoreAsTheKeyGrows) {
     for (const KeyIndex::Hit& hit : *hits) ASSERT_EQ(raw(hit.location.offset), next++ * 50);
     ASSERT_LT(disk_.scannedBytes, 100'000);
   }
+}
+
+TEST_F(IndexCostTest, AQueueWhoseMessagesAreAllOlderNeedsNoSearch) {
+  constexpr std::int64_t kCount = 5000;
+  const auto seek = [](const broker::QueueIndex& queue, std::int64_t timeMs) {
+    return queue.seek([&](const broker::IndexEntry& entry) { return entry.storeTimeMs < timeMs; });
+  };
+  broker::QueueIndex written(views_, 1, 0);
+  for (std::int64_t i = 0; i < kCount; ++i) written.append({.storeTimeMs = i});
+  written.spill();
+  save();
+  EXPECT_EQ(seek(written, kCount), kCount);
+  EXPECT_EQ(disk_.scans, 0);
+
+  broker::QueueIndex restored(views_, 1, 0);
+  restored.restore(0, kCount);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(seek(restored, kCount), kCount);
+  EXPECT_EQ(disk_.scans, 1);
+  EXPECT_EQ(seek(restored, kCount - 1), kCount - 1);
+  restored.append({.storeTimeMs = kCount});
+  EXPECT_EQ(seek(restored, kCount), kCount);
+  restored.spill();
+  EXPECT_EQ(seek(restored, kCount), kCount);
+  EXPECT_EQ(seek(restored, kCount + 1), kCount + 1);
 }
 
 TEST_F(IndexCostTest, ATrimDiscardsShelvesOnlyInTopicsThatHaveSome) {
