@@ -74,12 +74,12 @@ bool Lane::readyBefore(std::uint64_t end, std::size_t count) const {
   return *std::next(ready_.begin(), static_cast<std::ptrdiff_t>(count - 1)) < end;
 }
 
-std::vector<std::uint64_t> Lane::candidates(const Want& want) const {
+std::vector<std::uint64_t> Lane::candidates(const Want& want, std::uint64_t end) const {
   std::vector<std::uint64_t> chosen;
   std::size_t bytes = 0;
   bool full = want.messages == 0;
   const auto take = [&](std::uint64_t offset, const Slot& slot) {
-    full = offset >= horizon_;
+    full = offset >= end;
     if (full || !slot.available() || (slot.refusedBy & want.filterBit) != 0) return false;
     bytes += slot.entry.size;
     full = !chosen.empty() && bytes > want.bytes;

@@ -113,9 +113,9 @@ class Lane {
   /// Follows the log, which has given up on all before `first`. Nothing may be unlogged.
   void passTo(std::uint64_t first) { loggedNext_ = next_ = std::max(next_, first); }
 
-  /// The oldest messages that may be leased together, by rising offset. Suspects are left out,
-  /// and so is all that is new behind a message that has come back.
-  [[nodiscard]] std::vector<std::uint64_t> candidates(const Want& want) const;
+  /// The oldest messages before `end` that may be leased together, by rising offset. Suspects are
+  /// left out, and so is all that is new behind a message that has come back.
+  [[nodiscard]] std::vector<std::uint64_t> candidates(const Want& want, std::uint64_t end) const;
   /// Messages with the same key share this number. Without order, none do.
   [[nodiscard]] std::uint64_t keyOf(std::uint64_t offset, const Slot& slot) const;
   /// Whether no earlier message with its key is unfinished.

@@ -51,6 +51,9 @@ class LeaseBook {
   [[nodiscard]] std::uint64_t sweptTo(std::int32_t id) const {
     return shelves_.sweeps().at(id).from;
   }
+  /// In an ordered lane: the offset from which a filter that has joined has yet to see what was
+  /// passed over, or Lane::kNoHorizon. Nothing from there on may be leased, or it would overtake.
+  [[nodiscard]] std::uint64_t reviewedTo(std::int32_t id) const;
   /// How many messages no filter has matched since the book was made.
   [[nodiscard]] std::uint64_t passedOver() const { return passedOver_; }
   [[nodiscard]] const LendingPace::Outcomes& outcomes() const { return outcomes_; }
@@ -59,6 +62,9 @@ class LeaseBook {
   [[nodiscard]] std::uint64_t bytes() const { return memory_.bytes(); }
   /// How many more messages the lane's window may take. A nearly empty one may always take some.
   [[nodiscard]] std::size_t room(const Lane& window) const;
+  /// How many a sweep may bring into a window that is full or folded, since what lies from
+  /// reviewedTo() on cannot leave it before then.
+  [[nodiscard]] std::size_t roomToReview(std::int32_t id, const Lane& window) const;
   /// Folds the lanes: all, or those in which no message has failed.
   void fold(bool all);
   /// Restores up to `most` messages of a folded lane.
@@ -66,8 +72,8 @@ class LeaseBook {
 
   /// Takes in the lane's next messages, but for those that no live filter can match.
   void admit(std::int32_t id, std::span<const IndexEntry> entries);
-  /// Does the same for up to `most` messages of the shelf of a lane that is not folded. Returns
-  /// whether it got any further.
+  /// Does the same for up to `most` messages of the lane's shelf. Returns whether it got any
+  /// further.
   bool sweep(std::int32_t id, std::size_t most);
   /// Leases available messages, to `holder` if there is one and until `untilMs` if that is not 0.
   void grant(std::int32_t id, std::vector<std::uint64_t> offsets, std::uint64_t lease,

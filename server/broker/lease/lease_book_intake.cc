@@ -160,6 +160,12 @@ void LeaseBook::reviewPassedOver() {
   }
 }
 
+std::uint64_t LeaseBook::reviewedTo(std::int32_t id) const {
+  if (!ordered() || !sweeping(id)) return Lane::kNoHorizon;
+  const Shelves::Summary& shelf = shelves_.summary(id);
+  return shelf.has_review_from() ? shelf.review_from() : Lane::kNoHorizon;
+}
+
 void LeaseBook::restartSweeps() {
   shelves_.restartSweeps();
   account();

@@ -14,6 +14,11 @@ constexpr std::size_t kGapBytes = 192;
 /// About what a lease's deadline and its place in a grant cost.
 constexpr std::size_t kLeaseBytes = 48;
 
+/// What is left of the guarantee, if only the messages before `end` can be leased.
+std::size_t guaranteedRoom(const Lane& window, std::uint64_t end) {
+  return kGuaranteedWindow - window.offsetsBefore(end, kGuaranteedWindow).size();
+}
+
 /// Makes slots of a cursor's open messages, by rising offset.
 class SlotReader {
  public:
@@ -137,8 +142,12 @@ void LeaseBook::restoreOne(std::int32_t id, std::uint64_t offset) {
 std::size_t LeaseBook::room(const Lane& window) const {
   const std::size_t shared = commons_.windowRoom(bytes()) / Lane::kSlotBytes;
   if (shared >= kGuaranteedWindow) return shared;
-  return std::max(
-      shared, kGuaranteedWindow - window.offsetsBefore(window.horizon(), kGuaranteedWindow).size());
+  return std::max(shared, guaranteedRoom(window, window.horizon()));
+}
+
+std::size_t LeaseBook::roomToReview(std::int32_t id, const Lane& window) const {
+  const std::uint64_t end = reviewedTo(id);
+  return end == Lane::kNoHorizon ? 0 : guaranteedRoom(window, end);
 }
 
 void LeaseBook::account(std::int32_t id, Lane& window) {

@@ -38,7 +38,7 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice)
   if (lane.ready() < std::min(request.want.messages, kLookAheadStep / 4)) {
     pick.progressed = lookAhead(id, lane, request, request.want.messages, slice);
   }
-  std::vector<std::uint64_t> offsets = choose(lane, request);
+  std::vector<std::uint64_t> offsets = choose(id, lane, request);
   if (offsets.empty()) {
     pick.progressed |= lookAhead(id, lane, request, kLookAheadStep, slice);
     return pick;
@@ -79,32 +79,36 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice)
   return pick;
 }
 
-std::vector<std::uint64_t> Picker::choose(Lane& lane, const Request& request) const {
+std::vector<std::uint64_t> Picker::choose(std::int32_t id, Lane& lane,
+                                          const Request& request) const {
+  const std::uint64_t end = std::min(lane.horizon(), book_.reviewedTo(id));
   // One suspect at a time, so that the next loss tells which message is to blame.
   if (request.holder == nullptr || !request.holder->holdsSuspect) {
     for (const std::uint64_t offset : lane.suspects()) {
-      if (offset >= lane.horizon()) break;
+      if (offset >= end) break;
       if ((lane.find(offset)->refusedBy & request.want.filterBit) == 0) return {offset};
     }
   }
-  return lane.candidates(request.want);
+  return lane.candidates(request.want, end);
 }
 
 bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing,
                        Slice& slice) {
   const std::size_t room = lane.folded() ? 0 : book_.room(lane);
-  if (room == 0) return false;
   const bool failuresStay = !core_.journal.hasRoom(Claim::kCopy, 0);
   const bool bounded = failuresStay || book_.ordered() ||
                        filters_.bits() != request.want.filterBit || filters_.anyAbsent();
-  const bool full = bounded && lane.size() > 0 &&
-                    (lane.size() >= kLaneLookAhead || book_.waiting() >= kSubscriptionLookAhead);
+  const bool full =
+      room == 0 || (bounded && lane.size() > 0 &&
+                    (lane.size() >= kLaneLookAhead || book_.waiting() >= kSubscriptionLookAhead));
   bool swept = false;
   if (book_.sweeping(id)) {
+    const std::size_t most = full && book_.ordered() ? book_.roomToReview(id, lane) : room;
+    if (most == 0) return false;
     slice.spend(ShelfPage::kOffsets / kEntriesPerStep);
     // With order the shelf comes first. Without, it shares the way with what is new.
-    if (book_.ordered()) return !full && book_.sweep(id, room);
-    swept = !lane.readyBefore(book_.sweptTo(id), kLookAheadStep) && book_.sweep(id, room);
+    if (book_.ordered()) return book_.sweep(id, most);
+    swept = !lane.readyBefore(book_.sweptTo(id), kLookAheadStep) && book_.sweep(id, most);
   }
   if (full || lane.next() >= request.end) return swept;
   // A filter may pass over most of what is read.

@@ -48,7 +48,8 @@ class Picker {
     std::uint64_t filtersVersion;
   };
 
-  [[nodiscard]] std::vector<std::uint64_t> choose(Lane& lane, const Request& request) const;
+  [[nodiscard]] std::vector<std::uint64_t> choose(std::int32_t id, Lane& lane,
+                                                  const Request& request) const;
   bool lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing,
                  Slice& slice);
   /// Whether the messages are best fetched from a slave, and need no look at their bytes.

@@ -1,5 +1,7 @@
 // A group remembers its members' filters, and what only an absent one matches waits for it.
 
+#include <map>
+
 #include "server/broker/admin/survey.h"
 #include "server/broker/journal.h"
 #include "test/unit/broker/operator_log.h"
@@ -125,6 +127,54 @@ TEST_F(RememberedFilterTest, EveryMemberOfAFirstDeploymentGetsItsBacklog) {
   EXPECT_THAT(consumeWith("TAGS IN ('A', 'C')"), ElementsAre("C1"));
   EXPECT_EQ(lag(), 0);
 }
+
+/// The parameter is `maxWindowBytes` after a restart between the two joins, or 0 for no restart.
+class OrderlyOpeningTest : public RememberedFilterTest,
+                           public ::testing::WithParamInterface<std::uint64_t> {};
+
+TEST_P(OrderlyOpeningTest, WhatWasPassedOverPrecedesWhatTheFirstMemberHasNotTested) {
+  constexpr int kEach = 1500;
+  constexpr int kKeys = 50;
+  order_ = v1::ORDER_KEY;
+  std::vector<v1::Message> backlog;
+  for (int i = 0; i < kEach; ++i) {
+    for (const std::string tag : {"A", "B"}) {
+      backlog.push_back(lettered(tag + std::to_string(i), tag + std::to_string(i % kKeys)));
+    }
+  }
+  sim_.send(backlog);
+  std::map<std::pair<char, int>, int> finished;
+  int total = 0;
+  const auto finishSome = [&](Consumer& member) {
+    const std::vector<Got> got = member.take();
+    for (const Got& one : got) {
+      const int number = std::stoi(one.id.substr(1));
+      ASSERT_EQ(number / kKeys, (finished[{one.id[0], number % kKeys}]++)) << one.id;
+      ++total;
+    }
+    ASSERT_TRUE(got.empty() || member.acknowledge(got));
+  };
+  {
+    Consumer early(sim_, with("TAGS = 'A'"), 20);
+    for (int round = 0; round < 5; ++round) finishSome(early);
+    early.leave();
+  }
+  if (GetParam() != 0) {
+    sim_.kill();
+    sim_.options.maxWindowBytes = GetParam();
+    ASSERT_TRUE(sim_.start());
+  }
+  Consumer first(sim_, with("TAGS = 'A'"), 20);
+  Consumer second(sim_, with("TAGS = 'B'"), 20);
+  for (int before = -1; total != before && !HasFatalFailure();) {
+    before = total;
+    finishSome(second);
+    finishSome(first);
+  }
+  EXPECT_EQ(total, 2 * kEach);
+}
+
+INSTANTIATE_TEST_SUITE_P(Memory, OrderlyOpeningTest, ::testing::Values(0, 1, 256 << 20));
 
 TEST_F(RememberedFilterTest, AFilterThatIsAddedToARunningGroupStartsWhereTheGroupIs) {
   Consumer first(sim_, with("A"), 10);
