@@ -89,8 +89,8 @@ bool Appointment::informed() const {
 }
 
 bool Appointment::showedItsLog(const v1::Roster::Member& slave) const {
-  const Inquiry::Answer* answer = inquiry_ ? inquiry_->answerOf(slave.address()) : nullptr;
-  return slave.in_sync() && answer != nullptr && answer->replica == slave.id();
+  return slave.in_sync() && slave.id() != file_.roster().master() && inquiry_ &&
+         inquiry_->shownBy(slave.id());
 }
 
 bool Appointment::proven() const {

@@ -47,7 +47,10 @@ void Election::announce(bool settled, std::uint64_t highestEpoch) {
   const bool unproven = context_.identity.unproven();
   const std::uint64_t lastEpoch = context_.epoch().number();
   const std::uint64_t end = raw(context_.log().end());
-  const std::uint64_t logId = context_.healing.logId();
+  // An epoch that this log began outside the group, as a lone broker's, says nothing of etcd. No
+  // other replica heeds the epoch of a presence that names no log.
+  const bool elected = context_.epoch().synchronous() && context_.epoch().master() != 0;
+  const std::uint64_t logId = elected || context_.journal().blank() ? context_.healing.logId() : 0;
   const v1::Presence::Tail& tail = announced_.unproven();
   const bool moved = unproven && !settled && (tail.epoch() != lastEpoch || tail.log_end() != end);
   const bool changed = moved || announced_.id() != context_.identity.id() ||
@@ -164,8 +167,13 @@ Election::Proof Election::proofOf(const v1::Presence& candidate) const {
       if (!other->has_unproven() || rankOf(*other) > rankOf(candidate)) return Proof::kLacking;
       synced += other->unproven().unsynced() ? 0 : 1;
     } else {
-      // One that is back under another id has no log to compare with.
-      awaited |= std::ranges::count(view_->present, member.address(), &v1::Presence::address) == 0;
+      // One that is back under another id has no log to compare with. Another member that has
+      // moved to its address is no sign of that.
+      awaited |= std::ranges::none_of(view_->present, [&](const v1::Presence& up) {
+        const v1::Roster::Member* known = findMember(*roster_, up.id());
+        return up.address() == member.address() &&
+               (known == nullptr || known->address() == up.address());
+      });
     }
   }
   if (!awaited) return Proof::kComplete;

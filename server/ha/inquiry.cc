@@ -109,6 +109,13 @@ bool Inquiry::answered() const {
   return std::ranges::any_of(peers_, [](auto& entry) { return entry.second.answer.has_value(); });
 }
 
+bool Inquiry::shownBy(std::uint64_t replica) const {
+  return std::ranges::any_of(peers_, [replica](const auto& entry) {
+    const std::optional<Answer>& answer = entry.second.answer;
+    return answer && answer->replica == replica;
+  });
+}
+
 const std::string* Inquiry::ahead() const {
   const std::string* best = nullptr;
   LogOffset end = context_.log().end();

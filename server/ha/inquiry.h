@@ -32,6 +32,8 @@ class Inquiry {
   /// Null until there is one.
   [[nodiscard]] const Answer* answerOf(const std::string& address) const;
   [[nodiscard]] bool answered() const;
+  /// Whether the replica with this id has shown a copy of this log, at whatever address.
+  [[nodiscard]] bool shownBy(std::uint64_t replica) const;
   /// The address of the replica with the most that this log lacks, or null.
   [[nodiscard]] const std::string* ahead() const;
   /// The address of the replica with the latest epoch, if that is later than this log's, or null.

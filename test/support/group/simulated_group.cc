@@ -72,6 +72,7 @@ Frame SimulatedGroup::transmit(Wire& wire, std::deque<Frame>& frames) {
 }
 
 void SimulatedGroup::listEvents(Wire& wire, std::vector<Event>& events) {
+  if (wire.master == nullptr) return;  // No replica has the address.
   if (wire.pausedUntilMs > steadyMs_ || cuts_.contains({wire.slave, wire.master})) return;
   if (wire.slave != nullptr && wire.slave->running() && (wire.closed || !wire.responses.empty())) {
     events.emplace_back([&wire, this] {

@@ -191,7 +191,7 @@ class SimulatedGroup::Replica : public broker::Clock,
     return response->value();
   }
 
-  const std::string address;
+  std::string address;  ///< It may change while the replica is down.
   broker::Options brokerOptions;
   ha::Options options;
   bool frozen = false;

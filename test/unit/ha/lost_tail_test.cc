@@ -71,6 +71,28 @@ TEST(LostTailTest, TheLongestInSyncLogIsElected) {
   }
 }
 
+TEST(LostTailTest, AReplicaThatHasTakenAnothersAddressStillWaitsForIt) {
+  CrashedGroup group(1, {}, 2);
+  group.crash();
+  group.zeroLastRecord(*group.former);
+  group.run(3s);
+  group[0].address.swap(group[1].address);
+  group.former->start();
+  group.run(20s);
+  EXPECT_EQ(group.master(), nullptr);
+  group.startAll();
+  group.expectNothingLost();
+}
+
+TEST(LostTailTest, AFixedMasterKnowsItsSlaveAtANewAddress) {
+  CrashedGroup group(1, {Role::kSyncMaster, Role::kSlave});
+  group.crash();
+  group.zeroLastRecord(group[0]);
+  group[1].address = "elsewhere:1";
+  group.startAll();
+  group.expectNothingLost();
+}
+
 TEST(LostTailTest, TwoOfThreeWaitAMomentForTheThird) {
   CrashedGroup group(1);
   group.crash();

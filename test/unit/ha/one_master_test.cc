@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "server/broker/journal.h"
 #include "test/support/group/simulated_group.h"
 #include "test/unit/ha/requests.h"
 
@@ -47,6 +48,24 @@ TEST_F(RestoredEtcdTest, AMasterStaysAndStoresItsRosterAgain) {
   group.onPoll = [](Replica&) {};
   second.kill();
   EXPECT_TRUE(shows(group, group.awaitMaster(1), {"a", "b"}));
+}
+
+TEST_F(RestoredEtcdTest, ALogThatHasRunAsALoneBrokerIsNoSignOfIt) {
+  Replica& stray = otherThan(first);
+  group.cut(*first, stray);
+  v1::Epoch lone;
+  lone.set_number(first->node().replica().epoch() + 1);
+  lone.set_id(7);
+  stray.broker().journal().lead(lone);
+  stray.broker().journal().follow();
+  stray.poll();
+  stray.stop();
+  group.heal();
+  stray.start();
+  ASSERT_EQ(stray.node().replica().epoch(), lone.number());
+  group.run(10s);
+  ASSERT_TRUE(first->leads());
+  EXPECT_EQ(send(*first, "b"), "");
 }
 
 TEST_F(RestoredEtcdTest, AnOldInSyncSetOfTheSameEpochElectsNobody) {
