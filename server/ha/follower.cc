@@ -11,6 +11,8 @@ namespace {
 
 /// After a failure that the next attempt would most likely meet again.
 constexpr std::int64_t kLongPauseMs = 1000;
+/// Without the count of free bytes, which would make news of each attempt.
+constexpr const char* kDiskIsFull = "this replica's disk is full. Free some space";
 
 }  // namespace
 
@@ -120,7 +122,9 @@ Status Follower::makeLogFit() {
     if (startsOver && context_.journal().resting()) {
       if (cut_->setsAside && context_.options.role != Role::kSlave) context_.identity.demote();
       if (Status bound = context_.identity.rebind(*cut_->newLogId, hadRecords); !bound) {
-        return bound;
+        if (bound.error().code() != ErrorCode::kResourceExhausted) return bound;
+        hangUp(kDiskIsFull, kLongPauseMs);
+        return {};
       }
     }
     if (!context_.broker.reopen(cut_) || !context_.broker.health()) return {};
@@ -159,8 +163,7 @@ Status Follower::makeLogFit() {
 bool Follower::hasRoom(std::size_t bytes) {
   const Status room = context_.journal().checkRoom(broker::Claim::kFollow, bytes);
   refusedBytes_ = room ? 0 : bytes;
-  // Without the count of free bytes, which would make news of each attempt.
-  if (!room) hangUp("this replica's disk is full. Free some space", kLongPauseMs);
+  if (!room) hangUp(kDiskIsFull, kLongPauseMs);
   return room.ok();
 }
 

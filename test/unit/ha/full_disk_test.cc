@@ -83,6 +83,17 @@ TEST_F(FullGroupTest, AMasterGoesOnWithoutAFullSlaveThatItDoesNotNeed) {
   EXPECT_EQ(&group_.awaitMaster(2), master_);
 }
 
+TEST_F(FullGroupTest, ASlaveWithNoReserveWaitsForRoomToStartAfresh) {
+  ASSERT_TRUE(slaves_[0]->files().remove("/data/reserve"));
+  slaves_[0]->files().leaveRoom(0);
+  for (int i = 0; i < 40; ++i) ASSERT_EQ(store(), "");
+  group_.skipCalendar(3h);
+  group_.run(10s);
+  EXPECT_THAT(slaves_[0]->describe().trouble(), HasSubstr("disk is full"));
+  slaves_[0]->files().leaveRoom(std::nullopt);
+  EXPECT_EQ(&group_.awaitMaster(2), master_);
+}
+
 TEST(FullMasterTest, WithNoReserveItRefusesCallsAndStopsAndResumes) {
   SimulatedGroup group(1, {ha::Role::kAsyncMaster});
   group.startAll();
