@@ -35,7 +35,8 @@ Status Broker::Base::openJournal(const std::optional<LogCut>& cut) {
 bool Broker::Base::noteClockStep(std::int64_t stepMs) {
   const std::int64_t loggedMs = journal->state().timeMs();
   if (stepMs == 0 && loggedMs - clock.nowMs() > kClockStepMs && clock.sinceBoot()) {
-    stepMs = clock.nowMs() - loggedMs;
+    // The last record may be old, and a former slave knows the step from its master's calendar.
+    stepMs = std::min(clock.nowMs() - loggedMs, -clock.behindMs());
     if (!clock.doubting()) clock.compare(loggedMs, "the commit log");
   }
   return stepMs != 0 && journal->noteClockStep(stepMs);

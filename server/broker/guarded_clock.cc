@@ -31,7 +31,8 @@ std::int64_t GuardedClock::check() {
   const auto boot = source_.sinceBoot();
   if (!boot) return 0;
   const std::chrono::microseconds before = std::exchange(shown_, source_.calendar() - *boot);
-  const std::chrono::microseconds usedBefore = used_;
+  // As in calendar(), which follows small jumps also in a doubt.
+  const std::chrono::microseconds usedBefore = isClockStep(before - used_) ? used_ : before;
   if (isClockStep(shown_ - before) && isClockStep(shown_ - expected_)) {
     doubt(*boot, "the boot clock");
   } else if (doubtUntil_ && !isClockStep(shown_ - expected_)) {

@@ -34,6 +34,11 @@ class GuardedClock final : public Clock {
   [[nodiscard]] bool doubting() const { return doubtUntil_.has_value(); }
   /// By how much calendar() will step ahead if the source's comes to be believed, or 0.
   [[nodiscard]] std::int64_t withheldMs() const;
+  /// By how much calendar() is behind the time that was expected, or 0.
+  [[nodiscard]] std::int64_t behindMs() const {
+    return doubting() ? std::chrono::round<std::chrono::milliseconds>(expected_ - used_).count()
+                      : 0;
+  }
 
  private:
   void doubt(std::chrono::microseconds boot, std::string_view witness);

@@ -71,7 +71,9 @@ const LogTime::Correction* LogTime::pass(const record::Change& change,
     made = &goBack(-stepMs, here);
   } else if (stepMs > 0 && undoesLast(stepMs, change.clock_step_ms() != 0)) {
     const Correction& last = *kept_.corrections().rbegin();
-    made = &correct(last.from(), -last.by_ms(), here);
+    // Downtime may have hidden a part of the step back, and later delays must not end early.
+    const std::int64_t backMs = -last.by_ms();
+    made = &correct(last.from(), std::clamp(stepMs, backMs, backMs + kClockStepMs), here);
   } else if (change.clock_step_ms() > 0 && doubt() != nullptr) {
     Leap from = *doubt();
     from.set_length_ms(1);  // From its `before_time_ms` to its own record.

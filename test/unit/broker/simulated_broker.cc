@@ -108,7 +108,7 @@ void SimulatedBroker::settle() {
 
 void SimulatedBroker::advance(Milliseconds calendar) {
   calendar_ += calendar;
-  settle();
+  if (broker_) settle();
 }
 
 void SimulatedBroker::setClockError(Milliseconds error, bool settles) {

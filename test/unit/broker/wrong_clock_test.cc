@@ -217,6 +217,44 @@ TEST_F(WrongClockTest, ASlowClockThatEndsWithARestartAfterAnIdleSpellKeepsDelays
   expectDueIn(21h, "day");
 }
 
+TEST_F(WrongClockTest, ADelayKeepsItsLengthIfDowntimeHidAPartOfTheStepBack) {
+  start();
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(30s);
+  sim_.setClockError(-1h);
+  ASSERT_TRUE(sim_.start());
+  sim_.send({delayed("during", 5min)});
+  sim_.setClockError(0ms);
+  expectDueIn(5min, "during");
+}
+
+TEST_F(WrongClockTest, ACheckThatIsOverdueWhenTheClockReturnsIsStillMade) {
+  start();
+  sim_.setClockError(-1h);
+  v1::SendRequest request = sendRequest({message("half")});
+  request.mutable_transaction()->set_producer_group("payments");
+  ASSERT_EQ(sim_.call(&Broker::send, request).error().message(), "");
+  sim_.advance(1min);
+  sim_.setClockError(0ms);
+  int checks = 0;
+  const broker::Enlistment enlistment =
+      sim_.broker().enlist({.group = "payments",
+                            .producer = "p",
+                            .ready = [] { return true; },
+                            .ask = [&checks](const v1::Check&) { ++checks; }});
+  sim_.advance(1s);
+  EXPECT_EQ(checks, 1);
+}
+
+TEST_F(WrongClockTest, ASmallJumpDuringAStepBackDoesNotLeaveTheLogAhead) {
+  start();
+  sim_.setClockError(-1h);
+  sim_.setClockError(-55min);
+  sim_.send({message("during")});
+  sim_.setClockError(0ms);
+  EXPECT_EQ(state().timeMs(), sim_.broker().nowMs());
+}
+
 TEST_F(WrongClockTest, ALogThatBeganUnderAFastClockExpiresAtItsTrueAge) {
   sim_.options.retention = 2 * kClockDay;
   start(365 * kClockDay);
