@@ -19,7 +19,6 @@ std::size_t digestOf(const store::RecordView& record) {
 }  // namespace
 
 void Auditor::inspect(Replica& replica) {
-  history_.clockShows(believableTimeMs(replica));
   if (paused_) return;
   const broker::Journal& journal = replica.broker().journal();
   const store::LogOffset until = journal.committed();

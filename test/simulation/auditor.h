@@ -17,11 +17,6 @@ namespace gantry::simulation {
 using Replica = testing::SimulatedGroup::Replica;
 using Milliseconds = testing::SimulatedGroup::Milliseconds;
 
-/// What its calendar shows, less an excursion, which no broker may act on.
-inline std::int64_t believableTimeMs(const Replica& replica) {
-  return replica.nowMs() - replica.excursion.count();
-}
-
 /// Reads each record as soon as any replica takes it for committed, and tells the history. A
 /// committed record must be the same on every replica, for good.
 class Auditor {

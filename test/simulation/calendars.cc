@@ -10,39 +10,57 @@ namespace {
 /// Keeps any two calendars, and so any step between them, well within the ten minutes.
 constexpr std::int64_t kMaxLeadMs = 4 * 60'000;
 constexpr std::int64_t kLongestExcursionMs = 8 * 60'000;
+/// Across a restart, the return from a step back is recognised only to within a minute.
+constexpr std::int64_t kMaxSpreadForStepBackMs = 50'000;
 
 }  // namespace
 
-void Calendars::jump(Replica& replica, std::int64_t byMs) {
+void Calendars::observe(const Replica& replica) {
+  // A broker that doubts its calendar goes on from an earlier one, its own or its master's.
+  const std::int64_t leadMs = replica.calendarLead.count();
+  history_.clockShows(group_.trueTimeMs() +
+                      (strayedAtMs_.empty() ? leadMs : std::max(leadMs, mostLeadMs_)));
+}
+
+bool Calendars::jump(Replica& replica, std::int64_t byMs) {
   const std::int64_t leadMs =
       std::clamp(replica.calendarLead.count() + byMs, -kMaxLeadMs, kMaxLeadMs);
-  history_.clockShows(believableTimeMs(replica));
+  const std::int64_t spread = std::max(mostLeadMs_, leadMs) - std::min(leastLeadMs_, leadMs);
+  if (steppedBack_ && spread > kMaxSpreadForStepBackMs) return false;
+  observe(replica);
   replica.calendarLead = Milliseconds(leadMs);
   leastLeadMs_ = std::min(leastLeadMs_, leadMs);
   mostLeadMs_ = std::max(mostLeadMs_, leadMs);
   history_.clockFellBack(earliestMs());
+  return true;
 }
 
 bool Calendars::stray(Replica& replica, std::int64_t byMs, std::int64_t forMs) {
+  if (byMs < 0 && (steppedBack_ || spreadMs() > kMaxSpreadForStepBackMs)) return false;
   if (!replica.running() || replica.excursion != Milliseconds()) return false;
   replica.poll();  // So that it has seen the end of the last one.
   if (!replica.up()) return false;
   narrate(group_.steadyMs(), fmt::format("by {} ms, for {} ms", byMs, forMs));
   replica.excursion = Milliseconds(byMs);
+  steppedBack_ |= byMs < 0;
   strayedAtMs_[&replica] = group_.trueTimeMs();
   group_.after(forMs, [&replica] { replica.excursion = {}; });
   return true;
 }
 
-void Calendars::startAhead(Replica& replica, std::int64_t byMs, std::int64_t forMs) {
+bool Calendars::startAhead(Replica& replica, std::int64_t byMs, std::int64_t forMs) {
+  if (steppedBack_) return false;
   narrate(group_.steadyMs(), fmt::format("by {} ms, for {} ms", byMs, forMs));
   replica.kill();
+  history_.distrustStoreTimes();
+  steppedBack_ = true;
   replica.calendarLead += Milliseconds(byMs);
   replica.start();
   group_.run(Milliseconds(forMs));
-  history_.clockShows(believableTimeMs(replica));
+  observe(replica);
   if (group_.below(2) == 0) replica.kill();
   replica.calendarLead -= Milliseconds(byMs);
+  return true;
 }
 
 void Calendars::skip(std::int64_t byMs) {
@@ -55,7 +73,7 @@ void Calendars::skip(std::int64_t byMs) {
 
 void Calendars::agree() {
   for (std::size_t i = 0; i < group_.size(); ++i) {
-    history_.clockShows(believableTimeMs(group_[i]));
+    observe(group_[i]);
     group_[i].calendarLead = group_[i].excursion = {};
   }
   skip(std::max<std::int64_t>(history_.latestTimeMs() - group_.trueTimeMs(), 0));

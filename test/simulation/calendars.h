@@ -18,15 +18,20 @@ class Calendars {
   [[nodiscard]] std::int64_t earliestMs() const { return group_.trueTimeMs() + leastLeadMs_; }
   /// How far apart the jumps have taken the calendars, at most.
   [[nodiscard]] std::int64_t spreadMs() const { return mostLeadMs_ - leastLeadMs_; }
+  /// Whether a broker may have taken the log's time back, for a slow calendar or after a fast one.
+  [[nodiscard]] bool steppedBack() const { return steppedBack_; }
 
+  /// Tells the history how late the replica may take it to be. Call it after each event there.
+  void observe(const Replica& replica);
+
+  // Each of these returns false if a broker could not tell it from what has happened before.
   /// A lasting step, small enough that a broker believes it.
-  void jump(Replica& replica, std::int64_t byMs);
-  /// A step of over ten minutes, which is undone within ten and so must harm nothing. Returns false
-  /// unless the replica runs, and has no other.
+  bool jump(Replica& replica, std::int64_t byMs);
+  /// A step of over ten minutes, which is undone within ten and so must harm nothing.
   bool stray(Replica& replica, std::int64_t byMs, std::int64_t forMs);
   /// Restarts the replica under a calendar that is far ahead, which it cannot know. Returns once
   /// that has been put right.
-  void startAhead(Replica& replica, std::int64_t byMs, std::int64_t forMs);
+  bool startAhead(Replica& replica, std::int64_t byMs, std::int64_t forMs);
   /// Lets true time pass at a stroke.
   void skip(std::int64_t byMs);
   /// Skips to the latest time that a broker has believed, and makes all calendars show that.
@@ -37,6 +42,7 @@ class Calendars {
   History& history_;
   std::int64_t leastLeadMs_ = 0;
   std::int64_t mostLeadMs_ = 0;
+  bool steppedBack_ = false;
   std::map<Replica*, std::int64_t> strayedAtMs_;
 };
 

@@ -21,7 +21,7 @@ void History::clockShows(std::int64_t timeMs) { latestTimeMs_ = std::max(latestT
 void History::clockFellBack(std::int64_t timeMs) {
   // A delay counts from when the broker receives the message, which may be yet to come.
   for (Message& message : messages_) {
-    if (!message.place) message.sentMs = std::min(message.sentMs, timeMs);
+    if (!message.place) message.storedMs = std::min(message.storedMs, timeMs);
     if (message.acknowledged || message.sent.delay_ms() == 0) continue;
     message.notBeforeMs = std::min(message.notBeforeMs, timeMs + message.sent.delay_ms());
   }
@@ -80,7 +80,9 @@ void History::publish(MessageId id, Place place, std::int64_t storeTimeMs) {
   Message& message = messages_[id];
   require(!message.place, "message {} is stored twice", id);
   checkMayAppear(message);
-  const std::int64_t firedMs = std::min(storeTimeMs, latestTimeMs_);
+  // A delay keeps its length when a calendar goes back, so the store time says nothing of it.
+  const std::int64_t firedMs =
+      message.sent.delay_ms() > 0 ? latestTimeMs_ : std::min(storeTimeMs, latestTimeMs_);
   require(firedMs >= message.notBeforeMs, "the timer of message {} has fired {} ms early", id,
           message.notBeforeMs - firedMs);
   require(storeTimeMs <= latestTimeMs_, "message {} is dated in the future", id);
@@ -88,7 +90,7 @@ void History::publish(MessageId id, Place place, std::int64_t storeTimeMs) {
   require(place.offset == queue.size(), "message {} leaves a gap in queue {}", id, place.queue);
   queue.push_back(id);
   message.place = place;
-  message.storeTimeMs = storeTimeMs;
+  if (storeTimesHold_) message.storedMs = std::max(message.storedMs, storeTimeMs);
   if (message.notBeforeMs != 0) count("timers fired");
 
   const std::string& key = message.sent.message_group();
@@ -122,8 +124,8 @@ void History::expire(Place first) {
   require(first.offset <= queue.size(), "queue {} is trimmed past its end", first.queue);
   for (std::uint64_t offset = 0; offset < first.offset; ++offset) {
     Message& message = messages_[queue[offset]];
-    require(std::max(message.storeTimeMs, message.sentMs) + retentionMs_ <= latestTimeMs_,
-            "message {} has expired early", queue[offset]);
+    require(message.storedMs + retentionMs_ <= latestTimeMs_, "message {} has expired early",
+            queue[offset]);
     message.expired = true;
   }
 }

@@ -44,7 +44,7 @@ class History {
     int producer = 0;
     bool transactional = false;
     std::int64_t notBeforeMs = 0;  ///< The earliest that it can fall due, or 0.
-    std::int64_t sentMs = 0;       ///< No broker may date it earlier.
+    std::int64_t storedMs = 0;     ///< The earliest from which its age can count.
 
     // What its producer asked and heard.
     bool acknowledged = false;
@@ -55,7 +55,6 @@ class History {
 
     // What the committed log shows.
     std::optional<Place> place;
-    std::int64_t storeTimeMs = 0;
     bool expired = false;
   };
   using Slot = std::pair<std::int32_t, std::uint64_t>;  ///< A group's lane, and an offset in it.
@@ -85,6 +84,8 @@ class History {
   /// A broker may believe that it is this late.
   void clockShows(std::int64_t timeMs);
   void clockFellBack(std::int64_t timeMs);
+  /// A broker starts under a fast calendar, so store times may be taken back from now on.
+  void distrustStoreTimes() { storeTimesHold_ = false; }
 
   /// Gives it its id. No broker may believe that it is before `earliestTimeMs`.
   MessageId submit(v1::Message message, int producer, bool transactional,
@@ -134,6 +135,7 @@ class History {
   const std::int64_t retentionMs_;
   std::uint64_t moment_ = 0;
   std::int64_t latestTimeMs_ = 0;
+  bool storeTimesHold_ = true;
   std::vector<Message> messages_;
   std::map<std::uint32_t, std::vector<MessageId>> queues_;
   std::map<std::string, std::vector<MessageId>> keys_;  ///< In the order published.

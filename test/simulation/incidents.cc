@@ -1,5 +1,7 @@
 #include "test/simulation/incidents.h"
 
+#include <utility>
+
 #include "test/simulation/prober.h"
 #include "test/simulation/verdict.h"
 
@@ -8,7 +10,7 @@ namespace {
 
 using Licence = Operator::Licence;
 
-constexpr std::size_t kBallastBodyBytes = 3000;
+constexpr std::size_t kBallastBodyBytes = 30'000;
 
 void crash(World& world, Replica& replica) {
   replica.mayLosePower&& world.chance(50) ? replica.cutPower() : replica.kill();
@@ -50,15 +52,18 @@ bool Incidents::loseData(Harm harm) {
 }
 
 bool Incidents::loseDataAlone(Harm harm) {
-  // Only a checkpoint shows that the newest records are missing, and a clean stop takes one.
-  const bool logShowsIt = harm == &loseOldestSegment || harm == &loseMiddleSegment;
+  // Only records that were synced are missed, and a clean stop syncs all.
+  const bool synced =
+      !world_.setup.asyncFlush || harm == &loseOldestSegment || harm == &loseMiddleSegment;
   const bool trimsAudited = unlucky_.broker().journal().state().segments().front().log_offset() ==
                             raw(world_.auditor.trimmedTo());
-  logShowsIt&& trimsAudited&& world_.chance(50) ? unlucky_.kill() : unlucky_.stop();
+  synced&& trimsAudited&& world_.chance(50) ? unlucky_.kill() : unlucky_.stop();
   const LogCopy backup = copyLog(unlucky_);
   if (!harm(world_, unlucky_)) return false;
   const LogCopy harmed = copyLog(unlucky_);
   const std::size_t viewKeys = unlucky_.views().size();
+  // A power cut could undo the last notes of how far the log was synced.
+  const bool mayLosePower = std::exchange(unlucky_.mayLosePower, false);
   world_.auditor.pause();
   for (int starts = 0; starts < 2; ++starts) {
     unlucky_.start();
@@ -67,6 +72,7 @@ bool Incidents::loseDataAlone(Harm harm) {
             "a lone broker has changed the log that it refused, or the views");
   }
   restoreLog(unlucky_, backup);
+  unlucky_.mayLosePower = mayLosePower;
   world_.auditor.resume();
   count("logs refused by a lone broker");
   return true;
@@ -172,8 +178,9 @@ void Incidents::sendBallast(std::uint64_t bytes) {
 bool Incidents::fillDisks(bool untilExpiry) {
   admin_.awaitWhole();
   const std::uint64_t reserved = group_[0].brokerOptions.diskReservedBytes;
-  // Its expiry frees more than the broker keeps free, and than what is held can grow by.
-  if (untilExpiry) sendBallast(2 * reserved + (64 << 10));
+  // Its expiry frees more than the broker keeps free, with its reserve and what it owes.
+  if (untilExpiry) sendBallast(reserved * 3 / 2);
+  world_.diskWasFull = true;
   const bool ownDoing = world_.chance(50);
   narrate(group_.steadyMs(), ownDoing ? "sends fill the disks" : "another program fills the disks");
   for (Replica* replica : world_.replicas) {

@@ -81,7 +81,9 @@ std::vector<Nemesis::Fault> Nemesis::diskFaults() {
        }},
       {"fault: full disk", true,
        [this](Replica& victim) {
-         return victim.files().leaveRoom(world_.below(world_.chance(50) ? 80'000 : 99)), true;
+         const std::uint64_t most = victim.brokerOptions.diskReservedBytes * 5 / 4;
+         victim.files().leaveRoom(world_.group.below(world_.chance(50) ? most : 99));
+         return world_.diskWasFull = true;
        }},
       {"fault: full disks until there is room", true,
        [this](Replica&) { return incidents_.fillDisks(/*untilExpiry=*/false); }},
@@ -117,13 +119,14 @@ std::vector<Nemesis::Fault> Nemesis::dataFaults() {
 std::vector<Nemesis::Fault> Nemesis::clockFaults() {
   const auto jumping = [this](int direction) {
     return [this, direction](Replica& victim) {
-      world_.calendars.jump(victim, direction * world_.below(world_.chance(50) ? 3000 : 200'000));
-      return true;
+      const std::int64_t byMs = world_.below(world_.chance(50) ? 3000 : 200'000);
+      return world_.calendars.jump(victim, direction * byMs);
     };
   };
   const auto straying = [this](int direction) {
-    return [this, direction](Replica& victim) {
-      const std::int64_t minutes = 20 + world_.below(world_.chance(50) ? 100 : 30 * 24 * 60);
+    // A step ahead by as much as a fast start was would pass for the return of the right time.
+    return [this, direction, least = direction > 0 ? 120 : 20](Replica& victim) {
+      const std::int64_t minutes = least + world_.below(world_.chance(50) ? 100 : 30 * 24 * 60);
       return world_.calendars.stray(victim, direction * minutes * kMinuteMs, world_.below(8000));
     };
   };
@@ -136,7 +139,7 @@ std::vector<Nemesis::Fault> Nemesis::clockFaults() {
       {"fault: start under a fast clock", true,
        [this](Replica& victim) {
          const std::int64_t minutes = 40 + world_.below(60);
-         return world_.calendars.startAhead(victim, minutes * kMinuteMs, world_.below(4000)), true;
+         return world_.calendars.startAhead(victim, minutes * kMinuteMs, world_.below(4000));
        }},
   };
 }

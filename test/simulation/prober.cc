@@ -22,6 +22,9 @@ void DedupProber::probe() {
   if (answer && *answer && !(*answer)->has_error()) judge((*answer)->receipts(0));
   Replica* master = world_.group.master();
   if (master == nullptr || world_.calm) return;
+  // A master that finds the log ahead cannot tell how long ago its last record was written.
+  const std::uint64_t epoch = master->node().replica().epoch();
+  if (std::exchange(epoch_, epoch) != epoch && world_.calendars.steppedBack()) storedByMs_.clear();
   v1::SendRequest request = probeOf(std::to_string(++probes_), 10);
   request.mutable_messages(0)->set_dedup_key("probe");
   sentMs_ = world_.group.trueTimeMs();

@@ -24,6 +24,7 @@ class DedupProber {
 
   World& world_;
   std::uint64_t probes_ = 0;
+  std::uint64_t epoch_ = 0;  ///< Of the master that got the last one.
   std::int64_t sentMs_ = 0;
   std::shared_ptr<std::optional<v1::SendResponse>> answer_;
   /// By message id: a true time at which it had been stored.

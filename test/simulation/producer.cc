@@ -170,6 +170,11 @@ void Producer::recall(MessageId id, const std::string& handle) {
       [=, this](const std::optional<v1::RecallResponse>& response, History::Source) {
         --openCalls_;
         if (unanswered(response)) return later(kPauseMs, [=, this] { recall(id, handle); });
+        // A handle has its due time by the calendar that issued it, which may have been slow.
+        if (response->error().code() == v1::CODE_NOT_FOUND && world_.calendars.steppedBack() &&
+            world_.history[id].place) {
+          return;
+        }
         require(!response->has_error(), "recalling message {} has failed: {}", id,
                 response->error().message());
         world_.history.recall(id, response->recalled());

@@ -92,7 +92,10 @@ class Run {
 
   void drain() {
     world_.calm = true;
+    admin_.awaitWhole();
     world_.calendars.agree();
+    // It outlasts the doubt of a step, and what a downtime that passed for one has postponed.
+    if (world_.calendars.steppedBack()) world_.calendars.skip(Milliseconds(3h).count());
     // First without the long waits: those of timers, retries and abandoned transactions.
     awaitRest(/*holdsLeft=*/true);
     compareViews();
@@ -115,8 +118,8 @@ class Run {
     options.checkpointBytes = 2000 << world_.below(7);
     options.retention = Milliseconds(world_.setup.retentionMs);
     if (world_.setup.asyncFlush) options.flushMode = broker::FlushMode::kAsync;
-    // So that the reserve file has room for all that a segment may have to carry forward.
-    options.diskReservedBytes = 16 * options.segmentBytes;
+    // To free a full disk, a sixty-fourth of it must hold a few snapshots and acknowledgements.
+    options.diskReservedBytes = world_.setup.expires() ? 1 << 20 : 64 << (10 + world_.below(5));
     options.transactionTimeout = 1s;
     options.transactionCheckInterval = 2s;
     options.transactionCheckMax = 3;
@@ -196,6 +199,8 @@ class Run {
       const auto group = peek(*master, &Broker::describeGroup, rules.name);
       if (!group) return "the master does not answer";
       const v1::Subscription& progress = group->group().subscriptions(0);
+      // A message that has failed on a full disk waits out its retry's delay in its queue.
+      if (holdsLeft && world_.diskWasFull && progress.lag() > 0) continue;
       if (progress.lag() > 0 || progress.in_flight() > 0 ||
           (!holdsLeft && progress.retrying() > 0)) {
         return group->ShortDebugString();

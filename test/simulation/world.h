@@ -18,7 +18,10 @@ namespace gantry::simulation {
 struct World {
   World(std::uint64_t seed, const Selection& selection)
       : setup(seed, selection), group(seed, setup.layout.roles, setup.layout.size) {
-    group.onPoll = [this](Replica& replica) { auditor.inspect(replica); };
+    group.onPoll = [this](Replica& replica) {
+      calendars.observe(replica);
+      auditor.inspect(replica);
+    };
     group.dropCalls = [this](Replica& replica) { network.drop(replica); };
     for (std::size_t i = 0; i < group.size(); ++i) replicas.push_back(&group[i]);
   }
@@ -50,6 +53,7 @@ struct World {
   /// Unordered consumers fail most messages.
   bool listenersFail = false;
   bool disksStayFull = false;
+  bool diskWasFull = false;
   /// The members of split groups that have this tag stay away.
   std::set<std::string> absentTags;
   /// Producers take this long over each check, one check at a time.
