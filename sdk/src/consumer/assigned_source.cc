@@ -175,12 +175,19 @@ Status AssignedSource::take(const Name& name, Share& share,
     return fetch->refusal;
   }
   if (!fetch || !fetch->batch) return {};
-  const auto moveTo = [&](std::uint32_t queue, std::uint64_t next) {
+  const auto moveTo = [&](std::uint32_t queue, const ReadPosition& next) {
     const auto cursor = share.cursors.find(queue);
-    if (cursor == share.cursors.end() || cursor->second.next.offset == next) return;
-    cursor->second.next.offset = next;
-    cursor->second.moved = true;
+    if (cursor == share.cursors.end()) return;
+    cursor->second.moved = cursor->second.moved || cursor->second.next.offset != next.offset;
+    cursor->second.next = next;
   };
+  const auto& ends = fetch->response.next();
+  // All queues that have messages in the batch have one epoch.
+  const auto first =
+      fetch->batch->size() == 0
+          ? ends.end()
+          : std::ranges::find(ends, fetch->batch->stored(0).queue, &v1::QueueOffset::queue);
+  const std::uint64_t epoch = first == ends.end() ? 0 : first->epoch();
 
   Handout handout(messages);
   while (fetch->taken < fetch->batch->size()) {
@@ -188,15 +195,11 @@ Status AssignedSource::take(const Name& name, Share& share,
     Result<ReceivedMessage> message = fetch->batch->message(fetch->taken);
     if (!message && !messages.empty()) return {};  // It gets a poll of its own.
     const wire::StoredView& stored = fetch->batch->stored(fetch->taken++);
-    moveTo(stored.queue, stored.offset + 1);
+    moveTo(stored.queue, {stored.offset + 1, epoch});
     if (!message) return message.error();
     handout.add(std::move(*message));
   }
-  for (const v1::QueueOffset& next : fetch->response.next()) {
-    moveTo(next.queue(), next.offset());
-    const auto cursor = share.cursors.find(next.queue());
-    if (cursor != share.cursors.end()) cursor->second.next.epoch = next.epoch();
-  }
+  for (const v1::QueueOffset& end : ends) moveTo(end.queue(), {end.offset(), end.epoch()});
   if (const std::uint64_t expired = fetch->response.expired(); expired > 0) {
     expired_ += expired;
     log(LogLevel::kWarning, fmt::format("{} messages of topic {} expired before they were polled.",
