@@ -77,9 +77,10 @@ class Querying : public std::enable_shared_from_this<Querying> {
       const bool deadLetters = page_.topic().starts_with(wire::kDeadLetterPrefix);
       auto found = std::move(*page->mutable_messages());
       page->clear_messages();
+      TopicMembership membership(topic);
       for (int i = 0; i < found.size(); ++i) {
         const v1::StoredMessage& stored = found[i].stored();
-        if (topic == nullptr || !inTopic(*topic, stored, matched_[i])) continue;
+        if (!membership.has(stored, matched_[i])) continue;
         const Handling handling =
             deadLetters ? handlingOf(core_.state, *topic, stored.offset()) : Handling::kAwaiting;
         if (handling == Handling::kCarried) continue;

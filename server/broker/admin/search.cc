@@ -138,11 +138,19 @@ Result<std::optional<v1::StoredMessage>> readStored(const Core& core, store::Loc
   return Stored(std::move(*parseChecked<v1::StoredBatch>(*entry).mutable_messages(0)));
 }
 
-bool inTopic(const Topic& topic, const v1::StoredMessage& stored, store::Location location) {
-  if (stored.queue() >= topic.queues.size()) return false;
-  const QueueIndex& queue = topic.queues[stored.queue()];
-  const auto entries = queue.read(stored.offset(), stored.offset() < queue.first() ? 0 : 1);
-  return !entries.empty() && entries.front().location() == location;
+bool TopicMembership::has(const v1::StoredMessage& stored, store::Location location) {
+  constexpr std::size_t kEntriesAtOnce = 64;
+  if (topic_ == nullptr || stored.queue() >= topic_->queues.size()) return false;
+  const QueueIndex& queue = topic_->queues[stored.queue()];
+  if (stored.offset() < queue.first()) return false;
+  if (stored.queue() != queue_ || stored.offset() < from_ ||
+      stored.offset() - from_ >= entries_.size()) {
+    const bool follows = stored.queue() == queue_ && stored.offset() == from_ + entries_.size();
+    queue_ = stored.queue();
+    from_ = stored.offset();
+    entries_ = queue.read(from_, follows ? kEntriesAtOnce : 1);
+  }
+  return !entries_.empty() && entries_[stored.offset() - from_].location() == location;
 }
 
 }  // namespace gantry::broker

@@ -51,6 +51,19 @@ void findByTime(const Core& core, std::uint32_t topic, const PageRequest& page, 
 Result<std::optional<v1::StoredMessage>> readStored(const Core& core, store::Location location);
 
 /// The key index knows topics only by hash, so each match is confirmed against its queue.
-bool inTopic(const Topic& topic, const v1::StoredMessage& stored, store::Location location);
+/// Neighbours in a queue share a read of its index. It must not outlive a change of the state.
+class TopicMembership {
+ public:
+  /// A null topic has no messages.
+  explicit TopicMembership(const Topic* topic) : topic_(topic) {}
+
+  bool has(const v1::StoredMessage& stored, store::Location location);
+
+ private:
+  const Topic* topic_;
+  std::uint32_t queue_ = UINT32_MAX;
+  std::uint64_t from_ = 0;
+  std::vector<IndexEntry> entries_;
+};
 
 }  // namespace gantry::broker

@@ -146,7 +146,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
       all[first].inLanes.push_back({lane, offset, failedHere ? open->error() : earlierError});
     };
     for (const auto& [stored, location] : stored_) {
-      if (!inTopic(*core_.state.topic(topic_), stored, location)) continue;
+      if (!TopicMembership(core_.state.topic(topic_)).has(stored, location)) continue;
       addIfOpen({stored.queue(), stored.offset()}, static_cast<std::int32_t>(stored.queue()),
                 stored.offset(), "");
     }

@@ -170,7 +170,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
     std::erase_if(subjects_, [&](const Subject& subject) {
       const Topic* topic = core_.state.topic(subject.topic);
       return topic == nullptr || (subject.kind == Subject::Kind::kStored &&
-                                  !inTopic(*topic, subject.stored, subject.location));
+                                  !TopicMembership(topic).has(subject.stored, subject.location));
     });
     std::vector<Histories::Wanted> wanted;
     for (const Subject& subject : subjects_) {
