@@ -326,20 +326,24 @@ TEST(SettingsTest, EachSettingOfAccessAndLimitsReachesItsOption) {
       maxTopics = 6
       maxGroups = 7
       maxQueues = 8
-      maxOpenTransactions = 9)");
-  const auto& [tls, acl, balancers, connections, streams, bytes] = options.access;
+      maxOpenTransactions = 9
+      maxHandshakesPerSecond = 10)");
+  const rpc::AccessOptions& access = options.access;
+  const auto& tls = access.tls;
+  const auto& acl = access.acl;
   EXPECT_EQ(tls.mode, rpc::TlsMode::kRequired);
   EXPECT_THAT((std::vector{tls.certificateFile, tls.keyFile, tls.caFile, acl.file}),
               ElementsAre("own.pem", "own.key", "ca.pem", "acl.yml"));
   EXPECT_TRUE(tls.clientAuth && !tls.dialsWithTls() && acl.enabled);
   EXPECT_EQ(acl.clusterAccessKey, "0012345");
-  EXPECT_EQ(balancers, "10.0.0.0/8, ::1");
+  EXPECT_EQ(access.proxyProtocolFrom, "10.0.0.0/8, ::1");
   const broker::Options& broker = options.broker;
   EXPECT_THAT(
-      (std::vector<std::uint64_t>{connections, streams, bytes, broker.topicQuota.messages,
-                                  broker.topicQuota.bytes, broker.maxTopics, broker.maxGroups,
-                                  broker.maxQueues, broker.maxOpenTransactions}),
-      ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9));
+      (std::vector<std::uint64_t>{access.maxConnections, access.maxStreams, access.maxBytesInFlight,
+                                  broker.topicQuota.messages, broker.topicQuota.bytes,
+                                  broker.maxTopics, broker.maxGroups, broker.maxQueues,
+                                  broker.maxOpenTransactions, access.maxHandshakesPerSecond}),
+      ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10));
 }
 
 TEST(SettingsTest, EveryDefaultReadsBackAsItIsShown) {
