@@ -61,10 +61,17 @@ std::int64_t GuardedClock::withheldMs() const {
 void GuardedClock::compare(std::int64_t timeMs, std::string_view witness) {
   const auto boot = source_.sinceBoot();
   if (!boot) return;
-  const std::chrono::microseconds before =
-      std::exchange(expected_, std::chrono::milliseconds(timeMs) - *boot);
+  const std::chrono::microseconds witnessed = std::chrono::milliseconds(timeMs) - *boot;
+  // Neither calendar has gone back or stepped since they agreed, so the witness's word is just old,
+  // as when it has waited out a pause of this machine.
+  if (agreedAtMs_ && timeMs >= *agreedAtMs_ && witnessed < shown_ &&
+      isClockStep(shown_ - witnessed)) {
+    return;
+  }
+  const std::chrono::microseconds before = std::exchange(expected_, witnessed);
   if (!isClockStep(shown_ - expected_)) {
     expected_ = shown_;
+    agreedAtMs_ = timeMs;
     return;
   }
   if (!doubtUntil_ || isClockStep(expected_ - before)) doubt(*boot, witness);
@@ -74,6 +81,7 @@ void GuardedClock::compare(std::int64_t timeMs, std::string_view witness) {
 
 void GuardedClock::doubt(std::chrono::microseconds boot, std::string_view witness) {
   doubtUntil_ = boot + kDoubt;
+  agreedAtMs_.reset();
   ++meters_.steps;
   const auto lead = std::chrono::round<std::chrono::seconds>(shown_ - expected_);
   logWarning(fmt::format(

@@ -49,6 +49,8 @@ class GuardedClock final : public Clock {
   std::chrono::microseconds shown_{};     ///< The source's, at the last check().
   std::chrono::microseconds expected_{};  ///< The one before the step, or a witness's.
   std::chrono::microseconds used_{};
+  /// The last time of a witness that agreed, unless there has been a doubt since.
+  std::optional<std::int64_t> agreedAtMs_;
   // These are by the boot clock.
   std::optional<std::chrono::microseconds> doubtUntil_;
   /// Until then `used_` does not go back, so that a calendar which flaps is not followed.

@@ -52,5 +52,18 @@ TEST_P(SlaveClockTest, ANewMasterWithAWrongClockThatIsPutRightKeepsDelays) {
 
 INSTANTIATE_TEST_SUITE_P(, SlaveClockTest, ::testing::Values(30, -30));
 
+TEST(PausedSlaveTest, AMastersTimeThatHasWaitedOutThePauseIsNoStep) {
+  SimulatedGroup group(1);
+  group.startAll();
+  SimulatedGroup::Replica& master = group.awaitMaster(2);
+  ASSERT_FALSE(master.call(&Broker::send, sendOf("plain")).has_error());
+  group.run(1s);
+  SimulatedGroup::Replica& slave = &group[0] == &master ? group[1] : group[0];
+  const std::int64_t sentMs = master.broker().nowMs();
+  group.skipCalendar(30min);
+  slave.broker().compareClock(sentMs);
+  EXPECT_EQ(slave.broker().nowMs(), group.trueTimeMs());
+}
+
 }  // namespace
 }  // namespace gantry::testing
