@@ -60,7 +60,9 @@ std::uint64_t DiskSpace::owedBytes() const {
 
 Room DiskSpace::room(const store::CommitLog& log) {
   const std::int64_t nowMs = environment_.clock.steadyMs();
-  if (!measuredMs_ || nowMs - *measuredMs_ >= kFreshMs) {
+  // A draw on the reserve shows that another program has taken the space that was measured.
+  const bool drawn = reserve_.held() < measuredRoom_.withReserve - measuredRoom_.free;
+  if (!measuredMs_ || nowMs - *measuredMs_ >= kFreshMs || drawn) {
     measuredMs_ = nowMs;
     measuredAt_ = log.written();
     reserve_.adopt();
