@@ -57,6 +57,7 @@ bool droppedFilterMatches(const Evidence& evidence) {
 Finish finishOf(const Evidence& evidence, const LanePlace& place) {
   std::optional<Passage> passage;
   std::optional<Finish> delivery;
+  std::optional<Finish> earlierDelivery;  // From before the last rewind.
   store::LogOffset since{};
   const auto finishUnder = [&](const auto& filters, Mark mark) {
     if (passage) return;
@@ -73,12 +74,16 @@ Finish finishOf(const Evidence& evidence, const LanePlace& place) {
     if (leftBehind(progress, place) && mark != Mark::kWaiting) {
       finishUnder(milestone.filters(), mark);
     } else {
+      // One that has come off the shelf since, and is still unfinished, was not delivered after
+      // all.
+      if (passage) delivery = earlierDelivery;
       passage.reset();
     }
     const auto move = milestone.moves().find(place.lane);
     if (move == milestone.moves().end()) continue;
     if (move->second <= place.offset) {
       passage.reset();
+      earlierDelivery = delivery;
       since = at;
     } else if (!passage) {
       passage = milestone.start() ? Passage::kBeforeStart : Passage::kSkipped;

@@ -209,7 +209,8 @@ TEST_F(StatesTest, ResetsAndNewFiltersDoNotRewriteWhatHappened) {
   };
   EXPECT_THAT(all(), ElementsAre("filtered", "consumed", "filtered"));
   join("g", MessageSelector::byTag("paid"));
-  EXPECT_EQ(inGroup("paid", "g").at("state"), "filtered");
+  // It has joined in the group's opening, and so is owed what was passed over.
+  EXPECT_EQ(inGroup("paid", "g").at("state"), "waiting");
   EXPECT_EQ(inGroup("refund", "g").at("state"), "consumed");
 
   reset("g", StartPosition::first());
