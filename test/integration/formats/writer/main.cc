@@ -317,6 +317,7 @@ std::int64_t writeLog(const Settings& settings, BrokerProcess& lone, Facts& fact
   ReplicaProcess& master = cluster.replica("a", 0);
   ReplicaProcess& slave = cluster.replica("a", 1);
   Story(master, facts).tell();
+  cluster.addGroup("c");  // Retention has left "b" only in the snapshots.
   const std::uint64_t end = must(master.describe()).log_end();
   require(eventually([&] { return must(master.describe()).log_end() > end; }),
           "an idle master notes how far the log is committed");
