@@ -337,11 +337,12 @@ std::vector<Setting> electionSettings() {
                                                "For an etcd that has authentication on"),
       secret(setting<kEtcd, &etcd::Options::password>(
           "etcdPassword", text("Text"),
-          "Its password. Keep it in the file, since others can read a command line")),
+          "Its password. Keep it in the file, since a shell remembers its commands")),
       setting<kEtcd, &etcd::Options::caFile>("etcdCaFile", path(kPem),
                                              "Reach etcd by TLS, and trust these authorities"),
-      setting<kEtcd, &etcd::Options::certificateFile>("etcdCertificateFile", path(kPem),
-                                                      "A client certificate for etcd"),
+      setting<kEtcd, &etcd::Options::certificateFile>(
+          "etcdCertificateFile", path(kPem),
+          "A client certificate for etcd. Renewed files are read without a restart"),
       setting<kEtcd, &etcd::Options::keyFile>("etcdKeyFile", path(kPem),
                                               "Its private key, not encrypted"),
   };

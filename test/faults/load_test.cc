@@ -38,6 +38,7 @@ TEST(UnderLoadTest, SlavesAreKilledFrozenAndWipedAndThenTheWholeGroupIsKilled) {
   cluster.addGroup("a", threeElected());
   Workload load(cluster);
   const std::vector<ReplicaProcess*> slaves = cluster.slaves("a");
+  ReplicaProcess& first = cluster.master("a");
 
   slaves[0]->kill();
   load.awaitFlow();
@@ -54,9 +55,15 @@ TEST(UnderLoadTest, SlavesAreKilledFrozenAndWipedAndThenTheWholeGroupIsKilled) {
     const auto state = slaves[1]->describe();
     return state && state->trouble().find("no in-sync replica is up") != std::string::npos;
   }));
+  // The second is in sync, but has no log to compare its own with.
   slaves[0]->start();
+  ASSERT_TRUE(eventually([&] {
+    const auto state = slaves[0]->describe();
+    return state && state->trouble().find("to compare with") != std::string::npos;
+  }));
+  first.start();
   load.awaitFlow();
-  EXPECT_EQ(&cluster.master("a"), slaves[0]);
+  EXPECT_NE(&cluster.master("a"), slaves[1]);
   load.finish();
 }
 

@@ -59,7 +59,7 @@ class _Trial:
 
     @contextlib.contextmanager
     def prepared(self, broker: Broker, shape: str, count: int) -> Iterator[Process]:
-        command = [tool_path("heavy"), shape, broker.endpoint, str(count)]
+        command = [str(tool_path("heavy")), shape, broker.endpoint, str(count)]
         with spawn(command, self.directory / "heavy.log") as heavy:
             heavy.read_line("prepared", JOB_TIMEOUT_SECONDS)
             yield heavy

@@ -136,6 +136,7 @@ class Heavy {
     fill(count, 10'000, message);
     awaitStart();
     advanceClock(2000);
+    message.clear_delay_ms();
     message.set_deliver_time_ms(1);
     fill(kLate, 1, message);
     awaitTopic([&](const v1::Topic& topic) { return topic.messages() == count + kLate; });

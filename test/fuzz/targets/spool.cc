@@ -116,7 +116,7 @@ class SpoolStory {
       const std::size_t size = SpoolFiles::kFrameHeaderBytes + lost->second.size();
       const std::string name =
           std::find_if(sound.rbegin(), sound.rend(), [&](const auto& file) {
-            return file.first != "head" && std::stoull(file.first) <= lost->first;
+            return file.first.ends_with(".spool") && std::stoull(file.first) <= lost->first;
           })->first;
       require(!isUnharmed(sound, harmed, name, lost->first - std::stoull(name), size),
               "no whole frame is dropped in silence", name);
