@@ -142,7 +142,7 @@ Result<Journal::Findings> Journal::examine(bool distrustViews) {
 Status Journal::clearViews(const store::Extent& known) {
   store::ExtentFile extent(space_.reserve(), store::extentPath(options_.dataDirectory));
   // What the checkpoint has shown of the log must outlast it.
-  const Status saved = extent.save(known);
+  Status saved = extent.save(known);
   if (!saved && !diskWasFull(saved)) return saved;
   return environment_.viewDisk.clear();
 }

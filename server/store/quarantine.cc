@@ -40,7 +40,7 @@ std::vector<Path> numberedIn(FileSystem& files, const Path& directory) {
 }  // namespace
 
 Result<std::uint64_t> endOfContents(File& file, std::uint64_t position) {
-  const Result<std::uint64_t> size = file.size();
+  Result<std::uint64_t> size = file.size();
   if (!size) return size;
   std::string bytes;
   for (std::uint64_t end = *size; end > position; end -= bytes.size()) {

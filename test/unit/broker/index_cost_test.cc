@@ -100,6 +100,7 @@ TEST_F(IndexCostTest, AHoldBeforeThoseThatHaveGoneIsFoundWithoutAScan) {
 
 TEST_F(IndexCostTest, AHoldIndexMatchesASetWhateverItHasInMemory) {
   disk_.briefKeys = 700;
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat.
   std::mt19937_64 random(1);
   std::optional<HoldIndex> index(std::in_place, views_, "s", HoldIndex::Order::kByTime);
   std::set<HoldIndex::Position> model;

@@ -65,6 +65,7 @@ std::string repeat(const std::string& text, int count) {
 
 /// Each test of `p` is so much work that the evaluation pauses after it.
 TEST(SqlFilterTest, AnEvaluationThatPausesComesToTheSameResult) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat.
   std::mt19937 random(1);
   const std::function<std::string(int)> condition = [&](int depth) -> std::string {
     constexpr std::array kLeaves{"p LIKE '%a%'", "p LIKE '%b%'", "absent LIKE '%a%'"};
