@@ -301,6 +301,12 @@ Error Sender::timeout(const Batch& batch, Stage stage) const {
   }
   if (stage == Stage::kHeld) {
     if (!series.owner->selecting) {
+      const Status& lookup = series.owner->lastLookup;
+      // The server can be reached, and has said why it has no route.
+      if (!lookup && lookup.error().code() == ErrorCode::kUnavailable &&
+          troubleOf(*router_->endpoints().front()).empty()) {
+        return lookup.error();
+      }
       return unreachable(router_->endpoint(), *router_->endpoints().front());
     }
     return {ErrorCode::kDeadlineExceeded, fmt::format("the selector took over {}.", limit)};

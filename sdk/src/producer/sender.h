@@ -140,6 +140,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
     /// The broker group that last said it lacks the topic, and when. For errors.
     std::string absentFrom;
     Deadline absentAt;
+    Status lastLookup;  ///< For errors too.
     bool stale = false;
     bool withPriorities = false;
     bool lookingUp = false;

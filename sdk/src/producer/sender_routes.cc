@@ -91,6 +91,7 @@ void Sender::lookUp(Topic& topic) {
 
 void Sender::onLookedUp(Topic& topic, const Status& status) {
   topic.lookingUp = false;
+  topic.lastLookup = status;
   topic.nextLookup = deadlineAfter(kPauseBetweenLookups);
   const Status adopted = status ? adoptRoutes(topic) : status;
   if (adopted) {

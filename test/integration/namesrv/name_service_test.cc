@@ -82,6 +82,8 @@ TEST(NameServiceTest, NoTopicIsCreatedAnewWhileAGroupThatMayHaveItIsYetToStart) 
 
   ASSERT_TRUE(comesToRoute(names, "", "a=" + a.endpoint()));
   EXPECT_THAT(routesAt(names, kNewOrders), HasSubstr("is not created"));
+  EXPECT_THAT(gantry({"send", "-t", "orders", "body"}).errors, HasSubstr("is not created"));
+  EXPECT_EQ(gantry({"cluster", "forget", "b"}).exitCode, 2);
   EXPECT_THAT(gantry({"topic", "create", "orders"}).errors, HasSubstr("gantry cluster forget b"));
   b.start();
   EXPECT_TRUE(comesToRoute(names, kNewOrders, "b=" + b.endpoint()));
