@@ -73,7 +73,7 @@ Status rejoin(const Arguments& arguments) {
 Status forgetBroker(const Arguments& arguments, const std::string& name) {
   const std::string action =
       fmt::format("stop waiting for broker group {}, and let its topics be created anew", name);
-  if (Status confirmed = confirmOnTerminal(arguments, action); !confirmed) return confirmed;
+  if (Status confirmed = confirm(arguments, action); !confirmed) return confirmed;
   if (Status forgot = connectAdmin(arguments).forgetBroker(name); !forgot) return forgot;
   printResult(arguments, JsonObject().add("broker", name).add("forgotten", true),
               name + " is forgotten");
@@ -84,7 +84,7 @@ Status forget(const Arguments& arguments) {
   const std::string address = arguments.text("ADDRESS");
   if (address.find(':') == std::string::npos) return forgetBroker(arguments, address);
   const std::string action = fmt::format("stop counting {} as a replica of its group", address);
-  if (Status confirmed = confirmOnTerminal(arguments, action); !confirmed) return confirmed;
+  if (Status confirmed = confirm(arguments, action); !confirmed) return confirmed;
   if (Status forgot = connectAdmin(arguments).forgetReplica(address); !forgot) return forgot;
   printResult(arguments, JsonObject().add("address", address).add("forgotten", true),
               address + " is forgotten");

@@ -333,7 +333,8 @@ TEST_F(ReplicasTest, ADivergedReplicaFollowsOnlyOnceItIsToldToRejoin) {
 TEST_F(ReplicasTest, AReplicaThatIsGoneIsShownUntilItIsForgotten) {
   cluster.addGroup("a", {.layout = Layout::kNoRole, .replicas = 2});
   ReplicaProcess& slave = cluster.replica("a", 1);
-  const Words forget = {"cluster", "forget", slave.address()};
+  const Words forget = {"cluster", "forget", slave.address(), "--yes"};
+  EXPECT_TRUE(failed(attempt({"cluster", "forget", slave.address()}), 2, "--yes"));
   EXPECT_TRUE(failed(attempt(forget), 1, "it is up"));
   slave.kill();
   cluster.awaitRouted("a");
