@@ -169,6 +169,8 @@ void Journal::append(record::Change& change, std::span<store::Entry> entries) {
   } else {
     change.SerializeToString(&encoded_);
   }
+  // A failed read of the views looks like an absent key, so this record may say what is not so.
+  if (!health()) log_->abandon();
   const store::RecordView record = log_->append(nowMs, encoded_, entries);
   apply(change, record);
   appendedUpTo(record.end);
@@ -225,6 +227,7 @@ LogOffset Journal::flushed() const {
 }
 
 std::optional<LogOffset> Journal::shippable() const {
+  if (!health()) return std::nullopt;
   // Otherwise a crash could leave a slave with a later epoch than its master.
   if (raw(log_->synced()) <= state_.epoch().log_offset()) return std::nullopt;
   // Slaves that commits wait for get each group while this disk is still writing it.

@@ -28,6 +28,7 @@ class BlankLog final : public CommitLog {
   void roll() override {}
 
   Status write() override { return {}; }
+  void abandon() override {}
   Status sync() override { return {}; }
   [[nodiscard]] bool wantsPreparing() const override { return false; }
   Status prepare() override { return {}; }

@@ -153,6 +153,7 @@ class SegmentedLog final : public CommitLog {
   Status write() override {
     if (auto healthy = health(); !healthy) return healthy;
     buffer_.collect(written_, pieces_);
+    if (abandoned_) return {};
     for (const WriteBuffer::Piece& piece : pieces_) {
       if (piece.segment != writeSegment_) {
         if (auto started = startSegment(piece.segment); !started) return started;
@@ -166,6 +167,8 @@ class SegmentedLog final : public CommitLog {
     buffer_.release(written_);
     return {};
   }
+
+  void abandon() override { abandoned_ = true; }
 
   Status sync() override {
     const std::lock_guard lock(syncMutex_);
@@ -386,6 +389,7 @@ class SegmentedLog final : public CommitLog {
   WriteBuffer buffer_;
 
   std::atomic<bool> recovered_ = false;
+  std::atomic<bool> abandoned_ = false;
   LogOffset recoveredEnd_{};
 
   // The owner's.

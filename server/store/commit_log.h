@@ -143,6 +143,8 @@ class CommitLog {
   /// or of sync() both fail for good: the kernel may have dropped the dirty pages, so a second
   /// attempt would prove nothing.
   virtual Status write() = 0;
+  /// No later append is ever written, not even by a write() that has begun.
+  virtual void abandon() = 0;
   /// Makes all that is written durable. One call at a time, which may overlap a write().
   virtual Status sync() = 0;
   /// Whether prepare() has work to do. Cheap.

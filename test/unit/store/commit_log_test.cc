@@ -24,6 +24,16 @@ TEST_F(CommitLogTest, AMissingSegmentIsDamageAndATrimmedOneIsNot) {
   EXPECT_NE(log->damage(), nullptr);
 }
 
+TEST_F(CommitLogTest, WhatIsAppendedToAnAbandonedLogIsNeverWritten) {
+  const Record kept = commit("kept");
+  log->abandon();
+  log->append(0, "made from a failed read", {});
+  ASSERT_THAT(log->write(), IsOk());
+  ASSERT_THAT(log->sync(), IsOk());
+  ASSERT_THAT(reopen(), IsOk());
+  EXPECT_EQ(log->end(), kept.end);
+}
+
 TEST_F(CommitLogTest, ADeletedSegmentIsNoticedThoughItIsOpenAndTakesNoMoreRecords) {
   const Record a = commit("a");
   const Record b = commitToNewSegment("b");
