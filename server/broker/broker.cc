@@ -136,7 +136,9 @@ void Broker::relieveReads(std::string address, std::uint64_t logEnd) {
 }
 
 void Broker::checkClock() {
-  if (base_->duty == Duty::kDrainingMaster) return;  // It writes nothing unprompted.
+  // A master that drains or is stalled could not log a step, so it keeps its calendar meanwhile.
+  const bool stalled = base_->journal->leading() && !parts_->writers;
+  if (stalled || base_->duty == Duty::kDrainingMaster) return;
   const std::int64_t stepMs = base_->clock.check();
   if (!parts_->writers) return;
   if (base_->noteClockStep(stepMs)) {

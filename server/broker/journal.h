@@ -123,6 +123,7 @@ class Journal {
   void lead(v1::Epoch epoch);
   /// Ends that epoch. Only a master's records are added from now on.
   void follow();
+  [[nodiscard]] bool leading() const { return leading_; }
   /// Adds and applies a master's records. Fails, and stays healthy, if they are damaged.
   Status appendCopies(store::LogOffset segment, std::string_view records);
   /// How far the other replicas let commits go.

@@ -52,6 +52,61 @@ TEST_P(SlaveClockTest, ANewMasterWithAWrongClockThatIsPutRightKeepsDelays) {
 
 INSTANTIATE_TEST_SUITE_P(, SlaveClockTest, ::testing::Values(30, -30));
 
+/// A lone master that can write nothing for a while, and then goes on in the same epoch.
+class StalledMasterTest : public ::testing::Test {
+ protected:
+  StalledMasterTest() {
+    group_.startAll();
+    group_.awaitMaster(0);
+    v1::SendRequest request = sendOf("delayed");
+    request.mutable_messages(0)->set_delay_ms(std::chrono::milliseconds(1h).count());
+    EXPECT_FALSE(master_.call(&Broker::send, request).has_error());
+  }
+
+  void setCalendarInAStall(std::chrono::milliseconds lead) {
+    master_.files().leaveRoom(0);
+    v1::PutTopicRequest request;
+    request.set_name("t");
+    request.set_mode(v1::PUT_MODE_UPDATE);
+    for (int i = 0; i < 1000 && master_.broker().duty() == broker::Duty::kMaster; ++i) {
+      request.mutable_settings()->set_dedup_window_ms(60'000 + i);
+      master_.begin(&Broker::putTopic, request);
+      group_.run(10ms);
+    }
+    ASSERT_EQ(master_.broker().duty(), broker::Duty::kReplica);
+    master_.calendarLead = lead;
+    group_.run(2s);
+    group_.skipCalendar(30min);
+    group_.run(2s);
+    master_.files().leaveRoom(std::nullopt);
+    group_.run(2s);
+  }
+
+  void expectThatTheDelayKeepsItsLength() {
+    group_.skipCalendar(28min);
+    group_.run(2s);
+    EXPECT_THAT(master_.visible(), ::testing::IsEmpty());
+    group_.skipCalendar(2min);
+    group_.run(2s);
+    EXPECT_THAT(master_.visible(), ::testing::ElementsAre("delayed"));
+  }
+
+  SimulatedGroup group_{1, {ha::Role::kAsyncMaster}};
+  SimulatedGroup::Replica& master_ = group_[0];
+};
+
+TEST_F(StalledMasterTest, ACalendarThatReturnsFromAStepBackIsNoDowntime) {
+  master_.calendarLead = -30 * 24h;
+  group_.run(2s);
+  setCalendarInAStall(0ms);
+  expectThatTheDelayKeepsItsLength();
+}
+
+TEST_F(StalledMasterTest, ACalendarThatGoesBackStretchesNoDelay) {
+  setCalendarInAStall(-30 * 24h);
+  expectThatTheDelayKeepsItsLength();
+}
+
 TEST(PausedSlaveTest, AMastersTimeThatHasWaitedOutThePauseIsNoStep) {
   SimulatedGroup group(1);
   group.startAll();
