@@ -49,6 +49,10 @@ bool Appointment::entitled() const {
              : context_.options.role != Role::kSlave && !context_.identity.demoted();
 }
 
+bool Appointment::hasLed() const {
+  return ownEpoch_ != 0 && ownEpoch_ <= context_.epoch().number();
+}
+
 const v1::Replica* Appointment::rival(std::uint64_t epoch) const {
   const auto found = std::ranges::find_if(others_, [epoch](const v1::Replica& other) {
     return other.epoch() > epoch || (other.master() && other.epoch() == epoch);
@@ -64,7 +68,7 @@ const v1::Replica* Appointment::elector() const {
 
 void Appointment::inquire(const Follower& follower) {
   // A log that is being cut to fit another master's must not be added to.
-  if (hasLed_ || followed_ || follower.diverged() || !entitled() || context_.logEmpty() ||
+  if (hasLed() || followed_ || follower.diverged() || !entitled() || context_.logEmpty() ||
       context_.journal().strayed()) {
     return inquiry_.reset();
   }
@@ -130,13 +134,13 @@ std::optional<Mandate> Appointment::claim(const Follower& follower, std::uint64_
   inquire(follower);
   const std::uint64_t last = context_.epoch().number();
   const bool ordered = std::exchange(forced_, false) || follower.toldToTakeOver();
-  highestEpoch = std::max(highestEpoch, heardOf_);
-  if (!ordered && (followed_ || follower.diverged() || !entitled() || highestEpoch > last ||
+  const bool outrun = heardOf_ > last || highestEpoch > std::max(last, ownEpoch_);
+  if (!ordered && (followed_ || follower.diverged() || !entitled() || outrun ||
                    context_.nowMs() < yieldingUntilMs_ || rival(last) != nullptr ||
                    elector() != nullptr || !informed() || !cleared())) {
     return std::nullopt;
   }
-  highestEpoch = std::max(highestEpoch, last);
+  highestEpoch = std::max({highestEpoch, heardOf_, last});
   for (const v1::Replica& other : others_) highestEpoch = std::max(highestEpoch, other.epoch());
   if (const std::string* later = inquiry_ ? inquiry_->later() : nullptr) {
     highestEpoch = std::max(highestEpoch, inquiry_->answerOf(*later)->epoch);
@@ -145,7 +149,7 @@ std::optional<Mandate> Appointment::claim(const Follower& follower, std::uint64_
   inquiry_.reset();
   masterAddress_.clear();
   followed_ = false;
-  hasLed_ = true;
+  ownEpoch_ = given.epoch.number();
   return given;
 }
 
@@ -168,7 +172,7 @@ Mandate Appointment::mandate(bool ordered, std::uint64_t highestEpoch) {
   epoch.set_id(random_());
   epoch.set_master(self);
   epoch.set_appointed(self != 0 && (ordered || last.appointed()));
-  epoch.set_unproven(own && !hasLed_ && !context_.logEmpty() && !proven());
+  epoch.set_unproven(own && !hasLed() && !context_.logEmpty() && !proven());
   const std::optional<Role>& role = context_.options.role;
   if (role == Role::kSlave) {
     epoch.set_synchronous(last.synchronous());
@@ -191,6 +195,7 @@ std::optional<v1::Epoch> Appointment::epochForSlaves() {
   next.set_synchronous(true);
   next.set_slaves_optional(true);
   next.clear_unproven();
+  ownEpoch_ = next.number();
   return next;
 }
 

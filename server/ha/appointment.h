@@ -49,6 +49,9 @@ class Appointment final : public Succession {
 
  private:
   [[nodiscard]] bool entitled() const;
+  /// Whether it has led since the process started. An epoch does not count whose record was dropped
+  /// unwritten, as by a rebuild of the views: no other replica has heard of it.
+  [[nodiscard]] bool hasLed() const;
   /// Another replica that has, or has seen, a better claim than that of `epoch`.
   [[nodiscard]] const v1::Replica* rival(std::uint64_t epoch) const;
   /// A replica under this group's name that takes part in elections, or null.
@@ -79,7 +82,7 @@ class Appointment final : public Succession {
   std::int64_t yieldingUntilMs_ = kLongAgo;
   /// Whatever its `brokerRole`, a replica that has had a master does not replace it unasked.
   bool followed_ = false;
-  bool hasLed_ = false;  ///< Since the process started.
+  std::uint64_t ownEpoch_ = 0;  ///< The last that it has begun since the process started.
   bool handedOver_ = false;
   bool forced_ = false;
 };
