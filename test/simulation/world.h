@@ -18,16 +18,22 @@ namespace gantry::simulation {
 struct World {
   World(std::uint64_t seed, const Selection& selection)
       : setup(seed, selection), group(seed, setup.layout.roles, setup.layout.size) {
-    group.onPoll = [this](Replica& replica) {
-      calendars.observe(replica);
-      auditor.inspect(replica);
+    group.onPoll = [this](Replica& replica) { audit(replica); };
+    group.dropCalls = [this](Replica& replica) {
+      // Within one poll, a replica may commit, answer, and then open its journal again.
+      if (replica.up()) audit(replica);
+      network.drop(replica);
     };
-    group.dropCalls = [this](Replica& replica) { network.drop(replica); };
     for (std::size_t i = 0; i < group.size(); ++i) replicas.push_back(&group[i]);
   }
   ~World() {
     for (Replica* replica : replicas) replica->kill();
     group.dropCalls = [](Replica&) {};
+  }
+
+  void audit(Replica& replica) {
+    calendars.observe(replica);
+    auditor.inspect(replica);
   }
 
   std::int64_t below(std::int64_t bound) { return static_cast<std::int64_t>(group.below(bound)); }
