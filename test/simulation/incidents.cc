@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "server/broker/core.h"
+#include "server/broker/state/checkpoint.h"
+#include "server/store/log_format.h"
 #include "test/simulation/prober.h"
 #include "test/simulation/verdict.h"
 
@@ -15,6 +18,36 @@ constexpr std::size_t kBallastBodyBytes = 30'000;
 void crash(World& world, Replica& replica) {
   replica.mayLosePower&& world.chance(50) ? replica.cutPower() : replica.kill();
 }
+
+/// What a start that refuses its log must leave as it is.
+class Evidence {
+ public:
+  explicit Evidence(Replica& replica)
+      : log_(copyLog(replica)),
+        viewKeys_(replica.views().size()),
+        checkpoint_(
+            broker::parseChecked<record::Checkpoint>(*broker::getCheckpoint(replica.views()))) {}
+
+  /// A replay takes checkpoints on its way to the damage, since its memory is bounded. Like any
+  /// other, they delete the segments that retention has given up.
+  [[nodiscard]] bool keeps(Evidence before) const {
+    if (checkpoint_.log_offset() <= before.checkpoint_.log_offset()) {
+      return log_ == before.log_ && viewKeys_ == before.viewKeys_ &&
+             checkpoint_.log_offset() == before.checkpoint_.log_offset();
+    }
+    const std::string oldest =
+        store::segmentName(store::LogOffset{checkpoint_.segments(0).log_offset()});
+    std::erase_if(before.log_, [&](const auto& file) {
+      return file.first.filename() < oldest && !log_.contains(file.first);
+    });
+    return log_ == before.log_;
+  }
+
+ private:
+  LogCopy log_;
+  std::size_t viewKeys_;
+  record::Checkpoint checkpoint_;
+};
 
 }  // namespace
 
@@ -60,15 +93,14 @@ bool Incidents::loseDataAlone(Harm harm) {
   synced&& trimsAudited&& world_.chance(50) ? unlucky_.kill() : unlucky_.stop();
   const LogCopy backup = copyLog(unlucky_);
   if (!harm(world_, unlucky_)) return false;
-  const LogCopy harmed = copyLog(unlucky_);
-  const std::size_t viewKeys = unlucky_.views().size();
+  const Evidence harmed(unlucky_);
   // A power cut could undo the last notes of how far the log was synced.
   const bool mayLosePower = std::exchange(unlucky_.mayLosePower, false);
   world_.auditor.pause();
   for (int starts = 0; starts < 2; ++starts) {
     unlucky_.start();
     require(!unlucky_.up(), "a lone broker has started on a log that lacks committed records");
-    require(copyLog(unlucky_) == harmed && unlucky_.views().size() == viewKeys,
+    require(Evidence(unlucky_).keeps(harmed),
             "a lone broker has changed the log that it refused, or the views");
   }
   restoreLog(unlucky_, backup);
