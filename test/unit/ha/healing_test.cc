@@ -138,29 +138,6 @@ TEST(HealingTest, DamagedViewsAreRebuiltWithoutARestart) {
   }
 }
 
-TEST(HealingTest, AMasterLeadsAgainIfDamagedViewsHaveCostItTheRecordOfItsEpoch) {
-  for (const std::vector<Role>& roles :
-       {std::vector{Role::kSyncMaster, Role::kSlave}, std::vector{Role::kAsyncMaster}}) {
-    Group group(1, roles);
-    Replica& master = group[0];
-    // A master looks for its next timer before its first write.
-    v1::SendRequest delayed = sendOf("delayed");
-    delayed.mutable_messages(0)->set_delay_ms(std::chrono::milliseconds(1h).count());
-    ASSERT_FALSE(master.call(&Broker::send, delayed).has_error());
-    group.run(2s);
-    master.stop();
-    master.damageViews(/*sparesCheckpoint=*/true);
-    master.start();
-    ASSERT_TRUE(group.runUntil([&] { return !master.viewsDamaged(); }));
-    EXPECT_EQ(&group.awaitMaster(group.size() - 1), &master);
-    EXPECT_THAT(master.broker().journal().state().epochs(),
-                ::testing::ElementsAre(::testing::Property(&v1::Epoch::number, 1),
-                                       ::testing::Property(&v1::Epoch::number, 3)));
-    group.send(1);
-    EXPECT_TRUE(shows(group, master, group.sent));
-  }
-}
-
 TEST(HealingTest, ALogIsNotSetAsideUntilThereIsRoomForTheCopy) {
   Group group(1);
   Replica& slave = group.slave();

@@ -74,6 +74,23 @@ TEST_F(SynchronousPairTest, ASendThatTheSlaveLacksNeverSucceeds) {
   EXPECT_TRUE(shows(group, slave, {"a", "0"}));
 }
 
+TEST_F(SynchronousPairTest, AMasterLeadsAgainIfDamagedViewsCostItTheRecordOfItsEpoch) {
+  // A master reads the views for its open leases before its first write.
+  ASSERT_EQ(receive(group, master, "g").messages_size(), 1);
+  group.run(2s);
+  master.stop();
+  master.damageViews(/*sparesCheckpoint=*/true);
+  master.start();
+  ASSERT_TRUE(group.runUntil([&] { return !master.viewsDamaged(); }));
+
+  EXPECT_EQ(&group.awaitMaster(1), &master);
+  EXPECT_THAT(master.broker().journal().state().epochs(),
+              ElementsAre(::testing::Property(&v1::Epoch::number, 1),
+                          ::testing::Property(&v1::Epoch::number, 3)));
+  EXPECT_EQ(send(master, "b"), "");
+  EXPECT_TRUE(shows(group, slave, {"a", "b"}));
+}
+
 TEST_F(SynchronousPairTest, ASlaveRefusesSendsAndNamesItsMaster) {
   EXPECT_EQ(send(slave, "b"), "replica1:1 is a slave of the master at \"replica0:1\"");
   EXPECT_THAT(promote(slave), HasSubstr("is alive"));
