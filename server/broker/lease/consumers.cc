@@ -69,9 +69,9 @@ Result<v1::Order> orderIn(const Group& group, v1::Order asked) {
     return Error(
         ErrorCode::kConflict,
         fmt::format("group {} is orderly, and this consumer is not. Use an orderly "
-                    "listener or another group, or end its order with `gantry group update NAME "
+                    "consumer or another group, or end its order with `gantry group update {} "
                     "--no-orderly`",
-                    wire::quoted(group.def.name())));
+                    wire::quoted(group.def.name()), group.def.name()));
   }
   if (asked == v1::ORDER_OF_GROUP) asked = settings.orderly() ? v1::ORDER_KEY : v1::ORDER_NONE;
   return asked == v1::ORDER_KEY && settings.queue_order() ? v1::ORDER_QUEUE : asked;
@@ -95,9 +95,10 @@ bool mixesOrders(const Group& group, const Topic& topic) {
 Error orderedTopic(const Group& group, const Topic& topic) {
   return {ErrorCode::kConflict,
           fmt::format("group {} consumes topic {} in order, and this consumer would not. Use an "
-                      "orderly listener or another group, or end its order with `gantry group "
-                      "update NAME --no-orderly`",
-                      wire::quoted(group.def.name()), wire::quoted(topic.def.name()))};
+                      "orderly consumer or another group, or end its order with `gantry group "
+                      "update {} --no-orderly`",
+                      wire::quoted(group.def.name()), wire::quoted(topic.def.name()),
+                      group.def.name())};
 }
 
 Error liveMember(const Group& group, const Dispatcher& dispatcher) {
@@ -411,7 +412,8 @@ void Consumers::addTo(Outlook& outlook) const {
     for (const auto& [name, member] : dispatcher.members()) {
       if (!member->streams()) continue;
       ++outlook.clients;
-      const bool moreComing = dispatcher.searching() || dispatcher.awaitsCredit();
+      const bool moreComing =
+          dispatcher.searching() || dispatcher.awaitsCredit() || dispatcher.awaitsGathering();
       if (member->holder.messages == 0 && (member->paused() || !moreComing)) continue;
       outlook.awaited = fmt::format("group {} has yet to settle messages of topic {}",
                                     wire::quoted(core_.state.group(key.second)->def.name()),

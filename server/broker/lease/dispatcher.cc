@@ -71,7 +71,8 @@ Dispatcher::Dispatcher(Commons& commons, Catalog& catalog, const Subscription& s
       memoryReview_(core_.agenda, Timeline::kSteady, [this] { reviewMemory(); }),
       deadline_(core_.agenda, Timeline::kCalendar, [this] { expire(); }),
       grace_(core_.agenda, Timeline::kSteady, [this] { amend(&LeaseBook::departOrphans); }),
-      absence_(core_.agenda, Timeline::kCalendar, [this] { tendFilters(); }) {
+      absence_(core_.agenda, Timeline::kCalendar, [this] { tendFilters(); }),
+      gathering_(core_.agenda, Timeline::kSteady, [this] { tendFilters(); }) {
   load();
 }
 
@@ -325,7 +326,7 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
   const bool drops = mayDropFilters();
   const FilterSet::Drop drop = drops ? filters_.drop(absentMs) : FilterSet::Drop();
   if (!drops) filters_.generalize();
-  filters_.advanceOpening();
+  const bool gathered = filters_.advanceOpening();
   record::Subscription def = subscription_.def;
   filters_.describe(def);
   if (!drops) def.clear_absent_ms();
@@ -338,7 +339,9 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
   if (const std::int64_t endMs = filters_.openingEndMs(); endMs != kNever) {
     absence_.ringBy(std::min(core_.clock.afterMs(kAbsenceLogMs), endMs));
   }
-  if (drop.dropped.empty()) return;
+  gathering_.cancel();
+  gathering_.ringBy(filters_.gatheringEndMs());
+  if (drop.dropped.empty() && !gathered) return;
   announce(drop);
   book_->filtersChanged();
   wakeAll();
@@ -407,6 +410,7 @@ void Dispatcher::dismiss(const Error& why) {
   }
   noteAttendance();
   absence_.cancel();
+  gathering_.cancel();
   settlements_.fail(why);
   // The log knows the holders only by hash, so this lets go of the members.
   if (!members.empty()) load();

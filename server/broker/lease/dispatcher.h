@@ -83,6 +83,8 @@ class Dispatcher {
   [[nodiscard]] bool searching() const {
     return runner_.set() || picker_->fetcher().busy() || behind() || awaitsCommit_;
   }
+  /// Whether keys are held back that the end of a gathering will let go.
+  [[nodiscard]] bool awaitsGathering() const { return filters_.gathering() && book_->holdsKeys(); }
   /// Whether messages may be waiting for a member to have credit.
   [[nodiscard]] bool awaitsCredit() const { return !awake_.empty() || !parked_.empty(); }
 
@@ -187,6 +189,7 @@ class Dispatcher {
   Alarm deadline_;
   Alarm grace_;
   Alarm absence_;
+  Alarm gathering_;
 };
 
 }  // namespace gantry::broker

@@ -38,6 +38,7 @@ bool sameFilter(const v1::Filter& one, const v1::Filter& other) {
 FilterSet::FilterSet(Commons& commons, const record::Subscription& def)
     : commons_(commons),
       clock_(commons.core.clock),
+      def_(def),
       memory_(commons.filterBytes),
       openingUntilMs_(def.opening_ms()) {
   for (int i = 0; i < def.filters_size(); ++i) {
@@ -48,7 +49,16 @@ FilterSet::FilterSet(Commons& commons, const record::Subscription& def)
   for (const record::Subscription::DroppedFilter& logged : def.dropped_filters()) {
     dropped_.push_back({logged, compileLogged(logged.filter())});
   }
+  gather();
   listsChanged();
+}
+
+void FilterSet::gather() {
+  // A broadcast member shares its messages with no other.
+  const bool shared = commons_.core.state.group(def_.group())->def.parent() == 0;
+  if (openingUntilMs_ == 0 || def_.order() == v1::ORDER_NONE || !shared) return;
+  gatheringLeftMs_ = kGatheringMs;
+  gatheringAsOfMs_ = clock_.steadyMs();
 }
 
 void FilterSet::listsChanged() {
@@ -97,6 +107,7 @@ std::uint32_t FilterSet::add(const v1::Filter& source, Compiled compiled) {
                   [&](const Dropped& each) { return sameFilter(each.logged.filter(), source); });
     known = remembered_.insert(known, {.source = source, .filter = std::move(compiled)});
     known->source.DiscardUnknownFields();  // It is logged, and no limit covers them.
+    gather();
     listsChanged();
   }
   if (known->members++ == 0) {
@@ -115,6 +126,11 @@ void FilterSet::remove(std::uint32_t bit) {
 }
 
 void FilterSet::setBits(std::uint32_t bits) {
+  const std::int64_t steadyMs = clock_.steadyMs();
+  if (const std::int64_t endMs = gatheringEndMs(); endMs != kNever) {
+    gatheringLeftMs_ = std::max<std::int64_t>(endMs - steadyMs, 1);
+  }
+  gatheringAsOfMs_ = steadyMs;
   attendedBeforeMs_ = attendedMs();
   changedMs_ = clock_.nowMs();
   bits_ = bits;
@@ -147,8 +163,12 @@ FilterSet::Drop FilterSet::drop(std::int64_t absentMs) {
   return drop;
 }
 
-void FilterSet::advanceOpening() {
+bool FilterSet::advanceOpening() {
   if (attendedMs() >= openingUntilMs_) openingUntilMs_ = 0;
+  if (!gathering() || (openingUntilMs_ != 0 && clock_.steadyMs() < gatheringEndMs())) return false;
+  gatheringLeftMs_ = 0;
+  ++version_;
+  return true;
 }
 
 void FilterSet::forgetOldest(std::vector<v1::Filter>& forgotten) {
@@ -199,6 +219,10 @@ std::int64_t FilterSet::openingEndMs() const {
   return changedMs_ + openingUntilMs_ - attendedBeforeMs_;
 }
 
+std::int64_t FilterSet::gatheringEndMs() const {
+  return gathering() && bits_ != 0 ? gatheringAsOfMs_ + gatheringLeftMs_ : kNever;
+}
+
 std::int64_t FilterSet::nextDropMs() const {
   std::int64_t nextMs = kNever;
   for (const Remembered& known : remembered_) {
@@ -216,7 +240,7 @@ FilterSet::Interest FilterSet::interestIn(std::uint32_t tagHash) const {
     if (known.bit != 0) return Interest::kUnknown;
     (known.source.has_sql() ? absentSql : absentTag) = true;
   }
-  if (absentTag) return Interest::kAbsent;
+  if (absentTag || gathering()) return Interest::kAbsent;
   return absentSql ? Interest::kUnknown : Interest::kNone;
 }
 
@@ -240,6 +264,7 @@ std::optional<FilterSet::Verdict> FilterSet::judge(const wire::MessageView& mess
     awaited = absentOnes && *matches;
   }
   trial.next = 0;
+  awaited |= gathering() && trial.refusedBy == bits_;
   return Verdict{std::exchange(trial.refusedBy, 0), awaited};
 }
 

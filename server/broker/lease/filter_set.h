@@ -22,10 +22,16 @@ namespace gantry::broker {
 ///
 /// The members of a first deployment start one by one, so a subscription's first ten minutes with
 /// members are its opening: a filter that joins then is owed what the others have passed over.
+/// With order, what is passed over can be overtaken. So in its opening an ordered subscription
+/// gathers: until its filters have stayed the same for a while, what none of them matches waits, as
+/// for an absent one.
 class FilterSet {
  public:
   /// A filter is due to be dropped once the group has had members for this long without it.
   static constexpr std::int64_t kRememberedMs = 600'000;
+  /// A gathering ends once the group has had members for this long and no new filter, by the steady
+  /// clock.
+  static constexpr std::int64_t kGatheringMs = 10'000;
 
   using Compiled = std::shared_ptr<const filter::Filter>;
   /// Who may want a message, as far as its tag tells.
@@ -42,7 +48,7 @@ class FilterSet {
 
   struct Verdict {
     std::uint32_t refusedBy = 0;  ///< The bits of the live filters that the message fails.
-    bool awaited = false;         ///< It fails them all, and an absent one matches it.
+    bool awaited = false;         ///< It fails them all, and waits for another.
   };
   /// How far judge() has got with one message. It holds while version() stays the same.
   struct Trial {
@@ -51,7 +57,7 @@ class FilterSet {
     std::uint32_t refusedBy = 0;
   };
 
-  /// The logged filters start as absent.
+  /// The logged filters start as absent. `def` must outlive this.
   FilterSet(Commons& commons, const record::Subscription& def);
 
   /// Compiles a filter that a subscription does not know. Fails if there is no room for it.
@@ -64,8 +70,8 @@ class FilterSet {
   void remove(std::uint32_t bit);
   /// Drops those that have been absent for so long, and the longest absent if there are too many.
   Drop drop(std::int64_t absentMs);
-  /// Ends the opening if its time is up.
-  void advanceOpening();
+  /// Ends the opening and the gathering if their time is up. Returns whether the gathering ended.
+  bool advanceOpening();
   /// For a group that may not drop filters. If it has too many, `*` replaces the absent ones.
   void generalize();
 
@@ -81,6 +87,9 @@ class FilterSet {
   [[nodiscard]] std::int64_t nextDropMs() const;
   /// When the opening ends if members stay, or kNever.
   [[nodiscard]] std::int64_t openingEndMs() const;
+  [[nodiscard]] bool gathering() const { return gatheringLeftMs_ > 0; }
+  /// The same for the gathering, by the steady clock.
+  [[nodiscard]] std::int64_t gatheringEndMs() const;
 
   [[nodiscard]] Interest interestIn(std::uint32_t tagHash) const;
   /// False only if no filter that joins later can be owed a passed-over message with this tag.
@@ -111,12 +120,15 @@ class FilterSet {
   /// A clock that runs only while the group has members.
   [[nodiscard]] std::int64_t attendedMs() const;
   void setBits(std::uint32_t bits);
+  /// Starts a gathering, or starts it over, if the subscription is one that gathers.
+  void gather();
   /// Follows each change to which filters are remembered or dropped.
   void listsChanged();
   void forgetOldest(std::vector<v1::Filter>& forgotten);
 
   const Commons& commons_;
   const Clock& clock_;
+  const record::Subscription& def_;
   Charge memory_;
   std::uint64_t version_ = 0;
   std::vector<Remembered> remembered_;
@@ -126,6 +138,9 @@ class FilterSet {
   /// attendedMs() and the calendar when `bits_` last changed.
   std::int64_t attendedBeforeMs_ = 0;
   std::int64_t changedMs_ = 0;
+  /// What was left of the gathering at a time of the steady clock. 0 outside one.
+  std::int64_t gatheringLeftMs_ = 0;
+  std::int64_t gatheringAsOfMs_ = 0;
 };
 
 bool sameFilter(const v1::Filter& one, const v1::Filter& other);

@@ -54,6 +54,8 @@ class LeaseBook {
   /// In an ordered lane: the offset from which a filter that has joined has yet to see what was
   /// passed over, or Lane::kNoHorizon. Nothing from there on may be leased, or it would overtake.
   [[nodiscard]] std::uint64_t reviewedTo(std::int32_t id) const;
+  /// Whether a message that waits for a filter holds back its key.
+  [[nodiscard]] bool holdsKeys() const { return shelves_.holdsAny(); }
   /// How many messages no filter has matched since the book was made.
   [[nodiscard]] std::uint64_t passedOver() const { return passedOver_; }
   [[nodiscard]] const LendingPace::Outcomes& outcomes() const { return outcomes_; }

@@ -30,15 +30,19 @@ class FilterModel {
       const bool matches = letters.find(item.tag) != std::string::npos;
       if (openingMs_ > 0 && matches && !item.removed) item.owedTo.insert(letters);
     }
+    const auto known = filters_.find(letters);
+    if (ordered_ && (known == filters_.end() || known->second.absentMs >= kRememberedMs)) {
+      mayGather_ = true;
+      gathers_ |= openingMs_ > 0;
+    }
     Filter& filter = filters_[letters];
     filter = {.members = filter.members + 1};
   }
   void leave(const std::string& letters) { --filters_.at(letters).members; }
   void passTime(std::int64_t ms) {
-    if (std::ranges::none_of(filters_, [](const auto& each) { return each.second.members > 0; })) {
-      return;
-    }
+    if (!attended()) return;
     openingMs_ -= ms;
+    gathers_ &= openingMs_ > 0;
     for (auto& [letters, filter] : filters_) {
       if (filter.members > 0) continue;
       filter.absentMs += ms;
@@ -46,9 +50,18 @@ class FilterModel {
     }
     noteLapses();
   }
+  /// Whether keys may be held back for a filter that the group has yet to hear of.
+  [[nodiscard]] bool mayGather() const { return mayGather_; }
+  /// A gathering's time has passed by the steady clock.
+  void outlastGathering() {
+    if (!attended()) return;
+    gathers_ = mayGather_ = false;
+    noteLapses();
+  }
   /// A crash may make the broker remember a filter for longer, and never for less.
   void restart() {
     for (auto& [letters, filter] : filters_) filter.absentSinceRestartMs = 0;
+    mayGather_ = ordered_;
   }
   /// Retention may have removed a message that was passed over, and no other.
   void keepOnly(const std::set<std::string>& stored) {
@@ -87,7 +100,9 @@ class FilterModel {
       const auto mayBeRemembered = [](const Filter& filter) {
         return filter.absentSinceRestartMs < kRememberedMs;
       };
-      if (ordered_ && !live && matched(item, mayBeRemembered)) heldBack.insert(item.key);
+      if (ordered_ && !live && (mayGather_ || matched(item, mayBeRemembered))) {
+        heldBack.insert(item.key);
+      }
     }
     return ids;
   }
@@ -116,8 +131,11 @@ class FilterModel {
       return each.first.find(item.tag) != std::string::npos && which(each.second);
     });
   }
+  [[nodiscard]] bool attended() const {
+    return std::ranges::any_of(filters_, [](const auto& each) { return each.second.members > 0; });
+  }
   void noteLapses() {
-    if (filters_.empty()) return;
+    if (filters_.empty() || gathers_) return;
     for (Item& item : open_) {
       item.lapsed |=
           !matched(item, [](const Filter& each) { return each.absentMs < kRememberedMs; });
@@ -125,6 +143,8 @@ class FilterModel {
   }
 
   bool ordered_;
+  bool gathers_ = false;  ///< Nothing may be passed over.
+  bool mayGather_ = false;
   std::int64_t openingMs_ = 0;  ///< The time with members that is left of the opening.
   std::map<std::string, Filter> filters_;
   std::vector<Item> open_;

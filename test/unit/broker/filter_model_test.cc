@@ -199,6 +199,10 @@ class FilterRun {
 
   void drain(Group& group) {
     advance(kRetryMs);
+    if (group.model.mayGather() && chance(60)) {
+      sim_.advanceSteady(std::chrono::seconds(10));
+      for (Group& each : groups_) each.model.outlastGathering();
+    }
     for (Consumer& member : group.members) member.stream->setCredit(1 + below(100));
     for (bool more = true; more && !::testing::Test::HasFailure();) {
       more = !group.polling.empty() && poll(group, std::string(group.polling));

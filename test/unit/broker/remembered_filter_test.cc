@@ -128,6 +128,72 @@ TEST_F(RememberedFilterTest, EveryMemberOfAFirstDeploymentGetsItsBacklog) {
   EXPECT_EQ(lag(), 0);
 }
 
+/// The parameter is the first member's filter, which matches the tag A.
+class GatheringTest : public RememberedFilterTest,
+                      public ::testing::WithParamInterface<std::string> {
+ protected:
+  GatheringTest() { order_ = v1::ORDER_KEY; }
+
+  /// A member that may stay silent for longer than the group gathers.
+  [[nodiscard]] v1::Membership patient() const {
+    v1::Membership made = with(GetParam());
+    made.set_timeout_ms(60'000);
+    return made;
+  }
+};
+
+TEST_P(GatheringTest, MembersThatStartTogetherKeepTheOrderOfAKeyThatTheyShare) {
+  send({"A1", "B2", "A3", "C4", "A5"}, "k");
+  send({"A6"}, "other");
+  Consumer first(sim_, patient(), 10);
+  EXPECT_THAT(consume(first), ElementsAre("A1", "A6"));
+  sim_.advanceSteady(10s - 1ms);
+  EXPECT_THAT(consume(first), IsEmpty());
+  EXPECT_THAT(consumeWith("B"), ElementsAre("B2"));
+  EXPECT_THAT(consume(first), ElementsAre("A3"));
+  sim_.advanceSteady(10s - 1ms);
+  EXPECT_THAT(consume(first), IsEmpty());
+  EXPECT_THAT(consumeWith("C"), ElementsAre("C4"));
+  EXPECT_THAT(consume(first), ElementsAre("A5"));
+  EXPECT_EQ(counts().passedOver, 0);
+}
+
+TEST_P(GatheringTest, OnlyTimeWithMembersCountsAndACrashLosesNoOrder) {
+  send({"A1", "B2", "A3", "B4"}, "k");
+  EXPECT_THAT(consumeWith(GetParam()), ElementsAre("A1"));
+  sim_.advanceSteady(1h);
+  EXPECT_THAT(consumeWith(GetParam()), IsEmpty());
+  rebuild();
+  EXPECT_THAT(consumeWith(GetParam()), IsEmpty());
+  EXPECT_THAT(consumeWith("B"), ElementsAre("B2"));
+  EXPECT_THAT(consumeWith(GetParam()), ElementsAre("A3"));
+  EXPECT_THAT(consumeWith("B"), ElementsAre("B4"));
+}
+
+TEST_P(GatheringTest, ALoneFilterWaitsOnlyOnce) {
+  send({"A1", "B2", "A3"}, "k");
+  Consumer only(sim_, patient(), 10);
+  EXPECT_THAT(consume(only), ElementsAre("A1"));
+  EXPECT_THAT(sim_.broker().outlook().awaited, HasSubstr("group \"g\""));
+  sim_.advanceSteady(10s);
+  EXPECT_THAT(consume(only), ElementsAre("A3"));
+  send({"B4", "A5"}, "k");
+  EXPECT_THAT(consume(only), ElementsAre("A5"));
+  EXPECT_EQ(sim_.broker().outlook().awaited, "");
+  EXPECT_EQ(counts().passedOver, 2);
+  EXPECT_EQ(lag(), 0);
+}
+
+TEST_P(GatheringTest, ABroadcastMemberWaitsForNoOther) {
+  send({"A1", "B2", "A3"}, "k");
+  v1::Membership alone = with(GetParam());
+  alone.mutable_broadcast()->set_name("cache");
+  Consumer member(sim_, alone, 10);
+  EXPECT_THAT(consume(member), ElementsAre("A1", "A3"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Filters, GatheringTest, ::testing::Values("A", "TAGS = 'A'"));
+
 /// The parameter is `maxWindowBytes` after a restart between the two joins, or 0 for no restart.
 class OrderlyOpeningTest : public RememberedFilterTest,
                            public ::testing::WithParamInterface<std::uint64_t> {};
