@@ -151,7 +151,7 @@ Result<const Group*> Catalog::useGroup(std::string_view name, bool orderly) {
   record::Group def;
   def.set_name(std::string(name));
   *def.mutable_settings() = defaultGroupSettings();
-  def.mutable_settings()->set_orderly(orderly);
+  if (orderly) def.mutable_settings()->set_orderly(true);
   return &define(std::move(def));
 }
 
@@ -263,8 +263,9 @@ Result<const Group*> Catalog::putGroup(const v1::PutGroupRequest& request) {
   const bool updates = request.mode() == v1::PUT_MODE_UPDATE;
   if (updates && !found) return found;
   if (!updates && found) {
-    const Status agrees =
-        checkAgrees("group", request.name(), (*found)->def.settings(), request.settings());
+    v1::GroupSettings settings = (*found)->def.settings();
+    settings.set_orderly(settings.orderly());
+    const Status agrees = checkAgrees("group", request.name(), settings, request.settings());
     return agrees ? found : agrees.error();
   }
   if (Status room = checkRoomForGroups(core_, request.name(), found ? 0 : 1); !room) {

@@ -58,7 +58,6 @@ Status checkSettings(const v1::GroupSettings& settings) {
 
 v1::GroupSettings defaultGroupSettings() {
   v1::GroupSettings settings;
-  settings.set_orderly(false);
   settings.set_queue_order(false);
   settings.set_max_retries(16);
   settings.set_dead_letter_ordered(false);

@@ -17,6 +17,7 @@ inline constexpr std::uint32_t kDefaultPriorityLevels = 10;
 Status checkSettings(const v1::TopicSettings& settings);
 Status checkSettings(const v1::GroupSettings& settings);
 
+/// `orderly` is left absent: until someone states it, each topic's own setting decides.
 v1::GroupSettings defaultGroupSettings();
 
 /// `settings` with the fields that are set in `given` replaced.

@@ -27,7 +27,7 @@ struct AdminOptions : ClientOptions {};
 struct TopicSettings {
   /// On each broker group: 1 to 65,536, by default 8. It can only grow.
   std::optional<std::uint32_t> queues;
-  /// A group that first uses this topic without stating an order becomes orderly.
+  /// A group and its members that state no order consume this topic in order.
   std::optional<bool> ordered;
   /// 2 to 32 makes a priority topic, with one queue for each level. Fixed at creation.
   std::optional<std::uint32_t> priorityLevels;

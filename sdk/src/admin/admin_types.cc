@@ -34,7 +34,7 @@ TopicSettings settingsOf(const v1::TopicSettings& in) {
 
 GroupSettings settingsOf(const v1::GroupSettings& in) {
   GroupSettings settings;
-  if (in.has_orderly()) settings.orderly = in.orderly();
+  settings.orderly = in.orderly();
   if (in.has_queue_order()) settings.queueOrder = in.queue_order();
   if (in.has_max_retries()) settings.maxRetries = in.max_retries();
   for (const std::int64_t delay : in.retry_delays_ms()) settings.retryDelays.emplace_back(delay);

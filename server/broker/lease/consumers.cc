@@ -82,14 +82,25 @@ bool consumedInOrder(const Group& group, const Topic& topic) {
   return found != group.subscriptions.end() && found->second.def.order() != v1::ORDER_NONE;
 }
 
-/// Whether the group consumes this topic in order and another concurrently. Making it orderly would
-/// lock out the members of the other.
-bool mixesOrders(const Group& group, const Topic& topic) {
-  return consumedInOrder(group, topic) &&
-         std::ranges::any_of(group.subscriptions, [](const auto& entry) {
-           const record::Subscription& def = entry.second.def;
-           return def.order() == v1::ORDER_NONE && def.member_timeout_ms() != 0;
-         });
+bool wasConcurrent(const Subscription& subscription) {
+  return subscription.def.order() == v1::ORDER_NONE && subscription.def.member_timeout_ms() != 0;
+}
+
+/// Whether the topic decides the order for a member that states none. `group` may be null.
+bool topicAsksForOrder(const Group* group, const Topic& topic) {
+  if (!topic.def.settings().ordered()) return false;
+  if (group == nullptr) return true;
+  const auto found = group->subscriptions.find(topic.def.id());
+  return !group->def.settings().has_orderly() &&
+         (found == group->subscriptions.end() || !wasConcurrent(found->second));
+}
+
+/// Whether the group has order in this topic alone, and consumes another concurrently. Making it
+/// orderly would lock out the members of the other.
+bool mixesOrders(const Group& group, const Topic& topic, v1::Order asked) {
+  return (asked == v1::ORDER_OF_GROUP || consumedInOrder(group, topic)) &&
+         std::ranges::any_of(group.subscriptions,
+                             [](const auto& entry) { return wasConcurrent(entry.second); });
 }
 
 Error orderedTopic(const Group& group, const Topic& topic) {
@@ -137,7 +148,7 @@ Status checkStandIn(const State& state, const v1::Membership& membership) {
   const Group* group = groupOf(state, membership);
   const bool subscribed = group != nullptr && group->subscriptions.contains(topic->def.id());
   const bool orderly =
-      owner != nullptr ? owner->def.settings().orderly() : topic->def.settings().ordered();
+      (owner != nullptr && owner->def.settings().orderly()) || topicAsksForOrder(owner, *topic);
   if (membership.order() == v1::ORDER_OF_GROUP ? orderly : membership.order() != v1::ORDER_NONE) {
     return refuse("serve an ordered consumer");
   }
@@ -198,18 +209,20 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) 
   }
   const Result<const Topic*> topic = catalog_.useTopic(membership.topic());
   if (!topic) return topic.error();
-  Result<const Group*> group =
-      catalog_.useGroup(membership.group(), membership.order() == v1::ORDER_OF_GROUP &&
-                                                (*topic)->def.settings().ordered());
+  const bool topicsOrder = membership.order() == v1::ORDER_OF_GROUP &&
+                           topicAsksForOrder(core_.state.group(membership.group()), **topic);
+  Result<const Group*> group = catalog_.useGroup(membership.group(), topicsOrder);
   if (!group) return group.error();
-  const Result<v1::Order> order = orderIn(**group, membership.order());
+  const Result<v1::Order> order =
+      orderIn(**group, topicsOrder ? v1::ORDER_KEY : membership.order());
   if (!order) return order.error();
   // A broadcast member's order is its own affair: it shares no message with another.
   if (membership.has_broadcast()) {
     group = &catalog_.useBroadcast(**group, membership.broadcast());
   } else if (*order == v1::ORDER_NONE) {
     if (consumedInOrder(**group, **topic)) return orderedTopic(**group, **topic);
-  } else if (!(*group)->def.settings().orderly() && !mixesOrders(**group, **topic)) {
+  } else if (!(*group)->def.settings().orderly() &&
+             !mixesOrders(**group, **topic, membership.order())) {
     if (Status made = makeOrderly(**group, membership); !made) return made.error();
   }
   idleSinceMs_.erase((*group)->def.id());
