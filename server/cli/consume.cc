@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <system_error>
 
 #include "server/cli/client.h"
 #include "server/cli/events.h"
@@ -93,7 +95,11 @@ class Consumption {
   Status print(const std::vector<ReceivedMessage>& messages) {
     if (pipe_) return pipe_->hand(reading_.lineOf(messages.front()) + '\n');
     for (const ReceivedMessage& message : messages) printLine(reading_.lineOf(message));
-    return flushOutput();
+    if (Status flushed = flushOutput(); !flushed) return flushed;
+    // A terminal or a socket cannot be synced.
+    if (fdatasync(STDOUT_FILENO) == 0 || errno == EINVAL) return {};
+    return Error(ErrorCode::kIoError,
+                 "cannot sync standard output: " + std::generic_category().message(errno));
   }
 
   /// Returns when it is time to stop. Time without a live subscription is not idle time.
