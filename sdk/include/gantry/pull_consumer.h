@@ -16,8 +16,9 @@
 namespace gantry {
 
 struct PullConsumerOptions : GroupOptions {
-  /// Each poll() commits what earlier polls returned. So does a call of shutdown(), unless an
-  /// exception is unwinding the stack. Nothing else does: the destructor gives the last poll back.
+  /// Each poll() commits what earlier polls returned to its thread, or to one that has ended. So
+  /// does a call of shutdown(), unless an exception is unwinding the stack. Nothing else does: the
+  /// destructor gives the last poll back.
   bool autoCommit = true;
   /// The most that one poll() returns: 1 to 1,024.
   std::size_t maxPollMessages = 32;
@@ -62,8 +63,9 @@ class DefaultLitePullConsumer {
   /// broker being away. It is an error if the broker refuses for good, if too much is polled and
   /// not committed, or, once, for an assigned message whose body cannot be decompressed.
   Result<std::vector<ReceivedMessage>> poll(std::chrono::milliseconds timeout);
-  /// Marks all that poll() has returned as consumed, and waits until the broker has stored that.
-  /// kStaleLease means that some of it had gone back to the group and will be delivered again.
+  /// Marks all that poll() has returned to any thread as consumed, and waits until the broker has
+  /// stored that. kStaleLease means that some of it had gone back to the group and will be
+  /// delivered again.
   Status commit();
 
   /// Makes `offset` the next message of `queue`; one outside the queue means the nearer end. After
@@ -85,7 +87,7 @@ class DefaultLitePullConsumer {
   /// counts those of a subscription, and shows them with the group.
   [[nodiscard]] std::uint64_t expiredCount() const;
 
-  /// Leaves the group, and with `autoCommit` commits all that was polled. May be called at any time
+  /// Leaves the group, and with `autoCommit` commits as poll() does. May be called at any time
   /// and more than once.
   void shutdown();
 

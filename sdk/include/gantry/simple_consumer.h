@@ -40,7 +40,8 @@ class SimpleConsumer {
   Status start();
 
   /// Takes 1 to `maxMessages` (at most 1,024) messages and hides them from the group for
-  /// `invisibleTime` (at most 12 hours). The result is empty if none came in `awaitDuration`.
+  /// `invisibleTime` (at most 12 hours). The result is empty if none came in `awaitDuration`. In
+  /// an orderly group it has at most one message of each key.
   Result<std::vector<ReceivedMessage>> receive(std::size_t maxMessages,
                                                std::chrono::milliseconds invisibleTime);
 

@@ -97,21 +97,22 @@ Status AssignedSource::locate(const Name& name, Share& share, const v1::Filter& 
       {.call = {router_->requestDeadline(), CallKind::kReadOnly}, .orSlaves = true});
   if (!read && read.error().code() != ErrorCode::kCorruption) return read.status();
   if (!found->from_group() && request.position().has_last() && options_.autoCommit) {
-    storeStart(name, share);
+    return storeStart(name, share);
   }
   return {};
 }
 
-// A restart before the first commit would take "last" anew, and skip what came meanwhile. Without a
-// master, the position is left to that commit.
-void AssignedSource::storeStart(const Name& name, Share& share) {
+// A restart before the first commit would take "last" anew, and skip what came meanwhile.
+Status AssignedSource::storeStart(const Name& name, Share& share) {
   Offsets start;
   for (const auto& [id, cursor] : share.cursors) start[id] = cursor.next;
   const auto stored = router_->callMaster<v1::ResetGroupResponse>(
       name.broker, kResetGroup, commitRequest(name, start),
-      {router_->requestDeadline(), CallKind::kIdempotent, /*waitForConnection=*/false});
-  for (auto& [id, cursor] : share.cursors) cursor.moved = !stored;
-  share.subscribed = stored.ok();
+      {router_->requestDeadline(), CallKind::kIdempotent});
+  if (!stored) return stored.error();
+  for (auto& [id, cursor] : share.cursors) cursor.moved = false;
+  share.subscribed = true;
+  return {};
 }
 
 v1::ResetGroupRequest AssignedSource::commitRequest(const Name& name,
@@ -189,12 +190,20 @@ Status AssignedSource::take(const Name& name, Share& share,
           : std::ranges::find(ends, fetch->batch->stored(0).queue, &v1::QueueOffset::queue);
   const std::uint64_t epoch = first == ends.end() ? 0 : first->epoch();
 
+  const CallerThread poller = CallerThread::current();
   Handout handout(messages);
   while (fetch->taken < fetch->batch->size()) {
     if (handout.full()) return {};
     Result<ReceivedMessage> message = fetch->batch->message(fetch->taken);
     if (!message && !messages.empty()) return {};  // It gets a poll of its own.
     const wire::StoredView& stored = fetch->batch->stored(fetch->taken++);
+    if (const auto cursor = share.cursors.find(stored.queue);
+        options_.autoCommit && cursor != share.cursors.end()) {
+      std::vector<Polled>& polled = cursor->second.polled;
+      if (polled.empty() || polled.back().poller != poller) {
+        polled.push_back({poller, cursor->second.next});
+      }
+    }
     moveTo(stored.queue, {stored.offset + 1, epoch});
     if (!message) return message.error();
     handout.add(std::move(*message));
@@ -278,6 +287,9 @@ void AssignedSource::discardFetch(Share& share) {
 
 Status AssignedSource::commit() {
   Lock lock(mutex_);
+  for (auto& [name, share] : shares_) {
+    for (auto& [id, cursor] : share.cursors) cursor.polled.clear();
+  }
   enterPositions();
   return storeDue(lock);
 }
@@ -300,7 +312,10 @@ Status AssignedSource::storeDue(Lock& lock) {
 void AssignedSource::enterPositions() {
   for (auto& [name, share] : shares_) {
     for (auto& [id, cursor] : share.cursors) {
-      if (std::exchange(cursor.moved, false)) commits_[name].due[id] = cursor.next;
+      std::erase_if(cursor.polled, [](const Polled& each) { return !each.poller.busyElsewhere(); });
+      if (!cursor.moved) continue;
+      cursor.moved = !cursor.polled.empty();
+      commits_[name].due[id] = cursor.moved ? cursor.polled.front().from : cursor.next;
     }
   }
 }
@@ -338,6 +353,7 @@ void AssignedSource::heedCommit(const Name& name, Commit& commit,
     place->cursor->stored = move.to();
     if (!move.overruled()) continue;
     place->cursor->next = {move.to()};
+    place->cursor->polled.clear();
     place->cursor->moved = false;
     commit.due.erase(move.queue());
     discardFetch(*place->share);
@@ -386,6 +402,7 @@ Status AssignedSource::seek(const MessageQueue& queue, std::uint64_t offset) {
   const Result<Place> place = find(queue);
   if (!place) return place.error();
   place->cursor->next = {offset};
+  place->cursor->polled.clear();
   place->cursor->moved = true;
   discardFetch(*place->share);
   return {};

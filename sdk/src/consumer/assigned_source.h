@@ -15,6 +15,7 @@
 #include "gantry/v1/consumer.pb.h"
 #include "sdk/src/consumer/pull_source.h"
 #include "sdk/src/message/received_batch.h"
+#include "sdk/src/runtime/caller_thread.h"
 #include "sdk/src/runtime/router.h"
 
 namespace gantry::sdk {
@@ -46,9 +47,15 @@ class AssignedSource final : public PullSource,
   void shutdown(bool commitPolled) override;
 
  private:
+  /// Where a thread's uncommitted messages of a queue begin.
+  struct Polled {
+    CallerThread poller;
+    ReadPosition from;
+  };
   struct Cursor {
     ReadPosition next;
-    bool moved = false;  ///< Since it was last entered for a commit.
+    std::vector<Polled> polled;  ///< Oldest first. Kept only for `autoCommit`.
+    bool moved = false;          ///< Since it was last entered for a commit.
     bool paused = false;
     std::uint64_t stored = 0;  ///< Where the group is, as far as this consumer knows.
   };
@@ -93,7 +100,7 @@ class AssignedSource final : public PullSource,
   using Lock = std::unique_lock<std::mutex>;
 
   Status locate(const Name& name, Share& share, const v1::Filter& filter);
-  void storeStart(const Name& name, Share& share);
+  Status storeStart(const Name& name, Share& share);
   [[nodiscard]] v1::ResetGroupRequest commitRequest(const Name& name, const Offsets& offsets) const;
 
   // The rest need `mutex_`.
@@ -103,8 +110,8 @@ class AssignedSource final : public PullSource,
   void finishFetch(const Name& name, const std::shared_ptr<Fetch>& fetch,
                    Result<v1::ReadResponse> response);
   Status take(const Name& name, Share& share, std::vector<ReceivedMessage>& messages);
-  /// Makes the present positions due. Nothing else does, so a commit that is sent late or again
-  /// never covers a later poll.
+  /// Makes the present positions due, or earlier ones at which another thread may still be working.
+  /// Nothing else does, so a commit that is sent late or again never covers a later poll.
   void enterPositions();
   void startCommits();
   void startCommit(const Name& name, Commit& commit);

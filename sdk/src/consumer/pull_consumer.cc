@@ -68,7 +68,7 @@ class DefaultLitePullConsumer::Impl {
     }
     if (!misuse_) return misuse_.error();
     lock.unlock();
-    if (options_.autoCommit) polled_->finish(polled_->take(), ConsumeOutcome::kConsumed);
+    if (options_.autoCommit) polled_->finish(polled_->takeOwn(), ConsumeOutcome::kConsumed);
     Result<std::vector<ReceivedMessage>> messages = source_->poll(sdk::deadlineAfter(timeout));
     if (messages) polled_->add(*messages);
     return messages;
@@ -145,7 +145,8 @@ class DefaultLitePullConsumer::Impl {
     // An exception that unwinds a scope guard has cut the work on the last poll short.
     const bool commitPolled = asked && options_.autoCommit && std::uncaught_exceptions() == 0;
     source_->shutdown(commitPolled);
-    polled_->finish(polled_->take(), outcomeOf(commitPolled));
+    polled_->finish(polled_->takeOwn(), outcomeOf(commitPolled));
+    polled_->finish(polled_->take(), ConsumeOutcome::kUnsettled);
     hooks_->closeTrace();
     router_->caller().cancelAll();
   }

@@ -50,10 +50,10 @@ void PullSession::take(Handout& handout) {
       uncollected_.push_back(span.batch);
     }
     const std::size_t count = span.begin - first;
-    taken_.push_back({span.batch, first, span.begin});
+    taken_.push_back({{span.batch, first, span.begin}, CallerThread::current()});
     takenMessages_ += count;
     takenSinceFlush_ += count;
-    takenBytes_ += batch.bytes() * count / batch.work().size();
+    takenBytes_ += bytesOf(taken_.back().span);
     if (span.begin == span.end) waiting_.pop_front();
   }
   update();
@@ -70,7 +70,13 @@ Status PullSession::checkRoom() const {
 
 void PullSession::commitQuietly() {
   if (taken_.empty()) return;
-  for (const Span& span : forgetTaken()) consume(span);
+  std::erase_if(taken_, [this](const Taken& taken) {
+    if (taken.poller.busyElsewhere()) return false;
+    consume(taken.span);
+    takenMessages_ -= taken.span.end - taken.span.begin;
+    takenBytes_ -= bytesOf(taken.span);
+    return true;
+  });
   update();
 }
 
@@ -78,11 +84,11 @@ std::future<Status> PullSession::commit() {
   std::promise<Status> promise;
   std::future<Status> future = promise.get_future();
   ++commitsPosted_;
-  loop::post([self = self(), spans = forgetTaken(), promise = std::move(promise)]() mutable {
+  loop::post([self = self(), taken = forgetTaken(), promise = std::move(promise)]() mutable {
     const std::lock_guard lock(self->inbox_->mutex);
     --self->commitsPosted_;
     self->flush();  // Apart, so that the broker's answer is about these spans alone.
-    for (const Span& span : spans) self->consume(span);
+    for (const Taken& each : taken) self->consume(each.span);
     self->flush(/*exactCredit=*/false,
                 [promise = std::move(promise)](const Status& status) mutable {
                   promise.set_value(status);
@@ -92,7 +98,7 @@ std::future<Status> PullSession::commit() {
 }
 
 void PullSession::releaseTaken() {
-  for (const Span& span : forgetTaken()) release(span);
+  for (const Taken& taken : forgetTaken()) release(taken.span);
 }
 
 void PullSession::update() {
@@ -146,7 +152,11 @@ bool PullSession::finishing() const {
   return !taken_.empty() || !uncollected_.empty() || commitsPosted_ > 0;
 }
 
-std::vector<PullSession::Span> PullSession::forgetTaken() {
+std::size_t PullSession::bytesOf(const Span& span) {
+  return span.batch->bytes() * (span.end - span.begin) / span.batch->work().size();
+}
+
+std::vector<PullSession::Taken> PullSession::forgetTaken() {
   takenMessages_ = 0;
   takenBytes_ = 0;
   return std::exchange(taken_, {});

@@ -13,6 +13,7 @@
 #include "sdk/src/consumer/credit_window.h"
 #include "sdk/src/consumer/handout.h"
 #include "sdk/src/consumer/session.h"
+#include "sdk/src/runtime/caller_thread.h"
 
 namespace gantry::sdk {
 
@@ -41,7 +42,8 @@ class PullSession final : public Session {
   void take(Handout& handout);
   /// Fails if nothing more can come until the application commits.
   [[nodiscard]] Status checkRoom() const;
-  /// Acknowledges what was taken, without waiting to hear how that went.
+  /// Acknowledges what was taken, but for what another thread may be working on. It does not wait
+  /// to hear how that went.
   void commitQuietly();
   std::future<Status> commit();
   /// Gives back what was taken and not committed.
@@ -58,13 +60,18 @@ class PullSession final : public Session {
     Worklist::Index begin = 0;
     Worklist::Index end = 0;
   };
+  struct Taken {
+    Span span;
+    CallerThread poller;
+  };
 
   void onDelivery(std::shared_ptr<LeasedBatch> batch) override;
   void onLost() override;
   void onTick() override;
   [[nodiscard]] bool finishing() const override;
 
-  std::vector<Span> forgetTaken();
+  std::vector<Taken> forgetTaken();
+  static std::size_t bytesOf(const Span& span);
   void consume(const Span& span);
   void release(const Span& span);
   void releaseWaiting();
@@ -75,7 +82,7 @@ class PullSession final : public Session {
   const std::shared_ptr<PullInbox> inbox_;
   CreditWindow window_;
   std::deque<Span> waiting_;
-  std::vector<Span> taken_;
+  std::vector<Taken> taken_;
   std::size_t takenMessages_ = 0;
   std::size_t takenBytes_ = 0;
   std::size_t takenSinceFlush_ = 0;

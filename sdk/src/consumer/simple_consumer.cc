@@ -296,6 +296,8 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
     request.set_max_messages(static_cast<std::uint32_t>(maxMessages));
     request.set_wait_ms(wait.count());
     request.set_invisible_ms(invisibleTime.count());
+    // A loop over the result would go on to a key's next message after a failure.
+    request.set_one_per_key(true);
     request.set_request_id(std::to_string(sdk::randomNumber()));
     std::unique_lock lock(mutex_);
     const bool late = !tried_.emplace(topic, source.broker).second;

@@ -1,5 +1,6 @@
 #include "sdk/src/trace/polled_messages.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace gantry::sdk {
@@ -24,62 +25,89 @@ bool isIn(const Place& place, const MessageQueue& queue) {
 
 void PolledMessages::add(std::span<const ReceivedMessage> messages) {
   hooks_->countReceived(messages);
+  const CallerThread poller = CallerThread::current();
   std::vector<Entry> entries;
   if (!hooks_->empty()) {
     for (const ReceivedMessage& message : messages) {
-      entries.push_back({message, hooks_->before(message)});
+      entries.push_back({message, hooks_->before(message), poller});
     }
   }
   std::vector<Entry> overdue;
   {
     const std::lock_guard lock(mutex_);
+    // A thread takes over the counts of one that has ended, so that there are no more than threads.
+    auto own = std::ranges::find_if(
+        open_.counts, [](const Counts& each) { return !each.poller.busyElsewhere(); });
+    if (own == open_.counts.end()) own = open_.counts.insert(own, {poller, {}});
+    own->poller = poller;
     for (const ReceivedMessage& message : messages) {
       const Place place = placeOf(message);
-      auto counted = open_.counts.find(place);
-      if (counted == open_.counts.end()) counted = open_.counts.emplace(place, 0).first;
+      auto counted = own->queues.find(place);
+      if (counted == own->queues.end()) counted = own->queues.emplace(place, 0).first;
       ++counted->second;
     }
-    for (; open_.entries.size() > kMaxOpenMessages || open_.bytes > kMaxOpenBytes;
+    for (; open_.entries.size() > kMaxOpenMessages || openBytes_ > kMaxOpenBytes;
          open_.entries.pop_front()) {
-      open_.bytes -= open_.entries.front().message.body().size();
+      openBytes_ -= open_.entries.front().message.body().size();
       overdue.push_back(std::move(open_.entries.front()));
     }
     for (Entry& entry : entries) {
-      open_.bytes += entry.message.body().size();
+      openBytes_ += entry.message.body().size();
       open_.entries.push_back(std::move(entry));
     }
   }
-  for (auto& [message, state] : overdue) hooks_->after(message, state, ConsumeOutcome::kUnsettled);
+  for (Entry& entry : overdue)
+    hooks_->after(entry.message, entry.state, ConsumeOutcome::kUnsettled);
 }
 
 PolledMessages::Run PolledMessages::take() {
   const std::lock_guard lock(mutex_);
+  openBytes_ = 0;
   return std::exchange(open_, {});
+}
+
+template <typename Wanted>
+void PolledMessages::moveEntries(Run& run, const Wanted& wanted) {
+  for (auto next = open_.entries.begin(); next != open_.entries.end();) {
+    const auto entry = next++;
+    if (!wanted(*entry)) continue;
+    openBytes_ -= entry->message.body().size();
+    run.entries.splice(run.entries.end(), open_.entries, entry);
+  }
+}
+
+PolledMessages::Run PolledMessages::takeOwn() {
+  const std::lock_guard lock(mutex_);
+  Run run;
+  for (auto next = open_.counts.begin(); next != open_.counts.end();) {
+    const auto own = next++;
+    if (!own->poller.busyElsewhere()) run.counts.splice(run.counts.end(), open_.counts, own);
+  }
+  moveEntries(run, [](const Entry& entry) { return !entry.poller.busyElsewhere(); });
+  return run;
 }
 
 PolledMessages::Run PolledMessages::take(const MessageQueue& queue) {
   const std::lock_guard lock(mutex_);
   Run run;
-  for (auto next = open_.entries.begin(); next != open_.entries.end();) {
-    const auto entry = next++;
-    const ReceivedMessage& message = entry->message;
-    if (!isIn(placeOf(message), queue)) continue;
-    run.bytes += message.body().size();
-    run.entries.splice(run.entries.end(), open_.entries, entry);
+  moveEntries(run, [&](const Entry& entry) { return isIn(placeOf(entry.message), queue); });
+  for (Counts& open : open_.counts) {
+    Counts& taken = run.counts.emplace_back(Counts{open.poller, {}});
+    for (auto next = open.queues.begin(); next != open.queues.end();) {
+      const auto counted = next++;
+      if (isIn(counted->first, queue)) taken.queues.insert(open.queues.extract(counted));
+    }
   }
-  for (auto next = open_.counts.begin(); next != open_.counts.end();) {
-    const auto counted = next++;
-    if (isIn(counted->first, queue)) run.counts.insert(open_.counts.extract(counted));
-  }
-  open_.bytes -= run.bytes;
   return run;
 }
 
 void PolledMessages::finish(Run run, ConsumeOutcome outcome) {
   if (outcome == ConsumeOutcome::kConsumed) {
-    for (const auto& [place, count] : run.counts) hooks_->countSettled(count, 0);
+    for (const Counts& counts : run.counts) {
+      for (const auto& [place, count] : counts.queues) hooks_->countSettled(count, 0);
+    }
   }
-  for (auto& [message, state] : run.entries) hooks_->after(message, state, outcome);
+  for (Entry& entry : run.entries) hooks_->after(entry.message, entry.state, outcome);
 }
 
 }  // namespace gantry::sdk

@@ -8,6 +8,7 @@
 #include <string>
 #include <tuple>
 
+#include "sdk/src/runtime/caller_thread.h"
 #include "sdk/src/trace/consumer_hooks.h"
 
 namespace gantry::sdk {
@@ -19,13 +20,18 @@ class PolledMessages {
   struct Entry {
     ReceivedMessage message;
     HookState state;
+    CallerThread poller;
+  };
+  /// How many messages one thread has polled from each queue.
+  struct Counts {
+    CallerThread poller;
+    /// By topic, queue and broker group.
+    std::map<std::tuple<std::string, std::uint32_t, std::string>, std::size_t, std::less<>> queues;
   };
   struct Run {
-    /// By topic, queue and broker group.
-    std::map<std::tuple<std::string, std::uint32_t, std::string>, std::size_t, std::less<>> counts;
+    std::list<Counts> counts;
     /// Empty without hooks. So that it stays bounded, the oldest may have ended as kUnsettled.
     std::list<Entry> entries;
-    std::size_t bytes = 0;
   };
 
   explicit PolledMessages(std::shared_ptr<ConsumerHooks> hooks) : hooks_(std::move(hooks)) {}
@@ -33,14 +39,21 @@ class PolledMessages {
   void add(std::span<const ReceivedMessage> messages);
   /// All that was polled since the last call. Pass it to finish().
   Run take();
-  /// The same, for one queue.
+  /// The same, but for what another thread may be working on.
+  Run takeOwn();
+  /// All that was polled from one queue.
   Run take(const MessageQueue& queue);
   void finish(Run run, ConsumeOutcome outcome);
 
  private:
+  /// Moves the entries that `wanted` chooses to `run`. It needs `mutex_`.
+  template <typename Wanted>
+  void moveEntries(Run& run, const Wanted& wanted);
+
   const std::shared_ptr<ConsumerHooks> hooks_;
   std::mutex mutex_;
   Run open_;
+  std::size_t openBytes_ = 0;
 };
 
 }  // namespace gantry::sdk

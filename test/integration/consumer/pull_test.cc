@@ -1,4 +1,5 @@
 #include <future>
+#include <thread>
 
 #include "test/integration/consumer/fixture.h"
 #include "test/support/clients/relay.h"
@@ -120,6 +121,44 @@ TEST_F(PullTest, DestructionAndAssignmentCommitAllButTheLastPoll) {
     consumer = DefaultLitePullConsumer(automatic);
     consumer = make();
     EXPECT_THAT(bodiesOf(pollFor(consumer, 1)), ElementsAre("m2"));
+  }
+}
+
+TEST_F(PullTest, AutoCommitLeavesWhatAnotherThreadIsWorkingOn) {
+  createTopic(1);
+  send(numbered(4));
+  automatic.maxPollMessages = 1;
+  for (const bool assigning : {false, true}) {
+    automatic.group = assigning ? "reader" : "member";
+    const auto make = [&] {
+      return assigning ? assigned(automatic, {queue(0)}) : subscribed(automatic);
+    };
+    auto shared = make();
+    EXPECT_THAT(bodiesOf(pollFor(shared, 2)), ElementsAre("m0", "m1"));
+    std::thread([&] {
+      EXPECT_THAT(bodiesOf(pollFor(shared, 2)), ElementsAre("m2", "m3"));
+      shared.shutdown();
+    }).join();
+    EXPECT_EQ(shared.counters().consumed, 3);
+    auto next = make();
+    EXPECT_THAT(bodiesOf(pollFor(next, 1)), ElementsAre("m1"));
+  }
+}
+
+TEST_F(PullTest, AutoCommitCoversWhatAThreadThatHasEndedPolled) {
+  createTopic(1);
+  send(numbered(3));
+  automatic.maxPollMessages = 1;
+  for (const bool assigning : {false, true}) {
+    automatic.group = assigning ? "reader" : "member";
+    const auto make = [&] {
+      return assigning ? assigned(automatic, {queue(0)}) : subscribed(automatic);
+    };
+    auto shared = make();
+    for (int i = 0; i < 2; ++i) std::thread([&] { pollFor(shared, 1); }).join();
+    shared.shutdown();
+    auto next = make();
+    EXPECT_THAT(bodiesOf(pollFor(next, 1)), ElementsAre("m2"));
   }
 }
 
@@ -369,6 +408,40 @@ TEST_F(PullTest, WrongUseIsRefusedByName) {
   EXPECT_REFUSED(reader.seek(queue(0), 0), ErrorCode::kInvalidArgument, "not assigned");
   ASSERT_OK(admin.deleteTopic("orders"));
   EXPECT_REFUSED(member.poll(kPatience), ErrorCode::kTopicNotFound, "orders");
+}
+
+TEST_F(SimpleTest, AGroupThatStatesNoOrderGetsAnOrderedTopicsKeysOneStepAtATime) {
+  ASSERT_OK(admin.createTopic("orders", {.queues = 1, .ordered = true}));
+  ASSERT_OK(admin.createGroup(plain.group, {.maxRetries = 5}));
+  ASSERT_OK(admin.subscribeGroup(plain.group, "orders"));
+  EXPECT_EQ(must(admin.createGroup(plain.group, {.orderly = false})).settings.orderly, false);
+  send({"created", "paid"}, "order-1");
+  send({"other"}, "order-2");
+  auto consumer = simple(plain);
+  const Messages first = must(consumer.receive(16, 30s));
+  ASSERT_THAT(bodiesOf(first), ElementsAre("created", "other"));
+  EXPECT_EQ(must(admin.describeGroup(plain.group)).settings.orderly, true);
+  ASSERT_OK(consumer.ack(first));
+  EXPECT_THAT(bodiesOf(must(consumer.receive(16, 30s))), ElementsAre("paid"));
+}
+
+TEST_F(SimpleTest, AnOrderedTopicKeepsItsOrderInAGroupThatTakesAnotherConcurrently) {
+  ASSERT_OK(admin.createTopic("notes", {.queues = 1}));
+  ASSERT_OK(admin.createTopic("orders", {.queues = 1, .ordered = true}));
+  auto concurrent = simple(plain, {"notes"}, 0ms);
+  ASSERT_OK(concurrent.receive(1, 30s));
+  send({"created", "paid"}, "order-1");
+  auto consumer = simple(plain);
+  EXPECT_THAT(bodiesOf(must(consumer.receive(16, 30s))), ElementsAre("created"));
+  EXPECT_EQ(must(admin.describeGroup(plain.group)).settings.orderly, false);
+}
+
+TEST_F(SimpleTest, AGroupThatDeclinesOrderTakesAnOrderedTopicConcurrently) {
+  ASSERT_OK(admin.createTopic("orders", {.queues = 1, .ordered = true}));
+  ASSERT_OK(admin.createGroup(plain.group, {.orderly = false}));
+  send({"created", "paid"}, "order-1");
+  auto consumer = simple(plain);
+  EXPECT_THAT(bodiesOf(must(consumer.receive(16, 30s))), ElementsAre("created", "paid"));
 }
 
 TEST_F(SimpleTest, AMessageReturnsWhenItsInvisibleTimeEnds) {
