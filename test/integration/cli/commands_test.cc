@@ -260,6 +260,15 @@ TEST_F(CommandsTest, WhatCannotBePrintedIsNotAcknowledged) {
   EXPECT_THAT(bodies(consume(1)), ElementsAre("x"));
 }
 
+TEST_F(CommandsTest, WhatCannotBeSyncedStaysWithTheGroup) {
+  send({"x"});
+  const Words toNoPipe = {"/bin/sh", "-c", R"(exec "$@" >/dev/null)", "sh"};
+  const RunResult result =
+      run(toNoPipe + command(consuming("g")), "", {{{"LD_PRELOAD", GANTRY_FAILING_SYNC}}});
+  EXPECT_TRUE(failed(result, 1, "cannot sync standard output"));
+  EXPECT_THAT(bodies(consume(1)), ElementsAre("x"));
+}
+
 TEST_F(CommandsTest, WithoutABrokerEveryCommandFailsAndNamesIt) {
   broker_.stop();
   for (const Words& arguments : {Words{"topic", "list"}, Words{"send", "-t", "t", "x"},

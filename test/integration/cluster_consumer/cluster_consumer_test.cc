@@ -408,6 +408,12 @@ TEST_F(ClusterConsumerTest, WithoutAMasterUnorderedConsumersUseASlaveAndOrderedO
   EXPECT_OK(receiver.ack(gather(backlog, receiver)));
   EXPECT_THAT(inOrder.bodies(), IsEmpty());
   EXPECT_REFUSED(ordered.waitUntilLive(0ms), ErrorCode::kDeadlineExceeded, "not live");
+  auto atTheEnd = options<PullConsumerOptions>("newcomer");
+  atTheEnd.startPosition = StartPosition::last();
+  atTheEnd.requestTimeout = 1s;
+  DefaultLitePullConsumer newcomer(atTheEnd);
+  ASSERT_OK(newcomer.start());
+  EXPECT_FALSE(newcomer.assign({{"orders", 0, "a"}}).ok()) << "no master has stored its start";
 
   master.front().heal();
   master.start();
