@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <thread>
-
 #include "sdk/src/producer/sender.h"
 #include "sdk/src/producer/spool/spool.h"
 
@@ -31,14 +29,6 @@ std::vector<std::string> groupsThatMayStore(const std::vector<Route>& routes,
   const Result<Tie> tie = tieOf({&item, 1}, *layout);
   if (tie && tie->group) return {all[*tie->group]};
   return {};
-}
-
-/// Born times count milliseconds, so only the start of one parts earlier sends from later ones.
-std::int64_t awaitNextMillisecond() {
-  const auto now = std::chrono::system_clock::now();
-  const std::int64_t nextMs = toEpochMs(now) + 1;
-  std::this_thread::sleep_for(fromEpochMs(nextMs) - now);
-  return nextMs;
 }
 
 }  // namespace
@@ -223,8 +213,6 @@ void Sender::onRejected(RejectionNotice* notice) {
     return standIn(*rejection.topic, {.kind = item.selector, .value = item.selectorValue},
                    item.affinity);
   };
-  const auto ordered = [](const Rejection& rejection) { return rejection.item->ordered(); };
-  if (std::ranges::any_of(notice->rejections, ordered)) notice->cutOffMs = awaitNextMillisecond();
 
   BrokenOrders broken;
   for (const Rejection& rejection : notice->rejections) {

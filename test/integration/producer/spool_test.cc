@@ -1,14 +1,18 @@
 #include <gantry/log.h>
 
+#include <algorithm>
 #include <atomic>
 #include <fstream>
 #include <map>
 #include <random>
 #include <set>
 
+#include "sdk/src/producer/spool/parcel.h"
+#include "sdk/src/producer/spool/spool_files.h"
 #include "test/support/clients/clients.h"
 #include "test/support/process/etcd.h"
 #include "test/support/process/proxy.h"
+#include "wire/message_view.h"
 
 namespace gantry::testing {
 namespace {
@@ -306,7 +310,7 @@ TEST_F(SpoolTest, ARefusalByTheBrokerTakesTheRestOfItsKeyAndTheCallbackMaySendTh
   EXPECT_THAT(storedBodies(broker, "t"), ElementsAre("1", "2 again", "3 again"));
 }
 
-TEST_F(SpoolTest, ARejectionIsSavedBeforeTheNextRound) {
+TEST_F(SpoolTest, AMessageInTheRejectedFolderIsNotAlsoSentAfterACrash) {
   broker.kill();
   broker.set("autoCreateTopicEnable", "false");
   options.requestTimeout = 200ms;
@@ -328,9 +332,43 @@ TEST_F(SpoolTest, ARejectionIsSavedBeforeTheNextRound) {
   options.spool.directory = crashed;
   options.spool.onRejected = nullptr;
   options.requestTimeout = kPatience;
-  EXPECT_REFUSED(startProducer(options).awaitSpool(kPatience), kFailedPrecondition,
-                 "were rejected");
-  EXPECT_THAT(storedBodies(broker, "missing"), ::testing::Not(::testing::Contains("first round")));
+  EXPECT_REFUSED(startProducer(options).awaitSpool(kPatience), kTopicNotFound, "were rejected");
+  EXPECT_THAT(storedBodies(broker, "missing"), IsEmpty());
+  std::ifstream kept(crashed / "rejected" / "missing.jsonl");
+  EXPECT_EQ(std::count(std::istreambuf_iterator<char>(kept), {}, '\n'), 2);
+}
+
+TEST_F(SpoolTest, WhatFollowsARejectedMessageIsFoundWhateverItsBornTime) {
+  const auto parcelOf = [](const wire::MessageView& message) {
+    sdk::Parcel parcel{.topic = "t", .items = {{.affinity = sdk::Affinity::of(message)}}};
+    wire::appendToBatch(message, parcel.items[0].encoded);
+    std::string bytes;
+    sdk::appendParcel(parcel, bytes);
+    return bytes;
+  };
+  const std::int64_t farAheadMs =
+      std::chrono::floor<std::chrono::milliseconds>((broker.now() + 24h * 500).time_since_epoch())
+          .count();
+  const std::string aRound(1 << 20, 'x');
+  wire::MessageView refused;
+  wire::MessageView filler;
+  wire::MessageView follower;
+  refused.id = "refused";
+  filler.id = "filler";
+  follower.id = "follower";
+  refused.messageGroup = follower.messageGroup = "k";
+  refused.deliverTimeMs = follower.bornTimeMs = farAheadMs;
+  filler.body = aRound;
+  {
+    sdk::SpoolFiles::Head head;
+    const auto files = must(sdk::SpoolFiles::open(options.spool.directory, 16 << 20, head));
+    ASSERT_OK(files->append(parcelOf(refused) + parcelOf(filler)));
+    ASSERT_OK(files->append(parcelOf(follower)));
+  }
+  EXPECT_REFUSED(startProducer(options).awaitSpool(kPatience), kInvalidArgument, "400 days");
+  EXPECT_EQ(stored(broker, "t").size(), 1U);
+  ASSERT_EQ(rejected.size(), 2U);
+  EXPECT_EQ(rejected[1].messageId, "follower");
 }
 
 TEST_F(SpoolTest, UnansweredSendsOfLaterRoundsFollowTheirRejectedOneInOrder) {

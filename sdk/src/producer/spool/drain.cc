@@ -14,8 +14,8 @@ namespace {
 constexpr std::uint64_t kRoundBytes = 1 << 20;
 /// Past this many, a rejection breaks all orders of its topic.
 constexpr std::size_t kMaxBrokenOrders = 16384;
-/// The time of a break that the application has yet to hear of, so that all sends precede it.
-constexpr std::int64_t kUntold = INT64_MAX;
+/// The cut-off of a break that the application has yet to hear of, so that all sends precede it.
+constexpr std::uint64_t kUntold = UINT64_MAX;
 
 Error unreadable() {
   return {ErrorCode::kCorruption, "the spool holds a record that this version cannot read."};
@@ -29,15 +29,15 @@ std::vector<std::uint64_t> ordersOf(const Parcel::Item& item) {
   return orders;
 }
 
-bool isBehind(const std::map<Unfinished::Order, std::int64_t>& brokenAtMs, const std::string& topic,
+bool isBehind(const std::map<Unfinished::Order, std::uint64_t>& cutOffs, const std::string& topic,
               const Parcel::Item& item) {
   if (item.withdrawn) return false;
-  if (item.behindGap || brokenAtMs.empty()) return item.behindGap;
+  if (item.behindGap || cutOffs.empty()) return item.behindGap;
   std::vector<std::uint64_t> orders = ordersOf(item);
   if (!orders.empty()) orders.push_back(0);
   return std::ranges::any_of(orders, [&](std::uint64_t order) {
-    const auto broken = brokenAtMs.find({topic, order});
-    return broken != brokenAtMs.end() && viewOf(item.encoded).bornTimeMs < broken->second;
+    const auto broken = cutOffs.find({topic, order});
+    return broken != cutOffs.end() && item.position < broken->second;
   });
 }
 
@@ -56,13 +56,13 @@ bool Drain::idle() const {
 }
 
 std::uint64_t Drain::takeFinishedBytes() {
-  const bool finished = round.parcels.empty() && round.moves.empty() && !mustSave;
+  const bool finished = round.parcels.empty() && round.moves.empty() && !behind();
   return finished ? std::exchange(roundBytes, 0) : 0;
 }
 
 void Drain::mendOrders() {
-  unsaved |= !round.brokenAtMs.empty();
-  round.brokenAtMs.clear();
+  unsaved |= !round.cutOffs.empty();
+  round.cutOffs.clear();
 }
 
 Status Drain::save() {
@@ -70,6 +70,24 @@ Status Drain::save() {
   Status saved = setup.files.save({position_, encodeUnfinished(round), SpoolFiles::kFormat});
   if (saved) unsaved = mustSave = false;
   return saved;
+}
+
+Status Drain::catchUp() {
+  if (mustSave) return save();
+  std::vector<Rejection> rejections;
+  for (const Parcel& parcel : round.rejected) {
+    for (const Parcel::Item& item : parcel.items) {
+      if (parcel.rejection) rejections.push_back({&parcel.topic, &item, *parcel.rejection});
+    }
+  }
+  const Result<std::uint64_t> told = setup.reject(rejections);
+  if (!told) return told.error();
+  for (auto& [order, cutOff] : round.cutOffs) {
+    if (cutOff == kUntold) cutOff = *told;
+  }
+  round.rejected.clear();
+  mustSave = true;
+  return {};
 }
 
 Status Drain::beginRound() {
@@ -84,13 +102,13 @@ Status Drain::beginRound() {
       status = frame ? unreadable() : frame.error();
       break;
     }
+    for (std::size_t i = before; setup.intake && i < round.parcels.size(); ++i) {
+      for (Parcel::Item& item : round.parcels[i].items) item.position = position_ + taken;
+    }
     taken += SpoolFiles::kFrameHeaderBytes + frame->size();
   }
-  if (taken > 0) status = round.brokenAtMs.empty() ? Status() : sift({}, round.brokenAtMs);
-  if (!status) {
-    round.parcels.clear();
-    return status;
-  }
+  if (taken == 0) return status;
+  if (!round.cutOffs.empty()) sift({}, round.cutOffs);
   position_ += taken;
   roundBytes += taken;
   unsaved = true;
@@ -111,20 +129,20 @@ Result<Routes> Drain::lookUp(const Parcel& parcel) {
   return Error(ErrorCode::kUnavailable, routes.error().message());
 }
 
-Status Drain::reject(const std::map<const Parcel::Item*, Error>& causes) {
-  return causes.empty() ? Status() : sift(causes, {});
+void Drain::reject(const std::map<const Parcel::Item*, Error>& causes) {
+  if (!causes.empty()) sift(causes, {});
 }
 
-Status Drain::rejectTopic(const Error& cause) {
+void Drain::rejectTopic(const Error& cause) {
   std::map<const Parcel::Item*, Error> causes;
   for (const Parcel& parcel : round.parcels) {
     if (parcel.ticket || parcel.topic != round.parcels.front().topic) continue;
     for (const Parcel::Item& item : parcel.items) causes.emplace(&item, cause);
   }
-  return reject(causes);
+  reject(causes);
 }
 
-Status Drain::sift(const std::map<const Parcel::Item*, Error>& causes, BrokenAt broken) {
+void Drain::sift(const std::map<const Parcel::Item*, Error>& causes, CutOffs broken) {
   const auto& refused = round.parcels.front().ticket;
   const std::uint64_t voided = refused && !causes.empty() ? refused->sequence.producer_id() : 0;
   Findings found{.broken = std::move(broken)};
@@ -132,23 +150,14 @@ Status Drain::sift(const std::map<const Parcel::Item*, Error>& causes, BrokenAt 
     const bool mayBeStored = parcel.ticket && parcel.ticket->sequence.producer_id() != voided;
     siftParcel(parcel, mayBeStored, causes, found);
   }
-  if (!found.rejections.empty()) {
-    const Result<std::int64_t> cutOffMs = setup.reject(found.rejections);
-    if (!cutOffMs) return cutOffMs.error();
-    for (const Rejection& rejection : found.rejections) rejection.item->withdrawn = true;
-    for (const auto& [order, timeMs] : found.broken) {
-      round.brokenAtMs[order] = timeMs == kUntold ? *cutOffMs : timeMs;
-    }
-    mustSave = true;
-  }
+  for (const auto& [order, cutOff] : found.broken) round.cutOffs[order] = cutOff;
   for (Parcel::Item* item : found.deferred) item->behindGap = true;
-  return {};
 }
 
 void Drain::siftParcel(Parcel& parcel, bool mayBeStored,
-                       const std::map<const Parcel::Item*, Error>& causes, Findings& found) const {
-  const Error behind(ErrorCode::kOutOfSequence,
-                     "an earlier message with the same message group or queue was rejected.");
+                       const std::map<const Parcel::Item*, Error>& causes, Findings& found) {
+  const Error following(ErrorCode::kOutOfSequence,
+                        "an earlier message with the same message group or queue was rejected.");
   const auto follows = [&](const Parcel::Item& item) {
     return isBehind(found.broken, parcel.topic, item);
   };
@@ -161,10 +170,13 @@ void Drain::siftParcel(Parcel& parcel, bool mayBeStored,
       if (follows(item)) found.deferred.push_back(&item);
       continue;
     }
-    found.rejections.push_back({&parcel.topic, &item, blamed ? cause->second : behind});
-    if (!blamed && follows(item)) continue;
+    const bool breaks = blamed || !follows(item);
+    round.rejected.push_back(
+        {.topic = parcel.topic, .items = {item}, .rejection = blamed ? cause->second : following});
+    item.withdrawn = mustSave = true;
+    if (!breaks) continue;
     for (const std::uint64_t order : ordersOf(item)) {
-      const bool room = found.broken.size() + round.brokenAtMs.size() < kMaxBrokenOrders;
+      const bool room = found.broken.size() + round.cutOffs.size() < kMaxBrokenOrders;
       found.broken[{parcel.topic, room ? order : 0}] = kUntold;
     }
   }

@@ -26,9 +26,10 @@ class Drain {
     Router& router;
     std::chrono::milliseconds timeout;  ///< Of each request.
     std::chrono::milliseconds missingTopicGrace;
-    /// Once it has succeeded, the messages are safe elsewhere. It returns the cut-off: sends born
-    /// before that time were made without knowledge of the rejection.
-    std::function<Result<std::int64_t>(std::span<const Rejection>)> reject;
+    bool intake = false;  ///< Whether the log is the intake's.
+    /// Once it has succeeded, the messages are safe elsewhere. It returns the cut-off: the sends
+    /// before that position of the intake were made without knowledge of the rejection.
+    std::function<Result<std::uint64_t>(std::span<const Rejection>)> reject;
   };
 
   explicit Drain(Setup given) : setup(std::move(given)) {}
@@ -55,38 +56,42 @@ class Drain {
   /// Fails with kTopicNotFound only once the topic has been missing for `missingTopicGrace`. Any
   /// other failure may come from a wrong endpoint, and says nothing about the messages.
   Result<Routes> lookUp(const Parcel& parcel);
-  /// Rejects these messages of the round, and those that are behind them in
-  /// their order and known not to be stored. It marks them as withdrawn, and the rest of those
-  /// behind them as `behindGap`.
-  Status reject(const std::map<const Parcel::Item*, Error>& causes);
+  /// Rejects these messages of the round, and those that are behind them in their order and known
+  /// not to be stored. It marks them as withdrawn, and the rest of those behind them as
+  /// `behindGap`.
+  void reject(const std::map<const Parcel::Item*, Error>& causes);
   /// The same for all that the round has of the first parcel's topic, without a ticket.
-  Status rejectTopic(const Error& cause);
+  void rejectTopic(const Error& cause);
   /// Rejects the messages marked `behindGap` that no ticket holds back any more.
-  Status rejectBehindGaps() { return sift({}, {}); }
+  void rejectBehindGaps() { sift({}, {}); }
+  /// Whether the next step must be catchUp().
+  [[nodiscard]] bool behind() const { return mustSave || !round.rejected.empty(); }
+  /// Saves the head, or else hands over the rejected messages that the head has. In this order, a
+  /// message that is in the folder `rejected` is not also sent after a crash.
+  Status catchUp();
 
   const Setup setup;
   Unfinished round;
   std::uint64_t roundBytes = 0;
   bool unsaved = false;
-  /// The round has tickets, moves or rejections that the head lacks, so the next step is save().
+  /// The round has tickets, moves or rejections that the head lacks, so it must be saved next.
   bool mustSave = false;
 
  private:
-  using BrokenAt = std::map<Unfinished::Order, std::int64_t>;
+  using CutOffs = std::map<Unfinished::Order, std::uint64_t>;
 
   /// What one pass over the round has found so far.
   struct Findings {
-    BrokenAt broken;
-    std::vector<Rejection> rejections;
+    CutOffs broken;
     /// Behind a gap, from the first that may be stored on. The later ones wait for that one, so
     /// that all are rejected in their order.
     std::vector<Parcel::Item*> deferred;
   };
 
   /// `broken` holds the orders that are broken ahead of the round.
-  Status sift(const std::map<const Parcel::Item*, Error>& causes, BrokenAt broken);
+  void sift(const std::map<const Parcel::Item*, Error>& causes, CutOffs broken);
   void siftParcel(Parcel& parcel, bool mayBeStored,
-                  const std::map<const Parcel::Item*, Error>& causes, Findings& found) const;
+                  const std::map<const Parcel::Item*, Error>& causes, Findings& found);
 
   std::uint64_t position_ = 0;
   std::map<std::string, Deadline> missingUntil_;  ///< By topic.

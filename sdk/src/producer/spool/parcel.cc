@@ -12,9 +12,13 @@
 namespace gantry::sdk {
 namespace {
 
-/// The flags of an item. Format 1 has only the first.
+/// The flags of an item, with its position above them. Format 1 has only the first.
 constexpr std::uint64_t kWithdrawn = 1;
 constexpr std::uint64_t kBehindGap = 2;
+constexpr int kItemFlagBits = 2;
+/// The flags of a parcel. Format 1 has only the first.
+constexpr std::uint64_t kAtomicParcel = 1;
+constexpr std::uint64_t kRejectedParcel = 2;
 
 void putNumber(std::uint64_t number, std::string& bytes) {
   std::array<std::uint8_t, 10> varint{};
@@ -89,7 +93,11 @@ v1::SendRequest Parcel::request() const {
 
 void appendParcel(const Parcel& parcel, std::string& bytes) {
   putText(parcel.topic, bytes);
-  putNumber(parcel.atomic ? 1 : 0, bytes);
+  putNumber((parcel.atomic ? kAtomicParcel : 0) | (parcel.rejection ? kRejectedParcel : 0), bytes);
+  if (parcel.rejection) {
+    putNumber(static_cast<std::uint64_t>(parcel.rejection->code()), bytes);
+    putText(parcel.rejection->message(), bytes);
+  }
   putNumber(parcel.ticket ? 1 : 0, bytes);
   if (parcel.ticket) {
     putText(parcel.ticket->broker, bytes);
@@ -104,7 +112,9 @@ void appendParcel(const Parcel& parcel, std::string& bytes) {
     putNumber(static_cast<std::uint64_t>(item.affinity.kind), bytes);
     putNumber(item.affinity.hash, bytes);
     putNumber(item.bodyBytes, bytes);
-    putNumber((item.withdrawn ? kWithdrawn : 0) | (item.behindGap ? kBehindGap : 0), bytes);
+    putNumber((item.withdrawn ? kWithdrawn : 0) | (item.behindGap ? kBehindGap : 0) |
+                  (item.position << kItemFlagBits),
+              bytes);
   }
 }
 
@@ -113,7 +123,12 @@ bool parseParcels(std::string_view bytes, std::deque<Parcel>& parcels) {
   while (!reader.atEnd()) {
     Parcel parcel;
     parcel.topic = reader.text();
-    parcel.atomic = reader.number() != 0;
+    const std::uint64_t parcelFlags = reader.number();
+    parcel.atomic = (parcelFlags & kAtomicParcel) != 0;
+    if ((parcelFlags & kRejectedParcel) != 0) {
+      const ErrorCode code = reader.enumerator(static_cast<ErrorCode>(INT_MAX));
+      parcel.rejection.emplace(code, reader.text());
+    }
     if (reader.number() != 0) {
       parcel.ticket = Parcel::Ticket{.broker = reader.text()};
       if (!parcel.ticket->sequence.ParseFromString(reader.text())) return false;
@@ -133,6 +148,7 @@ bool parseParcels(std::string_view bytes, std::deque<Parcel>& parcels) {
       const std::uint64_t flags = reader.number();
       item.withdrawn = (flags & kWithdrawn) != 0;
       item.behindGap = (flags & kBehindGap) != 0;
+      item.position = flags >> kItemFlagBits;
     }
     if (!reader.ok()) return false;
     parcels.push_back(std::move(parcel));
@@ -142,7 +158,8 @@ bool parseParcels(std::string_view bytes, std::deque<Parcel>& parcels) {
 
 std::string encodeUnfinished(const Unfinished& unfinished) {
   std::string bytes;
-  if (unfinished.moves.empty() && unfinished.brokenAtMs.empty() && unfinished.parcels.empty()) {
+  if (unfinished.moves.empty() && unfinished.cutOffs.empty() && unfinished.rejected.empty() &&
+      unfinished.parcels.empty()) {
     return bytes;
   }
   putNumber(unfinished.moves.size(), bytes);
@@ -151,12 +168,13 @@ std::string encodeUnfinished(const Unfinished& unfinished) {
     putNumber(move.position, bytes);
     putText(move.parcels, bytes);
   }
-  putNumber(unfinished.brokenAtMs.size(), bytes);
-  for (const auto& [order, timeMs] : unfinished.brokenAtMs) {
+  putNumber(unfinished.cutOffs.size(), bytes);
+  for (const auto& [order, cutOff] : unfinished.cutOffs) {
     putText(order.first, bytes);
     putNumber(order.second, bytes);
-    putNumber(timeMs, bytes);
+    putNumber(cutOff, bytes);
   }
+  for (const Parcel& parcel : unfinished.rejected) appendParcel(parcel, bytes);
   for (const Parcel& parcel : unfinished.parcels) appendParcel(parcel, bytes);
   return bytes;
 }
@@ -169,9 +187,15 @@ bool parseUnfinished(std::string_view bytes, Unfinished& unfinished) {
   }
   for (std::uint64_t count = reader.number(); count > 0 && reader.ok(); --count) {
     const Unfinished::Order order{reader.text(), reader.number()};
-    unfinished.brokenAtMs[order] = static_cast<std::int64_t>(reader.number());
+    unfinished.cutOffs[order] = reader.number();
   }
-  return reader.ok() && parseParcels(bytes.substr(reader.position()), unfinished.parcels);
+  std::deque<Parcel> all;
+  if (!reader.ok() || !parseParcels(bytes.substr(reader.position()), all)) return false;
+  for (Parcel& parcel : all) {
+    std::deque<Parcel>& list = parcel.rejection ? unfinished.rejected : unfinished.parcels;
+    list.push_back(std::move(parcel));
+  }
+  return true;
 }
 
 RejectedSend toRejectedSend(const std::string& topic, const Parcel::Item& item, Error error) {

@@ -33,6 +33,9 @@ struct Parcel {
     /// It follows a rejected message in its order, and is rejected once it is known not to be
     /// stored.
     bool behindGap = false;
+    /// Of its frame in the intake's log, which gives its place in the spool's order. It is 0 until
+    /// it is taken from there.
+    std::uint64_t position = 0;
   };
   /// Under which a broker group may have stored the parcel, so that it must be sent just so again.
   struct Ticket {
@@ -49,6 +52,7 @@ struct Parcel {
   bool atomic = false;
   std::optional<Ticket> ticket;
   std::vector<Item> items;
+  std::optional<Error> rejection;  ///< Only in `Unfinished::rejected`.
 };
 
 /// What has been taken from a log and is not finished. The log's head holds it.
@@ -64,8 +68,11 @@ struct Unfinished {
   using Order = std::pair<std::string, std::uint64_t>;
 
   std::deque<Move> moves;
-  /// When a message of each was rejected. Those behind it that were born earlier are rejected too.
-  std::map<Order, std::int64_t> brokenAtMs;
+  /// Each has a rejected message. Those behind it with a position before the cut-off are rejected
+  /// too.
+  std::map<Order, std::uint64_t> cutOffs;
+  /// Messages on their way to the folder `rejected`, in their order. They are never sent again.
+  std::deque<Parcel> rejected;
   std::deque<Parcel> parcels;
 };
 

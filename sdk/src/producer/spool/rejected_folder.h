@@ -21,7 +21,7 @@ namespace gantry::sdk {
 /// A spooled message that will not be stored. It points into the parcel that holds the message.
 struct Rejection {
   const std::string* topic;
-  Parcel::Item* item;
+  const Parcel::Item* item;
   Error cause;
 
   /// It only follows another one in its order.
@@ -33,8 +33,6 @@ struct Rejection {
 struct RejectionNotice {
   std::span<const Rejection> rejections;
   bool reported = false;  ///< The application's callback is next.
-  /// From the sender: all sends that it has taken so far were born before this time.
-  std::int64_t cutOffMs = 0;
   /// From the sender: the gaps that stay closed to new sends until their callback begins.
   std::map<const Rejection*, std::shared_ptr<Breach>> breaches;
 };

@@ -43,10 +43,10 @@ Result<std::optional<std::uint32_t>> tieToGroup(std::span<Parcel::Item> unit,
 }  // namespace
 
 Result<bool> Replayer::step() {
-  if (!round.parcels.empty() && round.parcels.front().ticket && !mustSave) return deliver();
+  if (!round.parcels.empty() && round.parcels.front().ticket && !behind()) return deliver();
   Status status;
-  if (mustSave) {
-    status = save();
+  if (behind()) {
+    status = catchUp();
   } else {
     status = round.parcels.empty() ? beginRound() : plan();
   }
@@ -54,7 +54,8 @@ Result<bool> Replayer::step() {
 }
 
 Status Replayer::plan() {
-  if (Status kept = rejectBehindGaps(); !kept || mustSave) return kept;
+  rejectBehindGaps();
+  if (behind()) return {};
   ++epoch_;
   Plan plan;
   Status status;
@@ -79,7 +80,10 @@ Status Replayer::addToPlan(Parcel& parcel, Plan& plan) {
   if (!plan.topics.contains(parcel.topic)) {
     const Result<Routes> routes = lookUp(parcel);
     if (!routes && routes.error().code() != ErrorCode::kTopicNotFound) return routes.error();
-    if (!routes) return rejectTopic(routes.error());
+    if (!routes) {
+      rejectTopic(routes.error());
+      return {};
+    }
     Result<TopicLayout> layout = TopicLayout::make(**routes);
     if (!layout) return layout.error();
     plan.topics.emplace(parcel.topic, Plan::Topic{std::move(*layout)});
@@ -106,7 +110,7 @@ Status Replayer::addToPlan(Parcel& parcel, Plan& plan) {
     if (fits) continue;
     for (const Parcel::Item& item : unit) misfits.emplace(&item, fits.error());
   }
-  if (Status kept = reject(misfits); !kept) return kept;
+  reject(misfits);
 
   std::map<std::uint32_t, Parcel> pieces;
   for (std::size_t i = 0; i < parcel.items.size(); ++i) {
@@ -206,7 +210,7 @@ Result<bool> Replayer::onRefusal(const v1::SendResponse& response) {
   if (oneToBlame && !parcel.atomic) refused = refused.subspan(response.refused_index(), 1);
   std::map<const Parcel::Item*, Error> causes;
   for (const Parcel::Item& item : refused) causes.emplace(&item, cause);
-  if (Status kept = reject(causes); !kept) return kept.error();
+  reject(causes);
   const bool followed = std::ranges::any_of(refused, &Parcel::Item::ordered) ||
                         std::ranges::any_of(round.parcels, hasItemBehindGap);
   for (Parcel::Item& item : refused) item.withdrawn = true;

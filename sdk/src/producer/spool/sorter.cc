@@ -19,12 +19,12 @@ std::string sharedBacklog(const std::vector<Route>& routes) {
 }  // namespace
 
 Result<bool> Sorter::step() {
-  const bool moving = !round.moves.empty() && !mustSave;
+  const bool moving = !round.moves.empty() && !behind();
   Status status;
   if (moving) {
     status = moveFirst();
-  } else if (mustSave) {
-    status = save();
+  } else if (behind()) {
+    status = catchUp();
   } else {
     status = round.parcels.empty() ? beginRound() : sort();
   }
@@ -61,7 +61,10 @@ Status Sorter::sortFirst(Sorted& sorted) {
   if (!routes) {
     const Result<Routes> found = lookUp(parcel);
     if (!found && found.error().code() != ErrorCode::kTopicNotFound) return found.error();
-    if (!found) return rejectTopic(found.error());
+    if (!found) {
+      rejectTopic(found.error());
+      return {};
+    }
     routes = *found;
   }
   if (routes->size() == 1) {

@@ -80,6 +80,7 @@ Status Spool::openQueue(const std::filesystem::path& directory, Queue& queue) {
                      .router = *router_,
                      .timeout = timeout_,
                      .missingTopicGrace = options_.missingTopicGrace,
+                     .intake = &queue == &intake_,
                      .reject = std::bind_front(&Spool::reject, this)};
   if (&queue == &intake_) {
     const auto end = [this](const std::string& name) -> std::uint64_t {
@@ -174,12 +175,22 @@ SpoolHolds Spool::holds() const {
 void Spool::write() {
   Lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [&] { return closed_ || (!queued_.empty() && !failing_); });
-    if (closed_) return leave(lock);
+    changed_.wait(
+        lock, [&] { return closed_ || beforeCutOff_ == 0U || (!queued_.empty() && !failing_); });
+    if (closed_ || beforeCutOff_ == 0U) {
+      cutOff_ = intake_.files->end();
+      beforeCutOff_.reset();
+      writerEnded_ = closed_;
+      changed_.notify_all();
+      if (closed_) return leave(lock);
+      continue;
+    }
     const std::uint64_t start = intake_.files->end() + SpoolFiles::kFrameHeaderBytes;
     std::string payload;
     std::size_t count = 0;
-    for (; !queued_.empty() && payload.size() < kFrameBytes; queued_.pop_front(), ++count) {
+    for (; !queued_.empty() && payload.size() < kFrameBytes && beforeCutOff_ != 0U;
+         queued_.pop_front(), ++count) {
+      if (beforeCutOff_) --*beforeCutOff_;
       const auto& [encoded, unsorted] = queued_.front();
       payload += encoded;
       --unsorted->queued;
@@ -210,6 +221,8 @@ void Spool::failQueued(std::size_t alsoCount, const Error& cause) {
     --unsorted->queued;
   }
   failing_ = false;
+  if (beforeCutOff_) beforeCutOff_ = 0;
+  changed_.notify_all();
   forgetSorted(0);
   lock.unlock();
   handlers_.onWritten(alsoCount + dropped.size(), cause);
@@ -304,7 +317,7 @@ void Spool::drain(Queue& queue) {
   leave(lock);
 }
 
-Result<std::int64_t> Spool::reject(std::span<const Rejection> rejections) {
+Result<std::uint64_t> Spool::reject(std::span<const Rejection> rejections) {
   const std::lock_guard alone(reporting_);
   if (const Lock lock(mutex_); closed_) {
     return Error(ErrorCode::kCancelled, "the producer was shut down.");
@@ -315,16 +328,21 @@ Result<std::int64_t> Spool::reject(std::span<const Rejection> rejections) {
       fmt::format("{} spooled message(s) were rejected, and are kept in {}: {}", rejections.size(),
                   rejected_->fileOf(*first.topic).native(), first.cause.message()));
 
-  RejectionNotice notice{.rejections = rejections,
-                         .reported = options_.onRejected != nullptr,
-                         .cutOffMs = toEpochMs(std::chrono::system_clock::now()) + 1};
+  RejectionNotice notice{.rejections = rejections, .reported = options_.onRejected != nullptr};
   std::promise<void> handled;
   const std::future<void> done = handled.get_future();
   loop::post([this, &notice, handled = std::move(handled)]() mutable {
     handlers_.onRejected(&notice);
+    const Lock lock(mutex_);
+    beforeCutOff_ = queued_.size();
+    changed_.notify_all();
     handled.set_value();
   });
   done.wait();
+  Lock lock(mutex_);
+  changed_.wait(lock, [&] { return !beforeCutOff_ || writerEnded_; });
+  const std::uint64_t cutOff = cutOff_;
+  lock.unlock();
   for (const Rejection& rejection : rejections) {
     const Gate::Pass pass(gate_);
     if (!pass || !options_.onRejected) break;
@@ -337,7 +355,7 @@ Result<std::int64_t> Spool::reject(std::span<const Rejection> rejections) {
       log(LogLevel::kError, "spool.onRejected threw: " + describeCurrentException());
     }
   }
-  return notice.cutOffMs;
+  return cutOff;
 }
 
 void Spool::leave(Lock& lock) {

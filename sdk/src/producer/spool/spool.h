@@ -81,7 +81,7 @@ class Spool : public std::enable_shared_from_this<Spool> {
   void write();
   void failQueued(std::size_t alsoCount, const Error& cause);
   void drain(Queue& queue);
-  Result<std::int64_t> reject(std::span<const Rejection> rejections);
+  Result<std::uint64_t> reject(std::span<const Rejection> rejections);
   /// Ends a thread. The last one frees the directory.
   void leave(Lock& lock);
   Status removeBacklogs();
@@ -108,6 +108,10 @@ class Spool : public std::enable_shared_from_this<Spool> {
   std::map<std::string, Unsorted> unsortedGroups_;
   std::optional<std::uint64_t> inheritedEnd_;  ///< Of what an earlier run has left in the intake.
   bool failing_ = false;  ///< The writer waits for the event loop to report its failure.
+  /// While reject() waits for its cut-off: how many of `queued_` come before that.
+  std::optional<std::size_t> beforeCutOff_;
+  std::uint64_t cutOff_ = 0;  ///< The intake's end when those were written, or the writer ended.
+  bool writerEnded_ = false;
   bool closed_ = false;
   int threads_ = 0;
 };
