@@ -104,7 +104,8 @@ Status Journal::recover(const std::optional<LogCut>& cut, bool distrustViews) {
   checkpointRunning_ = checkpointJob_ != nullptr;
   checkpointWanted_ =
       !state_.segments().empty() && raw(log_->begin()) < state_.segments().front().log_offset();
-  return files.open(abortFile(), store::FileSystem::OpenMode::kCreate).status();
+  const Status marked = files.open(abortFile(), store::FileSystem::OpenMode::kCreate).status();
+  return diskWasFull(marked) ? Status() : marked;  // The file serves only for a warning.
 }
 
 Result<Journal::Findings> Journal::examine(bool distrustViews) {

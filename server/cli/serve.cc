@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 #include <malloc.h>
 
+#include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 
 #include "server/cli/configuration.h"
 #include "server/cli/events.h"
@@ -13,11 +16,14 @@
 #include "server/rpc/name_server.h"
 #include "server/rpc/port/port.h"
 #include "server/store/data_directory.h"
+#include "server/store/shortage.h"
 #include "wire/address.h"
 #include "wire/rules.h"
 
 namespace gantry::cli {
 namespace {
+
+constexpr std::chrono::seconds kLongestRestartPause(8);
 
 std::string listenAddress(const Arguments& arguments, const std::string& byDefault) {
   if (!arguments.has("--listen")) return byDefault;
@@ -43,13 +49,12 @@ void prepareProcess() {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
 }
 
-Status runServer(const Arguments& arguments, ServerKind kind, const ServerOptions& options,
-                 const std::vector<std::string>& warnings,
-                 const std::function<Result<std::unique_ptr<rpc::Server>>()>& start) {
-  prepareProcess();
-  startLogging(options.log);
-  for (const std::string& warning : warnings) broker::logWarning(wire::escaped(warning));
-  const StopSignal stopSignal;
+using Starter = std::function<Result<std::unique_ptr<rpc::Server>>()>;
+
+/// `onReady` gets the server's address.
+Status runOnce(const Arguments& arguments, ServerKind kind, const ServerOptions& options,
+               const Starter& start, const StopSignal& stopSignal,
+               const std::function<Status(const std::string&)>& onReady) {
   Wakeup stopped;
   auto bound = bindHttp(arguments, kind, options);
   if (!bound) return bound.error();
@@ -58,8 +63,7 @@ Status runServer(const Arguments& arguments, ServerKind kind, const ServerOption
   rpc::Server& server = **started;
   const std::unique_ptr<console::Console> http = std::move(*bound);  // It must end first.
   if (http) serveHttp(*http, server, kind, options);
-  printLine("ready on " + server.address());
-  if (Status flushed = flushOutput(); !flushed) return flushed;
+  if (Status told = onReady(server.address()); !told) return told;
 
   const std::jthread watcher([&] {
     for (;;) {
@@ -74,6 +78,46 @@ Status runServer(const Arguments& arguments, ServerKind kind, const ServerOption
   Status status = server.wait();
   stopped.signal();
   return status;
+}
+
+/// A server that fails for want of disk space is started again, since only recovery can tell what a
+/// failed sync has left. One that is told to stop may do so without space or file descriptors.
+Status runServer(const Arguments& arguments, ServerKind kind, const ServerOptions& options,
+                 const std::vector<std::string>& warnings, const Starter& start) {
+  prepareProcess();
+  startLogging(options.log);
+  for (const std::string& warning : warnings) broker::logWarning(wire::escaped(warning));
+  const StopSignal stopSignal;
+  bool announced = false;
+  const auto onReady = [&](const std::string& address) {
+    if (std::exchange(announced, true)) {
+      broker::logInfo("the server has started again, on " + address);
+      return Status();
+    }
+    printLine("ready on " + address);
+    // Standard output may be on the full disk too.
+    Status flushed = flushOutput();
+    return !flushed && store::tellsOfNoSpace(flushed.error().message()) ? Status() : flushed;
+  };
+  for (std::chrono::seconds pause(1);; pause = std::min(2 * pause, kLongestRestartPause)) {
+    Status outcome = runOnce(arguments, kind, options, start, stopSignal, onReady);
+    if (outcome) return outcome;
+    const std::string& cause = outcome.error().message();
+    const bool full = store::tellsOfNoSpace(cause);
+    const auto stops = [&](std::chrono::seconds within) -> bool {
+      return waitReadable({stopSignal.descriptor()}, within)[0];
+    };
+    if ((full || store::tellsOfNoDescriptor(cause)) && stops(std::chrono::seconds(0))) {
+      broker::logWarning(cause + ". The next start recovers from the commit log, as after a kill");
+      return {};
+    }
+    if (!full) return outcome;
+    broker::logError(fmt::format(
+        "{}. Nothing is served until a new start succeeds, which is tried in {} s. Free some "
+        "space, but delete nothing in commitlog/",
+        cause, pause.count()));
+    if (stops(pause)) return {};
+  }
 }
 
 /// A command's failure is printed as text, which would be a stray line in a log of JSON objects.

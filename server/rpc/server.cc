@@ -23,6 +23,7 @@
 #include "server/store/data_directory.h"
 #include "server/store/descriptor_wait.h"
 #include "server/store/reserve.h"
+#include "server/store/shortage.h"
 #include "wire/address.h"
 #include "wire/cores.h"
 
@@ -49,14 +50,6 @@ std::uint32_t ioThreads(const Server::Options& options) {
   // With few cores, the hops between threads cost more than they save.
   const unsigned cores = wire::usableCores();
   return options.ioThreads.value_or(cores < 8 ? 0 : std::min(cores / 4, 8U));
-}
-
-Error diskTooFull(const Error& cause) {
-  return {cause.code(),
-          fmt::format("the disk is full, and the broker has no reserve left to start on. Free some "
-                      "space, or move the data directory to a larger volume. Delete nothing in "
-                      "commitlog/. The cause: {}",
-                      cause.message())};
 }
 
 class GrpcServer final : public Server {
@@ -140,13 +133,13 @@ class GrpcServer final : public Server {
       broker::logWarning(closed.error().message());
     }
 
-    // The log draws on the reserve by itself, but RocksDB writes its own files, even to open.
+    // Writes draw on the reserve by themselves. A sync cannot, since it is never repeated.
     while (true) {
       Status opened = openBroker(options, files);
-      if (opened || opened.error().code() != ErrorCode::kResourceExhausted) return opened;
+      if (opened || !store::tellsOfNoSpace(opened.error().message())) return opened;
       viewDisk_.reset();
       store::Reserve reserve(files, directory / store::kReserveFileName, /*bytes=*/0);
-      if (!reserve.releaseSlice()) return diskTooFull(opened.error());
+      if (!reserve.releaseSlice()) return opened;
     }
   }
 

@@ -10,10 +10,14 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <memory>
+#include <mutex>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "server/store/rocks_env.h"
+#include "server/store/shortage.h"
 #include "server/store/view_disk.h"
 
 namespace gantry::store {
@@ -117,6 +121,10 @@ bool isBadBlock(const rocksdb::Status& status) {
   return status.IsIOError() && status.ToString().ends_with(std::generic_category().message(EIO));
 }
 
+bool isFull(const rocksdb::Status& status) {
+  return status.IsNoSpace() || (status.IsIOError() && tellsOfNoSpace(status.ToString()));
+}
+
 /// RocksDB takes a file that it may not look at for a missing one, and so for damage.
 Status checkAccess(const Path& directory) {
   std::error_code failure;
@@ -138,23 +146,19 @@ class RocksViewDisk final : public ViewDisk {
   explicit RocksViewDisk(Path directory) : directory_(std::move(directory)) {}
 
   Status open() {
-    const rocksdb::Status opened = openDatabase();
+    rocksdb::Status opened = openForWriting();
+    if (isFull(opened)) opened = openReadOnly();  // RocksDB writes files in order to open.
     return isDamage(opened) || isBadBlock(opened) ? clear() : translate("open", opened);
   }
 
-  Status openForReading() {
-    rocksdb::Options options = tunedOptions();
-    options.create_if_missing = false;
-    OpenedDatabase db = nullptr;
-    const rocksdb::Status opened = rocksdb::DB::OpenForReadOnly(options, directory_, &db);
-    db_ = own(db);
-    return translate("open", opened.ok() ? checkBlobFiles() : opened);
-  }
+  Status openForReading() { return translate("open", openReadOnly()); }
 
   Result<std::optional<std::string>> get(std::string_view key) override {
-    if (!db_) return closed();
+    const Result<Database> db = reader();
+    if (!db) return db.error();
+    if (!*db) return std::nullopt;
     std::string value;
-    const rocksdb::Status found = db_->Get({}, key, &value);
+    const rocksdb::Status found = (*db)->Get({}, key, &value);
     if (found.IsNotFound()) return std::nullopt;
     if (!found.ok()) return translate("read", found).error();
     return value;
@@ -171,7 +175,10 @@ class RocksViewDisk final : public ViewDisk {
 
   Status commit(const std::vector<Change>& changes,
                 const std::vector<KeyRange>& discards) override {
-    if (!db_) return closed();
+    if (closed_) return closed();
+    if (Status opened = writable_ ? Status() : translate("open", openForWriting()); !opened) {
+      return opened;
+    }
     rocksdb::WriteBatch batch(batchBytes(changes));
     rocksdb::Status status;
     for (const Change& change : changes) {
@@ -191,17 +198,26 @@ class RocksViewDisk final : public ViewDisk {
     db_->Resume().PermitUncheckedError();
     if (status.ok()) status = db_->Write(options, &batch);
     if (status.ok()) status = db_->Flush({});
+    // RocksDB never resumes after an exceeded quota, so the next commit opens it anew.
+    if (isFull(status) && !status.IsNoSpace()) {
+      if (Status opened = openForReading(); !opened) return opened;
+    }
     return translate("write", status);
   }
 
   Status clear() override {
-    db_.reset();
+    replace(nullptr);
+    writable_ = false;
     rocksdb::Status status = rocksdb::DestroyDB(directory_, tunedOptions());
-    if (status.ok()) status = openDatabase();
-    return translate("replace", status);
+    const bool destroyed = status.ok();
+    if (destroyed) status = openForWriting();
+    closed_ = !status.ok() && !(destroyed && isFull(status));
+    return closed_ ? translate("replace", status) : Status();
   }
 
  private:
+  using Database = std::shared_ptr<rocksdb::DB>;
+
   static std::size_t batchBytes(const std::vector<Change>& changes) {
     constexpr std::size_t kFramingBytes = 12;
     std::size_t bytes = kFramingBytes;
@@ -244,11 +260,41 @@ class RocksViewDisk final : public ViewDisk {
     return translate("write", status);
   }
 
-  rocksdb::Status openDatabase() {
+  /// If this fails, readers keep what they have. So they do in openReadOnly().
+  rocksdb::Status openForWriting() {
     OpenedDatabase db = nullptr;
     rocksdb::Status status = rocksdb::DB::Open(tunedOptions(), directory_, &db);
-    db_ = own(db);
-    return status.ok() ? checkBlobFiles() : status;
+    if (!status.ok()) return status;
+    replace(own(db));
+    writable_ = true;
+    return checkBlobFiles();
+  }
+
+  rocksdb::Status openReadOnly() {
+    rocksdb::Options options = tunedOptions();
+    options.create_if_missing = false;
+    OpenedDatabase db = nullptr;
+    rocksdb::Status status = rocksdb::DB::OpenForReadOnly(options, directory_, &db);
+    if (!status.ok()) return status;
+    replace(own(db));
+    writable_ = false;
+    return checkBlobFiles();
+  }
+
+  /// Closes the old database, once the reads that have begun on it are over.
+  void replace(Database db) {
+    {
+      const std::lock_guard lock(mutex_);
+      db_.swap(db);
+    }
+    while (db.use_count() > 1) std::this_thread::yield();
+  }
+
+  /// Null while the views are empty, and the disk has no room to create them.
+  Result<Database> reader() const {
+    if (closed_) return closed();
+    const std::lock_guard lock(mutex_);
+    return db_;
   }
 
   /// RocksDB checks its other files when it opens, but these only when it first reads them.
@@ -268,11 +314,12 @@ class RocksViewDisk final : public ViewDisk {
   /// Returns the key at which to go on, if it is a briefRead() that has given up.
   Result<std::optional<std::string>> iterate(const KeyRange& range, rocksdb::ReadOptions options,
                                              const KeyVisitor& visit) {
-    if (!db_) return closed();
-    if (range.begin >= range.end) return std::nullopt;
+    const Result<Database> db = reader();
+    if (!db) return db.error();
+    if (!*db || range.begin >= range.end) return std::nullopt;
     const rocksdb::Slice end(range.end);
     options.iterate_upper_bound = &end;
-    const std::unique_ptr<rocksdb::Iterator> at(db_->NewIterator(options));
+    const std::unique_ptr<rocksdb::Iterator> at((*db)->NewIterator(options));
     std::string from = range.begin;
     for (int skips = 0; skips < kSkipsPerBriefScan; ++skips) {
       at->Seek(from);
@@ -289,7 +336,7 @@ class RocksViewDisk final : public ViewDisk {
     if (status.ok()) return {};
     ErrorCode code = ErrorCode::kIoError;
     if (isDamage(status) || (action == "read" && isBadBlock(status))) code = ErrorCode::kCorruption;
-    if (status.IsNoSpace()) code = ErrorCode::kResourceExhausted;
+    if (isFull(status)) code = ErrorCode::kResourceExhausted;
     return Error(code, fmt::format("cannot {} the views in {}: {}", action, directory_.native(),
                                    status.ToString()));
   }
@@ -300,13 +347,17 @@ class RocksViewDisk final : public ViewDisk {
   }
 
   const Path directory_;
-  std::unique_ptr<rocksdb::DB> db_;
+  mutable std::mutex mutex_;  ///< For readers of `db_`, and for the one thread that changes it.
+  Database db_;
+  bool writable_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<ViewDisk>> openRocksViewDisk(const Path& directory) {
-  if (auto made = posixFileSystem().createDirectories(directory); !made) return made.error();
+  const Status made = posixFileSystem().createDirectories(directory);
+  if (!made && made.error().code() != ErrorCode::kResourceExhausted) return made.error();
   auto disk = std::make_unique<RocksViewDisk>(directory);
   if (auto opened = disk->open(); !opened) return opened.error();
   return disk;

@@ -55,7 +55,8 @@ class ViewDisk {
 };
 
 /// RocksDB, without its write-ahead log. A database too damaged to open is replaced by an empty
-/// one, since the commit log can rebuild it.
+/// one, since the commit log can rebuild it. On a full disk it can be read, and commits fail until
+/// there is room.
 Result<std::unique_ptr<ViewDisk>> openRocksViewDisk(const Path& directory);
 /// The same for reading only. It changes no file, and fails if the database is missing or damaged.
 Result<std::unique_ptr<ViewDisk>> inspectRocksViewDisk(const Path& directory);
