@@ -32,14 +32,14 @@ Status Broker::Base::openJournal(const std::optional<LogCut>& cut) {
   return {};
 }
 
-bool Broker::Base::noteClockStep(std::int64_t stepMs) {
+bool Broker::Base::keepTime() {
+  const bool corrected = journal->keepTime();
   const std::int64_t loggedMs = journal->state().timeMs();
-  if (stepMs == 0 && loggedMs - clock.nowMs() > kClockStepMs && clock.sinceBoot()) {
-    // The last record may be old, and a former slave knows the step from its master's calendar.
-    stepMs = std::min(clock.nowMs() - loggedMs, -clock.behindMs());
-    if (!clock.doubting()) clock.compare(loggedMs, "the commit log");
-  }
-  return stepMs != 0 && journal->noteClockStep(stepMs);
+  if (loggedMs - clock.nowMs() <= kClockStepMs || !clock.sinceBoot()) return corrected;
+  // The last record may be old, and a former slave knows the step from its master's calendar.
+  const std::int64_t stepMs = std::min(clock.nowMs() - loggedMs, -clock.behindMs());
+  if (!clock.doubting()) clock.compare(loggedMs, "the commit log");
+  return journal->noteStepBack(stepMs) || corrected;
 }
 
 Result<std::unique_ptr<Broker>> Broker::open(Options options, Environment environment) {
@@ -54,6 +54,8 @@ Result<std::unique_ptr<Broker>> Broker::openReplica(Options options, Environment
 
 Result<std::unique_ptr<Broker>> Broker::recover(std::unique_ptr<Base> base) {
   if (Status opened = base->openJournal(std::nullopt); !opened) return opened.error();
+  const record::ClockReading& logged = base->journal->state().logTime().reading();
+  base->clock.resume({.bootId = logged.boot_id(), .leadMs = logged.lead_ms()});
   return std::unique_ptr<Broker>(new Broker(std::move(base)));
 }
 
@@ -106,7 +108,7 @@ void Broker::build() {
   core.journal.setWriting(Journal::Writing::kToLog);
   parts_->writers = std::make_unique<Parts::Writers>(core, *parts_, base_->random());
   core.journal.raiseFormat();
-  base_->noteClockStep(0);
+  base_->keepTime();
   consumers();
 }
 
@@ -139,18 +141,12 @@ void Broker::checkClock() {
   // A master that drains or is stalled could not log a step, so it keeps its calendar meanwhile.
   const bool stalled = base_->journal->leading() && !parts_->writers;
   if (stalled || base_->duty == Duty::kDrainingMaster) return;
-  const std::int64_t stepMs = base_->clock.check();
-  if (!parts_->writers) return;
-  if (base_->noteClockStep(stepMs)) {
+  base_->clock.check();
+  if (parts_->writers && base_->keepTime()) {
     // The parts have their own copies of the deadlines that have moved.
     interrupt();
     build();
   }
-  const std::int64_t withheldMs = base_->clock.withheldMs();
-  if (!std::exchange(parts_->writers->withholdsStep, withheldMs > 0) && withheldMs > 0) {
-    base_->journal->noteDoubtedStep(withheldMs);
-  }
-  base_->journal->keepTime();
 }
 
 void Broker::compareClock(std::int64_t mastersTimeMs) {

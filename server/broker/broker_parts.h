@@ -25,7 +25,7 @@ namespace gantry::broker {
 struct Broker::Base final : Background {
   Base(Options given, Environment host)
       : options(std::move(given)),
-        clock(host.clock, meters.totals.calendar),
+        clock(host.clock, meters.totals.calendar, host.seed),
         environment{host.files, host.viewDisk, clock, host.background, host.seed},
         agenda(clock),
         random(host.seed) {}
@@ -39,8 +39,8 @@ struct Broker::Base final : Background {
   [[nodiscard]] bool busy() const override { return environment.background.busy(); }
 
   Status openJournal(const std::optional<LogCut>& cut);
-  /// For a master. As in Journal::noteClockStep().
-  bool noteClockStep(std::int64_t stepMs);
+  /// For a master. As Journal::keepTime(), and it takes back a log that is ahead of the calendar.
+  bool keepTime();
 
   Options options;
   Meters meters;
@@ -78,7 +78,6 @@ struct Broker::Parts {
     Transactions transactions;
     Redater redater;
     Retention retention;
-    bool withholdsStep = false;  ///< Whether the clock did at its last check.
   };
 
   explicit Parts(const Core& core)

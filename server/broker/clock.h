@@ -12,6 +12,13 @@ inline constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
 /// A calendar that jumps by more than this has made a step. Smaller jumps are simply followed.
 inline constexpr std::int64_t kClockStepMs = 10 * 60'000L;
 
+/// As `record::ClockReading`.
+struct ClockReading {
+  std::uint64_t bootId = 0;
+  std::int64_t leadMs = 0;
+  std::int64_t withheldMs = 0;
+};
+
 /// The broker's only source of time. The calendar dates what is stored; the steady clock times
 /// what happens within this process.
 class Clock {
@@ -29,6 +36,10 @@ class Clock {
   [[nodiscard]] virtual std::optional<std::chrono::microseconds> sinceBoot() const {
     return std::nullopt;
   }
+  /// The same for all processes whose sinceBoot() counts from the same moment. 0 if not known.
+  [[nodiscard]] virtual std::uint64_t bootId() const { return 0; }
+  /// Nothing unless the calendar is being checked against the boot clock.
+  [[nodiscard]] virtual std::optional<ClockReading> reading() const { return std::nullopt; }
 
   [[nodiscard]] std::int64_t nowMs() const {
     return std::chrono::floor<std::chrono::milliseconds>(calendar()).count();
@@ -58,6 +69,7 @@ class SystemClock : public Clock {
     if (clock_gettime(CLOCK_BOOTTIME, &now) != 0) return stopwatch();
     return std::chrono::seconds(now.tv_sec) + std::chrono::microseconds(now.tv_nsec / 1000);
   }
+  [[nodiscard]] std::uint64_t bootId() const override;
 };
 
 /// A calendar that moves only when it is told to, beside the real steady clock.

@@ -16,8 +16,12 @@ bool isClockStep(std::chrono::microseconds difference) {
 
 }  // namespace
 
-GuardedClock::GuardedClock(const Clock& source, Meters::Calendar& meters)
-    : source_(source), meters_(meters) {
+GuardedClock::GuardedClock(const Clock& source, Meters::Calendar& meters, std::uint64_t seed)
+    : source_(source),
+      meters_(meters),
+      checked_(source.sinceBoot().has_value()),
+      bootId_(source.bootId()) {
+  if (bootId_ == 0) bootId_ = seed | 1;
   if (const auto boot = source.sinceBoot()) shown_ = expected_ = used_ = source.calendar() - *boot;
 }
 
@@ -27,12 +31,25 @@ std::chrono::microseconds GuardedClock::calendar() const {
   return boot && isClockStep(shown - *boot - used_) ? *boot + used_ : shown;
 }
 
-std::int64_t GuardedClock::check() {
-  const auto boot = source_.sinceBoot();
-  if (!boot) return 0;
-  const std::chrono::microseconds before = std::exchange(shown_, source_.calendar() - *boot);
+std::optional<ClockReading> GuardedClock::reading() const {
+  if (!checked_) return std::nullopt;
   // As in calendar(), which follows small jumps also in a doubt.
-  const std::chrono::microseconds usedBefore = isClockStep(before - used_) ? used_ : before;
+  const std::chrono::microseconds lead = isClockStep(shown_ - used_) ? used_ : shown_;
+  const auto withheld = std::max(shown_ - lead, std::chrono::microseconds::zero());
+  return ClockReading{bootId_, std::chrono::round<std::chrono::milliseconds>(lead).count(),
+                      std::chrono::round<std::chrono::milliseconds>(withheld).count()};
+}
+
+void GuardedClock::resume(const ClockReading& earlier) {
+  if (earlier.bootId != bootId_) return;
+  shown_ = expected_ = used_ = std::chrono::milliseconds(earlier.leadMs);
+  check();
+}
+
+void GuardedClock::check() {
+  const auto boot = source_.sinceBoot();
+  if (!boot) return;
+  const std::chrono::microseconds before = std::exchange(shown_, source_.calendar() - *boot);
   if (isClockStep(shown_ - before) && isClockStep(shown_ - expected_)) {
     doubt(*boot, "the boot clock");
   } else if (doubtUntil_ && !isClockStep(shown_ - expected_)) {
@@ -49,13 +66,6 @@ std::int64_t GuardedClock::check() {
     used_ = std::min(used_, shown_);
   }
   meters_.doubted = doubtUntil_ ? shown_ - expected_ : std::chrono::microseconds::zero();
-  const std::chrono::microseconds step = used_ - usedBefore;
-  return isClockStep(step) ? std::chrono::round<std::chrono::milliseconds>(step).count() : 0;
-}
-
-std::int64_t GuardedClock::withheldMs() const {
-  const auto lead = std::chrono::round<std::chrono::milliseconds>(shown_ - used_);
-  return lead.count() > kClockStepMs ? lead.count() : 0;
 }
 
 void GuardedClock::compare(std::int64_t timeMs, std::string_view witness) {

@@ -13,12 +13,14 @@ namespace gantry::broker {
 /// A clock whose calendar is checked against the boot clock. A step of the calendar is doubted for
 /// ten minutes, in which the earlier of the two times holds, so that nothing happens early.
 ///
-/// Its own calendar steps only in check() and compare(), and belongs to the broker's thread.
+/// Its own calendar steps only in resume(), check() and compare(),
+/// and belongs to the broker's thread.
 class GuardedClock final : public Clock {
  public:
   static constexpr std::chrono::minutes kDoubt{10};
 
-  GuardedClock(const Clock& source, Meters::Calendar& meters);
+  /// `seed` stands in for a boot id that the source does not know.
+  GuardedClock(const Clock& source, Meters::Calendar& meters, std::uint64_t seed);
 
   [[nodiscard]] std::chrono::microseconds calendar() const override;
   [[nodiscard]] std::int64_t steadyMs() const override { return source_.steadyMs(); }
@@ -26,14 +28,17 @@ class GuardedClock final : public Clock {
   [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
     return source_.sinceBoot();
   }
+  [[nodiscard]] std::uint64_t bootId() const override { return bootId_; }
+  [[nodiscard]] std::optional<ClockReading> reading() const override;
 
-  /// Looks at the source's calendar. Returns by how many milliseconds calendar() has stepped, or 0.
-  std::int64_t check();
+  /// Goes on from an earlier process's reading, if that is of this boot. A step since then is
+  /// doubted like any other.
+  void resume(const ClockReading& earlier);
+  /// Looks at the source's calendar.
+  void check();
   /// Doubts the source's calendar if it is a step away from the time that `witness` shows.
   void compare(std::int64_t timeMs, std::string_view witness);
   [[nodiscard]] bool doubting() const { return doubtUntil_.has_value(); }
-  /// By how much calendar() will step ahead if the source's comes to be believed, or 0.
-  [[nodiscard]] std::int64_t withheldMs() const;
   /// By how much calendar() is behind the time that was expected, or 0.
   [[nodiscard]] std::int64_t behindMs() const {
     return doubting() ? std::chrono::round<std::chrono::milliseconds>(expected_ - used_).count()
@@ -45,6 +50,8 @@ class GuardedClock final : public Clock {
 
   const Clock& source_;
   Meters::Calendar& meters_;
+  const bool checked_;  ///< Whether the source has a boot clock.
+  std::uint64_t bootId_;
   // Each of these calendars is kept as its lead over the boot clock.
   std::chrono::microseconds shown_{};     ///< The source's, at the last check().
   std::chrono::microseconds expected_{};  ///< The one before the step, or a witness's.

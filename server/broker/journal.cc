@@ -1,6 +1,7 @@
 #include "server/broker/journal.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "server/broker/log.h"
 #include "server/broker/slice.h"
@@ -14,6 +15,8 @@ using store::LogOffset;
 /// How long a record that nobody waits for, such as an unordered lease, may stay in memory.
 constexpr std::int64_t kLazyFlushMs = 10;
 constexpr std::int64_t kIdlenessMs = 500;
+/// Two clocks are not read at the same instant, so their difference varies a little.
+constexpr std::int64_t kReadingJitterMs = 100;
 constexpr std::int64_t kRefusedWritePauseMs = 250;
 constexpr std::uint64_t kOverlappedWriteBytes = 128 << 10;
 constexpr std::int64_t kCheckpointIntervalMs = 60'000;
@@ -44,38 +47,54 @@ std::int64_t Journal::timeMs() const {
   return std::max(environment_.clock.nowMs(), state_.timeMs());
 }
 
-bool Journal::noteClockStep(std::int64_t stepMs) {
-  // A log that stays ahead takes new messages for duplicates, which weighs as much as a request.
-  if (stepMs < 0 ? !requireFormat(kFormatLevel2) : state_.formatLevel() < kFormatLevel2) {
+bool Journal::keepTime() {
+  const std::optional<ClockReading> reading = environment_.clock.reading();
+  if (!reading || state_.formatLevel() < kFormatLevel2) return false;
+  const LogTime& time = state_.logTime();
+  const std::optional<std::int64_t> movedMs = calendarMovedMs(*reading);
+  const bool changed =
+      !movedMs || std::abs(*movedMs) > kReadingJitterMs ||
+      std::abs(reading->withheldMs - time.reading().withheld_ms()) > kReadingJitterMs;
+  if (!changed && (!time.wentBackLately() || timeMs() - time.nowMs() < kClockStepMs / 4 ||
+                   !hasRoom(Claim::kMove, 0))) {
     return false;
   }
-  const std::int64_t totalBeforeMs = state_.logTime().totalMs();
+  record::Change change;
+  change.set_idle(std::abs(movedMs.value_or(0)) <= kClockStepMs);
+  return appendWithClock(change);
+}
+
+bool Journal::noteStepBack(std::int64_t stepMs) {
+  // A log that stays ahead takes new messages for duplicates, which weighs as much as a request.
+  if (!requireFormat(kFormatLevel2)) return false;
   record::Change change;
   change.set_clock_step_ms(stepMs);
-  append(change, {});  // A new segment's first record would come between the step and this one.
+  return appendWithClock(change);
+}
+
+std::optional<std::int64_t> Journal::calendarMovedMs(const ClockReading& reading) const {
+  const record::ClockReading& logged = state_.logTime().reading();
+  if (logged.boot_id() != reading.bootId) return std::nullopt;
+  return reading.leadMs - logged.lead_ms();
+}
+
+bool Journal::appendWithClock(record::Change& change) {
+  const std::optional<ClockReading> reading = environment_.clock.reading();
+  if (reading && state_.formatLevel() >= kFormatLevel2) {
+    const std::int64_t stepMs = calendarMovedMs(*reading).value_or(0);
+    if (std::abs(stepMs) > kClockStepMs) change.set_clock_step_ms(stepMs);
+    change.mutable_clock()->set_boot_id(reading->bootId);
+    change.mutable_clock()->set_lead_ms(reading->leadMs);
+    change.mutable_clock()->set_withheld_ms(reading->withheldMs);
+  }
+  const std::int64_t totalBeforeMs = state_.logTime().totalMs();
+  append(change, {});  // A new segment's first record would come between a step and this one.
   flushWanted_ = true;
   const std::int64_t movedMs = state_.logTime().totalMs() - totalBeforeMs;
   if (movedMs == 0) return false;
   logInfo(fmt::format("the log's time has moved by {} s, and what was timed by it has moved along",
                       movedMs / 1000));
   return true;
-}
-
-void Journal::noteDoubtedStep(std::int64_t stepMs) {
-  if (state_.formatLevel() < kFormatLevel2) return;
-  record::Change change;
-  change.set_idle(true);
-  change.set_clock_step_ms(stepMs);
-  append(change, {});
-}
-
-void Journal::keepTime() {
-  if (!state_.logTime().wentBackLately() || timeMs() - state_.timeMs() < kClockStepMs / 4) return;
-  if (!hasRoom(Claim::kMove, 0)) return;
-  record::Change change;
-  change.set_idle(true);
-  append(change, {});
-  flushWanted_ = true;
 }
 
 void Journal::setWriting(Writing writing) {
@@ -117,8 +136,7 @@ void Journal::lead(v1::Epoch epoch) {
   record::Change change;
   epoch.set_log_offset(raw(log_->end()));
   *change.mutable_epoch() = std::move(epoch);
-  append(change, {});
-  flushWanted_ = true;
+  appendWithClock(change);
 }
 
 void Journal::follow() {

@@ -89,15 +89,14 @@ class Journal {
   /// The store time of a record written now.
   [[nodiscard]] std::int64_t timeMs() const;
 
-  /// For a master whose calendar has just stepped by this much. Returns whether that has corrected
-  /// the log's time, which cannot go back below format level 2.
-  bool noteClockStep(std::int64_t stepMs);
-  /// For a master that has begun to doubt a step ahead. If it comes to believe the step, what it
-  /// has timed since then moves along.
-  void noteDoubtedStep(std::int64_t stepMs);
-  /// For a master. While the calendar may yet return from a step back, it logs the time every few
-  /// minutes, so that the next master cannot take an idle spell for that return.
-  void keepTime();
+  /// For a master. Logs the clock's reading if that has changed, with any step since the last one.
+  /// Returns whether that has corrected the log's time.
+  ///
+  /// While the calendar may yet return from a step back, it also logs the time every few minutes,
+  /// so that the next master cannot take an idle spell for that return.
+  bool keepTime();
+  /// The same for a step back that no reading shows. That needs format level 2.
+  bool noteStepBack(std::int64_t stepMs);
 
   /// Logs and applies the draft, unless it is empty, and clears it.
   void write(Draft& draft);
@@ -177,6 +176,10 @@ class Journal {
   Result<store::LogOffset> applyStored(const store::RecordView& record);
   void apply(const record::Change& change, const store::RecordView& record);
   void append(record::Change& change, std::span<store::Entry> entries);
+  /// By how much the calendar has moved since the log's last reading, if that is of this boot.
+  [[nodiscard]] std::optional<std::int64_t> calendarMovedMs(const ClockReading& reading) const;
+  /// Adds the clock's reading and step, and appends. Returns whether the log's time was corrected.
+  bool appendWithClock(record::Change& change);
   void appendedUpTo(store::LogOffset end);
   /// Puts the last commit or sync on record, when no other record will.
   void noteIdleness();

@@ -86,7 +86,7 @@ std::int64_t Retention::expiryTimeMs() const {
   // Even a segment with only memos must age, or carrying them forward would never rest.
   const std::int64_t agedMs = segments.front().last_time_ms() +
                               std::max(core_.options.retention.count(), Journal::kMinSegmentAgeMs);
-  return std::max(agedMs, retryTimeMs_);
+  return std::max(core_.state.logTime().whenSureOf(agedMs), retryTimeMs_);
 }
 
 void Retention::poll() {

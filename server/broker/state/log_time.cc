@@ -1,6 +1,7 @@
 #include "server/broker/state/log_time.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "server/broker/clock.h"
@@ -8,7 +9,7 @@
 namespace gantry::broker {
 namespace {
 
-/// By this much a step may exceed the one that it undoes, since a wrong clock also drifts.
+/// By this much a step back may exceed the leap that it undoes, since a wrong clock also drifts.
 constexpr std::int64_t kStepSlackMs = 60'000;
 /// A calendar that has gone back and stays there for this long was probably put right.
 constexpr std::int64_t kCorrectionSettlesMs = 24 * 3'600'000L;
@@ -44,41 +45,47 @@ const LogTime::Correction* LogTime::unfinished() const {
   return found == kept_.corrections().end() ? nullptr : &*found;
 }
 
-const LogTime::Correction* LogTime::pass(const record::Change& change,
-                                         const store::RecordView& record, std::uint64_t nextHold) {
+std::int64_t LogTime::whenSureOf(std::int64_t timeMs) const {
+  const Leap& doubt = kept_.doubt();
+  if (doubt.length_ms() <= kClockStepMs || timeMs <= doubt.before_time_ms()) return timeMs;
+  return std::max(timeMs, doubt.before_time_ms() + doubt.length_ms() + kClockStepMs);
+}
+
+std::vector<LogTime::Correction> LogTime::pass(const record::Change& change,
+                                               const store::RecordView& record,
+                                               std::uint64_t nextHold) {
   if (change.redated_holds() != 0) {
     auto& all = *kept_.mutable_corrections();
     const auto found = std::find_if(all.begin(), all.end(), isUnfinished);
     if (found != all.end()) found->set_next_hold(change.redated_holds());
   }
   const std::int64_t gapMs = nowMs() == 0 ? 0 : record.timeMs - nowMs();
+  const bool readsClock = change.has_clock() || change.has_epoch();
   std::int64_t stepMs = change.clock_step_ms();
-  // A new master cannot measure its calendar against the last one's, and a repair may lose a step.
-  if (stepMs == 0 && (change.has_epoch() ? gapMs > 0 : gapMs < -kClockStepMs)) stepMs = gapMs;
-  if (stepMs == 0 && gapMs <= kClockStepMs) {
+  if (stepMs == 0 && gapMs < -kClockStepMs) stepMs = gapMs;  // A repair may lose a step.
+  if (stepMs == 0 && gapMs <= kClockStepMs && !readsClock) {
     kept_.set_time_ms(std::max(nowMs(), record.timeMs));
-    return nullptr;
+    return {};
   }
 
   Leap here;
   here.set_log_offset(raw(record.offset));
   here.set_first_hold(nextHold);
-  const Correction* made = nullptr;
-  if (change.idle() && change.clock_step_ms() > 0) {
-    beginDoubt(record.timeMs, here);
-  } else if (stepMs < 0) {
+  std::vector<Correction> made;
+  if (stepMs < 0) {
     advance(record.timeMs - stepMs, here);
-    made = &goBack(-stepMs, here);
-  } else if (stepMs > 0 && undoesLast(stepMs, change.clock_step_ms() != 0)) {
-    const Correction& last = *kept_.corrections().rbegin();
-    // Downtime may have hidden a part of the step back, and later delays must not end early.
-    const std::int64_t backMs = -last.by_ms();
-    made = &correct(last.from(), std::clamp(stepMs, backMs, backMs + kClockStepMs), here);
-  } else if (change.clock_step_ms() > 0 && doubt() != nullptr) {
-    Leap from = *doubt();
-    from.set_length_ms(1);  // From its `before_time_ms` to its own record.
-    made = &correct(std::move(from), stepMs, here);
+    made.push_back(goBack(-stepMs, here));
+  } else if (stepMs > 0) {
+    made = goAhead(stepMs, /*measured=*/true, doubts(record.timeMs - stepMs), here);
+  } else if (change.has_epoch() && isNewBoot(change) && gapMs > kClockStepMs) {
+    // If this master goes by a step that the last one has withheld, the rest is downtime.
+    const std::int64_t withheldMs = reading().withheld_ms();
+    const bool believed =
+        withheldMs > 0 && change.clock().withheld_ms() == 0 && gapMs >= withheldMs - kClockStepMs;
+    made = goAhead(believed ? std::min(gapMs, withheldMs) : gapMs, /*measured=*/believed,
+                   /*doubted=*/believed, here);
   }
+  if (readsClock) takeReading(change, record.timeMs, here);
   advance(record.timeMs, here);
   return made;
 }
@@ -98,26 +105,62 @@ void LogTime::advance(std::int64_t timeMs, Leap here) {
   kept_.set_time_ms(std::max(nowMs(), timeMs));
 }
 
-void LogTime::beginDoubt(std::int64_t timeMs, Leap here) {
-  kept_.set_time_ms(std::max(nowMs(), timeMs));
-  if (doubt() != nullptr) kept_.mutable_leaps()->RemoveLast();
-  here.set_before_time_ms(nowMs() - 1);  // The records after it may share its millisecond.
-  *kept_.add_leaps() = std::move(here);
+bool LogTime::doubts(std::int64_t timeMs) const {
+  const std::int64_t beganMs = kept_.doubt().before_time_ms() + kept_.doubt().length_ms();
+  return kept_.has_doubt() && (reading().withheld_ms() > 0 || timeMs - beganMs <= kClockStepMs);
 }
 
-const LogTime::Leap* LogTime::doubt() const {
-  const auto& leaps = kept_.leaps();
-  return leaps.empty() || leaps.rbegin()->length_ms() != 0 ? nullptr : &*leaps.rbegin();
+bool LogTime::isNewBoot(const record::Change& change) const {
+  return !change.has_clock() || change.clock().boot_id() != reading().boot_id();
 }
 
-// A gap before a new master's first record may be mere downtime, so more must speak for it.
+void LogTime::takeReading(const record::Change& change, std::int64_t timeMs, Leap here) {
+  if (!change.has_clock()) {
+    kept_.clear_clock();
+    kept_.clear_doubt();
+    return;
+  }
+  const bool newBoot = isNewBoot(change);
+  const bool withholds = change.clock().withheld_ms() > 0;
+  const bool doubtGoesOn = doubts(timeMs) && (reading().withheld_ms() > 0 ? withholds : !newBoot);
+  *kept_.mutable_clock() = change.clock();
+  if (doubtGoesOn) return;
+  kept_.clear_doubt();
+  if (!newBoot && !withholds) return;
+  const std::int64_t beganMs = std::max(nowMs(), timeMs);
+  // The records after it may share its millisecond.
+  here.set_before_time_ms(std::min(nowMs(), beganMs - 1));
+  here.set_length_ms(beganMs - here.before_time_ms());
+  *kept_.mutable_doubt() = std::move(here);
+}
+
+// A gap between two boots may be mere downtime, so more must speak for it.
 bool LogTime::undoesLast(std::int64_t stepMs, bool measured) const {
   if (kept_.corrections().empty()) return false;
-  const Correction& last = *kept_.corrections().rbegin();
-  const std::int64_t backMs = -last.by_ms();
-  if (backMs <= 0 || stepMs < backMs - kStepSlackMs) return false;
-  const bool alike = stepMs <= backMs + std::max(kClockStepMs, backMs / 10);
+  const std::int64_t backMs = -kept_.corrections().rbegin()->by_ms();
+  const bool alike = backMs > 0 && std::abs(stepMs - backMs) <= std::max(kClockStepMs, backMs / 10);
   return measured ? alike || wentBackLately() : alike && wentBackLately();
+}
+
+std::vector<LogTime::Correction> LogTime::goAhead(std::int64_t stepMs, bool measured, bool doubted,
+                                                  const Leap& here) {
+  if (!undoesLast(stepMs, measured)) {
+    if (!doubted || !kept_.has_doubt()) return {};
+    return {correct(kept_.doubt(), stepMs, here)};
+  }
+  const Correction back = *kept_.corrections().rbegin();
+  const std::int64_t undoneMs = std::min(stepMs, -back.by_ms());
+  std::vector<Correction> made{correct(back.from(), undoneMs, here)};
+  // Downtime may have hidden a part of the step back. What was timed since then moves by that too.
+  if (stepMs > undoneMs) {
+    Leap since;
+    since.set_log_offset(back.log_offset());
+    since.set_first_hold(back.end_hold());
+    since.set_before_time_ms(back.time_ms() + undoneMs - 1);
+    since.set_length_ms(1);
+    made.push_back(correct(std::move(since), stepMs - undoneMs, here));
+  }
+  return made;
 }
 
 const LogTime::Correction& LogTime::goBack(std::int64_t lengthMs, const Leap& here) {
@@ -137,6 +180,7 @@ const LogTime::Correction& LogTime::correct(Leap from, std::int64_t byMs, const 
   }
   kept_.set_time_ms(nowMs() + byMs);
   kept_.set_total_ms(totalMs() + byMs);
+  kept_.clear_doubt();
   Correction& correction = *corrections.Add();
   correction.set_by_ms(byMs);
   correction.set_log_offset(here.log_offset());

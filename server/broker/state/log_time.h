@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "server/broker/record.pb.h"
 #include "server/store/commit_log.h"
@@ -12,8 +13,11 @@ namespace gantry::broker {
 /// A *leap* is a gap of over ten minutes between two records: a pause, or a calendar that went
 /// ahead. When the calendar goes back, a *correction* moves the times of all records since the
 /// latest leap that is long enough to explain it, or else of all records. When it then returns,
-/// another correction undoes that. A step ahead that is doubted and then believed corrects the
-/// records since the doubt began. Corrected times never decrease along the log.
+/// another correction undoes that. Corrected times never decrease along the log.
+///
+/// A *doubt* begins where a master withholds a step ahead, or where the calendar comes from another
+/// boot, so that the last reading cannot vouch for it. A step ahead that follows corrects the
+/// records since then.
 class LogTime {
  public:
   using Correction = record::LogTime::Correction;
@@ -28,10 +32,14 @@ class LogTime {
   [[nodiscard]] bool wentBackLately() const;
   /// The oldest correction that has yet to be applied to some holds, or null.
   [[nodiscard]] const Correction* unfinished() const;
+  /// With a boot id of 0 if there is none.
+  [[nodiscard]] const record::ClockReading& reading() const { return kept_.clock(); }
+  /// `timeMs`, or the end of a doubt's ten minutes if the leap at its start has passed that time.
+  [[nodiscard]] std::int64_t whenSureOf(std::int64_t timeMs) const;
 
-  /// Takes in a record, before its holds are made. Returns the correction that it causes, or null.
-  const Correction* pass(const record::Change& change, const store::RecordView& record,
-                         std::uint64_t nextHold);
+  /// Takes in a record, before its holds are made. Returns the corrections that it causes.
+  std::vector<Correction> pass(const record::Change& change, const store::RecordView& record,
+                               std::uint64_t nextHold);
   void trim(store::LogOffset begin);
 
   [[nodiscard]] const record::LogTime& saved() const { return kept_; }
@@ -42,11 +50,15 @@ class LogTime {
 
   /// `here` has the record's offset and the next hold's id.
   void advance(std::int64_t timeMs, Leap here);
-  /// For a record with both `idle` and `clock_step_ms`. It is kept as a leap of no length.
-  void beginDoubt(std::int64_t timeMs, Leap here);
-  /// Where the last doubt began, unless a leap has followed. Otherwise null.
-  [[nodiscard]] const Leap* doubt() const;
+  /// Whether a doubt lasts at this time.
+  [[nodiscard]] bool doubts(std::int64_t timeMs) const;
+  [[nodiscard]] bool isNewBoot(const record::Change& change) const;
+  /// Begins or ends a doubt, too.
+  void takeReading(const record::Change& change, std::int64_t timeMs, Leap here);
   [[nodiscard]] bool undoesLast(std::int64_t stepMs, bool measured) const;
+  /// A step that is not `measured` is a gap between two boots, which includes their downtime.
+  std::vector<Correction> goAhead(std::int64_t stepMs, bool measured, bool doubted,
+                                  const Leap& here);
   const Correction& goBack(std::int64_t lengthMs, const Leap& here);
   const Correction& correct(Leap from, std::int64_t byMs, const Leap& here);
 

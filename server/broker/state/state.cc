@@ -99,7 +99,7 @@ void State::apply(const record::Change& change, const store::RecordView& record)
     segments_.emplace_back().set_log_offset(raw(record.segment));
     segments_.back().set_first_hold(holds_.nextId());
   }
-  if (const auto* correction = logTime_.pass(change, record, holds_.nextId())) correct(*correction);
+  for (const auto& correction : logTime_.pass(change, record, holds_.nextId())) correct(correction);
   if (change.has_epoch()) epochs_.push_back(change.epoch());
   formatLevel_ = std::max(formatLevel_, change.required_format());
   if (!isBookkeeping(change)) changedEnd_ = record.end;

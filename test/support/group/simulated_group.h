@@ -146,6 +146,7 @@ class SimulatedGroup::Replica : public broker::Clock,
   [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
     return Milliseconds(steadyMs()) + group_.skipped_;
   }
+  [[nodiscard]] std::uint64_t bootId() const override { return bootId_; }
 
   [[nodiscard]] bool up() const { return node_ != nullptr; }
   [[nodiscard]] bool running() const { return up() && !frozen && !hung && !failing_; }
@@ -253,6 +254,7 @@ class SimulatedGroup::Replica : public broker::Clock,
   bool working_ = false;  ///< A task is on the stack.
   bool syncing_ = false;  ///< So is a sync of that task.
   bool failing_ = false;  ///< It is to die once the task has returned.
+  std::uint64_t bootId_ = std::hash<std::string>()(address);  ///< A power cut changes it.
   std::int64_t pollDueMs_ = 0;
   std::optional<v1::Presence> presence_;
   std::int64_t seenRevision_ = -1;  ///< Of etcd, or 0 if it was last seen to be out of reach.

@@ -116,6 +116,7 @@ void SimulatedGroup::Replica::kill() {
 void SimulatedGroup::Replica::cutPower() {
   kill();
   disk_->files.powerCycle();
+  ++bootId_;
 }
 
 void SimulatedGroup::Replica::stop() {

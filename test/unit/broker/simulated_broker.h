@@ -103,6 +103,8 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
   broker::Options options;
   /// Names a replica that keeps the log at its format level, from the next start() on.
   std::string oldReplica;
+  /// While it is 0, each start() is on a boot of its own.
+  std::uint64_t boot = 0;
   FaultyFileSystem files;
   MemoryViewDisk views{files};
 
@@ -119,6 +121,7 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
     if (!clockError_) return std::nullopt;
     return calendar_ - *clockError_;
   }
+  [[nodiscard]] std::uint64_t bootId() const override { return boot; }
   void run(Urgency urgency, std::function<void()> work, std::function<void()> then) override;
   [[nodiscard]] bool busy() const override { return !tasks_.empty(); }
   void stepTask();

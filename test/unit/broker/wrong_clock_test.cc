@@ -143,6 +143,7 @@ TEST_F(WrongClockTest, AStepAheadIsBelievedAfterTenMinutes) {
 
 TEST_F(WrongClockTest, WhatIsSentWhileAStepAheadIsDoubtedKeepsItsLengthsOnceItIsBelieved) {
   start();
+  sim_.advance(1h);
   sim_.send({delayed("before", 1h)});
   sim_.setClockError(kClockDay);
   sim_.advance(9min);
@@ -226,6 +227,123 @@ TEST_F(WrongClockTest, ADelayKeepsItsLengthIfDowntimeHidAPartOfTheStepBack) {
   sim_.send({delayed("during", 5min)});
   sim_.setClockError(0ms);
   expectDueIn(5min, "during");
+}
+
+TEST_F(WrongClockTest, AStartUnderAFastClockOnTheSameBootIsDoubted) {
+  sim_.boot = 1;
+  start();
+  sim_.send({message("kept"), delayed("delay", 1h)});
+  restart(30 * kClockDay);
+  EXPECT_EQ(meters().doubted, 30 * kClockDay);
+  sim_.advance(9min);
+  restart(0ms);
+  EXPECT_THAT(sim_.storedIds(), ElementsAre("kept"));
+  EXPECT_EQ(state().logTime().totalMs(), 0);
+  expectDueIn(51min, "delay");
+}
+
+TEST_F(WrongClockTest, DowntimeOnTheSameBootIsNoReturnFromAStepBack) {
+  sim_.boot = 1;
+  start(1h);
+  sim_.send({delayed("delay", 2h)});
+  sim_.setClockError(0ms);
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(1h);
+  ASSERT_TRUE(sim_.start());
+  expectDueIn(1h, "delay");
+}
+
+TEST_F(WrongClockTest, ASlowClockThatEndsInALongDowntimeOnTheSameBootKeepsDelays) {
+  sim_.boot = 1;
+  start();
+  sim_.setClockError(-1h);
+  sim_.send({delayed("delay", 5h)});
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(3h);
+  sim_.setClockError(0ms);
+  ASSERT_TRUE(sim_.start());
+  sim_.advance(10min);
+  expectDueIn(110min, "delay");
+}
+
+TEST_F(WrongClockTest, ASlowClockThatANewBootPutsNearlyRightKeepsDelays) {
+  start();
+  sim_.setClockError(-1h);
+  sim_.send({delayed("delay", 30min)});
+  restart(-5min);
+  expectDueIn(30min, "delay");
+}
+
+TEST_F(WrongClockTest, ABootUnderASlowClockAfterALongDowntimeKeepsOldAndNewDelays) {
+  start();
+  sim_.send({delayed("before", 5h)});
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(3h);
+  sim_.setClockError(-30 * kClockDay);
+  ASSERT_TRUE(sim_.start());
+  sim_.send({delayed("during", 1h)});
+  sim_.advance(20min);
+  sim_.setClockError(0ms);
+  sim_.advance(10min);
+  rebuild();
+  expectDueIn(30min, "during");
+  expectDueIn(1h, "before");
+}
+
+TEST_F(WrongClockTest, ASlowClockThatDowntimeHasHiddenKeepsDelaysIfItIsSoonPutRight) {
+  start();
+  sim_.send({delayed("before", 5h)});
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(3h);
+  sim_.setClockError(-1h);
+  ASSERT_TRUE(sim_.start());
+  sim_.send({delayed("during", 1h)});
+  sim_.advance(5min);
+  sim_.setClockError(0ms);
+  sim_.advance(10min);
+  expectDueIn(45min, "during");
+  expectDueIn(1h, "before");
+}
+
+TEST_F(WrongClockTest, AStepThatOneMasterDoubtsAndTheNextBelievesKeepsDelays) {
+  start();
+  sim_.setClockError(kClockDay);
+  sim_.send({delayed("doubted", 3h)});
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(1h);
+  ASSERT_TRUE(sim_.start());
+  expectDueIn(2h, "doubted");
+}
+
+TEST_F(WrongClockTest, ADoubtOutlastsARestartOnTheSameBoot) {
+  sim_.boot = 1;
+  start();
+  sim_.setClockError(kClockDay);
+  sim_.send({delayed("doubted", 3h)});
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(1h);
+  ASSERT_TRUE(sim_.start());
+  sim_.advance(10min);
+  expectDueIn(110min, "doubted");
+}
+
+TEST_F(WrongClockTest, WhatAgedBetweenTwoBootsExpiresOnlyAfterTenMinutes) {
+  start();
+  sim_.send({message("m")});
+  restart(30 * kClockDay);
+  sim_.advance(9min);
+  sim_.setClockError(0ms);
+  sim_.advance(1h);
+  EXPECT_THAT(sim_.storedIds(), ElementsAre("m"));
+
+  restart(30 * kClockDay);
+  sim_.advance(10min);
+  EXPECT_THAT(sim_.storedIds(), IsEmpty());
+}
+
+TEST(SystemClockTest, ItKnowsItsBoot) {
+  EXPECT_NE(broker::SystemClock().bootId(), 0);
+  EXPECT_EQ(broker::SystemClock().bootId(), broker::SystemClock().bootId());
 }
 
 TEST_F(WrongClockTest, ACheckThatIsOverdueWhenTheClockReturnsIsStillMade) {
@@ -359,10 +477,12 @@ struct Excursion {
   Milliseconds error;
   bool beginsWithRestart;
   bool endsWithRestart;
+  std::uint64_t boot = 0;
 };
 
 class ExcursionTest : public WrongClockTest, public ::testing::WithParamInterface<Excursion> {
  protected:
+  ExcursionTest() { sim_.boot = GetParam().boot; }
   void goWrong() { set(GetParam().error, GetParam().beginsWithRestart); }
   void putRight() { set(0ms, GetParam().endsWithRestart); }
 
@@ -499,6 +619,8 @@ INSTANTIATE_TEST_SUITE_P(
                       Excursion{"Slow", -30 * kClockDay, false, false},
                       Excursion{"SlowUntilAStart", -30 * kClockDay, false, true},
                       Excursion{"SlowFromStartToStart", -1h, true, true},
+                      Excursion{"FastOnOneBoot", 30 * kClockDay, true, true, 1},
+                      Excursion{"SlowFromAStartOnOneBoot", -1h, true, false, 1},
                       Excursion{"StartedIn1970", Milliseconds(60'000 - 1'800'000'000'000), true,
                                 false}),
     [](const auto& test) { return test.param.name; });

@@ -58,6 +58,12 @@ void writeClockSteps(const std::filesystem::path& dataDirectory, std::int64_t no
   broker->assume(broker::Duty::kMaster, "");
   host.settle(*broker);
 
+  host.now += kStep;
+  host.settle(*broker);
+  broker->journal().startSegment();  // Its snapshot has the doubt.
+  host.now -= kStep;
+  host.settle(*broker);
+
   host.now -= kStep;
   host.settle(*broker);
   broker->journal().startSegment();  // Its snapshot has the correction.
