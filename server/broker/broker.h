@@ -134,7 +134,8 @@ class Broker {
                        Reply<v1::EndTransactionsResponse> reply, const Actor& actor = {});
   std::unique_ptr<Conversation<v1::ChecksRequest>> checks(
       std::shared_ptr<Peer<v1::ChecksResponse>> peer, const Actor& actor = {});
-  /// What checks() does, for a protocol that keeps its producers alive in a way of its own.
+  /// What checks() does, for a protocol that keeps its producers alive in a way of its own. Null if
+  /// the broker asks no one, or has no memory for one more.
   [[nodiscard]] Enlistment enlist(Checker checker);
 
   std::unique_ptr<Conversation<v1::SubscribeRequest>> subscribe(

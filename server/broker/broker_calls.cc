@@ -124,7 +124,9 @@ std::unique_ptr<Conversation<v1::ChecksRequest>> Broker::checks(
 }
 
 Enlistment Broker::enlist(Checker checker) {
-  return parts_->writers ? parts_->writers->transactions.enlist(std::move(checker)) : nullptr;
+  if (!parts_->writers) return nullptr;
+  Result<Enlistment> enlisted = parts_->writers->transactions.enlist(std::move(checker));
+  return enlisted ? std::move(*enlisted) : nullptr;
 }
 
 std::unique_ptr<Conversation<v1::SubscribeRequest>> Broker::subscribe(
@@ -157,7 +159,7 @@ void Broker::read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::Rea
 
 void Broker::getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffsetsResponse> reply) {
   if (refuses(Need::kReading, reply)) return;
-  base_->core->answer(std::move(reply), parts_->reader.offsets(request));
+  parts_->reader.getOffsets(request, std::move(reply));
 }
 
 void Broker::putTopic(const v1::PutTopicRequest& request, Reply<v1::TopicResponse> reply) {

@@ -6,6 +6,7 @@
 #include "server/broker/dead_letters.h"
 #include "server/broker/log_holders.h"
 #include "server/broker/produce/handle.h"
+#include "server/broker/snapshot_bytes.h"
 
 namespace gantry::broker {
 namespace {
@@ -82,7 +83,7 @@ Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOf
                                               LogOffset until) {
   LiveRecords live;
   const Result<LogOffset> end = log.scanChanges(from, until, [&](const store::RecordView& record) {
-    const auto change = parseChecked<record::Change>(record.change);
+    const auto change = parseChecked<record::Change>(splitSnapshot(record.change).rest);
     for (const record::Hold& hold : change.holds()) {
       if (!hold.has_entry()) continue;
       if (record.entries.empty()) {

@@ -36,20 +36,6 @@ v1::TopicSettings withQueues(std::uint32_t queues) {
 
 }  // namespace
 
-std::int64_t timeOf(const v1::StartPosition& position, std::int64_t nowMs) {
-  if (position.has_time_ms()) return position.time_ms();
-  return nowMs - std::clamp<std::int64_t>(position.ago_ms(), 0, nowMs);
-}
-
-std::uint64_t offsetAt(const QueueIndex& queue, const v1::StartPosition& position,
-                       std::int64_t nowMs) {
-  if (position.has_first()) return queue.first();
-  if (!position.has_time_ms() && !position.has_ago_ms()) return queue.end();
-  return queue.seek([fromMs = timeOf(position, nowMs)](const IndexEntry& entry) {
-    return entry.storeTimeMs < fromMs;
-  });
-}
-
 Status checkQueue(const Topic& topic, std::uint32_t queue) {
   return checkQueue(topic.def.name(), topic.queues.size(), queue);
 }
@@ -302,7 +288,7 @@ void Catalog::deleteGroup(const Group& group) {
 }
 
 const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
-                                       const v1::StartPosition& start, bool byOffset) {
+                                       const StartSeek& start, bool byOffset) {
   if (!group.subscriptions.contains(topic.def.id())) {
     Draft draft(core_.state);
     record::Subscription& def = *draft.change.add_subscriptions();
@@ -310,10 +296,9 @@ const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
     def.set_topic(topic.def.id());
     def.set_order(v1::ORDER_NONE);
     def.set_by_offset(byOffset);
-    const std::int64_t nowMs = core_.clock.nowMs();
-    if (!start.has_first()) def.set_start_time_ms(timeOf(start, nowMs));
+    def.set_start_time_ms(start.timeMs());
     for (std::int32_t lane = 0; lane < std::ssize(topic.queues); ++lane) {
-      const std::uint64_t offset = offsetAt(topic.queues[lane], start, nowMs);
+      const std::uint64_t offset = start.offsetIn(topic, lane);
       if (offset == 0) continue;
       record::Progress& progress = *draft.change.add_progress();
       progress.set_group(def.group());

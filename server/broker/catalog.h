@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "server/broker/core.h"
+#include "server/broker/start_seek.h"
 
 namespace gantry::broker {
 
@@ -38,8 +39,8 @@ class Catalog {
   [[nodiscard]] Status checkJoin(const std::string& group, const std::string& broadcast,
                                  std::string_view topic) const;
   /// Follows checkJoin(). Subscribes at `start`, unless the group has consumed the topic before.
-  const Subscription& subscribe(const Group& group, const Topic& topic,
-                                const v1::StartPosition& start, bool byOffset = false);
+  const Subscription& subscribe(const Group& group, const Topic& topic, const StartSeek& start,
+                                bool byOffset = false);
   /// Gives the subscription its queue there, if it has none yet.
   const Topic& retryTopic(const Subscription& subscription);
   /// A queue of the subscription's retry topic for which no retry waits: its own, or else an idle
@@ -63,10 +64,6 @@ class Catalog {
   const Core& core_;
 };
 
-/// The store time from which a position other than `first` takes messages.
-std::int64_t timeOf(const v1::StartPosition& position, std::int64_t nowMs);
-std::uint64_t offsetAt(const QueueIndex& queue, const v1::StartPosition& position,
-                       std::int64_t nowMs);
 Status checkQueue(const Topic& topic, std::uint32_t queue);
 Status checkQueue(std::string_view topic, std::size_t queues, std::uint32_t queue);
 

@@ -171,6 +171,8 @@ class Journal {
   Result<Findings> examine(bool distrustViews);
   Status clearViews(const store::Extent& known);
   Status replay(const store::RecordView& record);
+  /// As saveFrozen(). On a full disk the views grow in memory, and it fails at their limit.
+  Status saveInReplay();
   /// Applies a record that was made earlier or elsewhere, and returns how far that shows the log
   /// to be committed.
   Result<store::LogOffset> applyStored(const store::RecordView& record);

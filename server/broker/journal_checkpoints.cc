@@ -5,6 +5,7 @@
 #include "server/broker/journal.h"
 #include "server/broker/log.h"
 #include "server/broker/log_evidence.h"
+#include "server/broker/snapshot_bytes.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/broker/state/view_key.h"
 #include "server/store/quarantine.h"
@@ -175,7 +176,7 @@ Status Journal::makeCut(const LogCut& cut) {
 
 Status Journal::replay(const store::RecordView& record) {
   if (!checkpointJob_ && (checkpointDue() || viewsFull())) freezeCheckpoint();
-  if (Status saved = checkpointPostponed_ ? Status() : saveFrozen(); !saved) return saved;
+  if (Status saved = saveInReplay(); !saved) return saved;
   const Result<LogOffset> committed = applyStored(record);
   if (!committed) return committed.error();
   committed_ = std::max(committed_, *committed);
@@ -183,11 +184,26 @@ Status Journal::replay(const store::RecordView& record) {
   return {};
 }
 
+Status Journal::saveInReplay() {
+  if (!checkpointPostponed_) return saveFrozen();
+  const std::uint64_t unsaved =
+      views_.changedBytes() + state_.unsavedMessages() * sizeof(IndexEntry);
+  if (unsaved < options_.maxUnsavedReplayBytes) return {};
+  if (Status saved = saveFrozen(); !saved || !checkpointPostponed_) return saved;
+  return Error(ErrorCode::kResourceExhausted,
+               fmt::format("the disk of {} has no room for the views, and a replay of the commit "
+                           "log keeps at most {} MiB of them in memory. Nothing is lost. Free some "
+                           "space, and start the broker again",
+                           options_.dataDirectory.string(), options_.maxUnsavedReplayBytes >> 20));
+}
+
 Result<LogOffset> Journal::applyStored(const store::RecordView& record) {
   record::Change change;
-  if (Status parsed = parseChange(record.change, record.offset, change); !parsed) {
-    return parsed.error();
-  }
+  // Only an empty state takes anything from a snapshot.
+  const std::string_view needed =
+      state_.segments().empty() ? record.change : splitSnapshot(record.change).rest;
+  if (Status parsed = parseChange(needed, record.offset, change); !parsed) return parsed.error();
+  if (needed.size() < record.change.size()) change.mutable_snapshot();
   apply(change, record);
   appendedUpTo(record.end);
   if (!views_.health()) return views_.health().error();

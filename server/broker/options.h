@@ -72,6 +72,12 @@ struct Options {
   /// The memory for all groups' leases, and for the messages that they have looked at and not lent.
   std::uint64_t maxWindowBytes = 256 << 20;
   std::uint64_t maxFilterBytes = 128 << 20;  ///< The memory for all groups' compiled filters.
+  std::uint64_t maxMemberBytes = 256 << 20;  ///< The memory for all groups' members.
+  /// The memory for producers that can be asked about transactions, and for the lines in which due
+  /// transactions wait for them.
+  std::uint64_t maxProducerGroupBytes = 512 << 20;
+  /// The memory for the views that a replay builds while the disk has no room for them.
+  std::uint64_t maxUnsavedReplayBytes = 256 << 20;
 };
 
 inline std::vector<std::chrono::milliseconds> defaultDelayLevels() {

@@ -160,7 +160,7 @@ struct Reader::Call {
   Alarm alarm;
 };
 
-Reader::Reader(const Core& core, Catalog& catalog) : core_(core), catalog_(catalog) {}
+Reader::Reader(const Core& core, Catalog& catalog) : core_(core), catalog_(catalog), seeks_(core) {}
 Reader::~Reader() = default;
 
 void Reader::read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply) {
@@ -304,7 +304,24 @@ void Reader::wake(std::uint32_t topic) {
   }
 }
 
-Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& request) {
+void Reader::getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffsetsResponse> reply) {
+  const auto needed = [&state = core_.state, group = request.group(), topic = request.topic()] {
+    return !isSubscribed(state.group(group), state.topic(topic));
+  };
+  const StartSeek seek(request.position(), core_.clock.nowMs());
+  if (!seek.isLong(core_.state.topic(request.topic())) || !needed()) {
+    return core_.answer(std::move(reply), offsets(request, seek));
+  }
+  const Status added = seeks_.add({request.topic(), seek, 2 * request.SpaceUsedLong(), needed,
+                                   [this, request, reply](const Result<const StartSeek*>& found) {
+                                     core_.answer<v1::GetOffsetsResponse>(
+                                         reply, found ? offsets(request, **found) : found.error());
+                                   }});
+  if (!added) core_.answer<v1::GetOffsetsResponse>(std::move(reply), added.error());
+}
+
+Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& request,
+                                               const StartSeek& seek) {
   const Result<const Topic*> found = core_.journal.writing() == Journal::Writing::kToLog
                                          ? catalog_.useTopic(request.topic())
                                          : catalog_.findTopic(request.topic());
@@ -327,8 +344,8 @@ Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& requ
       core_.journal.write(draft);
     }
   } else {
-    for (const QueueIndex& queue : topic.queues) {
-      response.add_offsets(offsetAt(queue, request.position(), core_.clock.nowMs()));
+    for (std::uint32_t queue = 0; queue < topic.queues.size(); ++queue) {
+      response.add_offsets(seek.offsetIn(topic, queue));
     }
   }
   return response;

@@ -9,6 +9,7 @@
 
 #include "server/broker/catalog.h"
 #include "server/broker/core.h"
+#include "server/broker/start_seek.h"
 
 namespace gantry::broker {
 
@@ -19,7 +20,7 @@ class Reader {
   ~Reader();
 
   void read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply);
-  Result<v1::GetOffsetsResponse> offsets(const v1::GetOffsetsRequest& request);
+  void getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffsetsResponse> reply);
   /// The queue has new messages.
   void wake(std::uint32_t topic, std::uint32_t queue);
   /// The topic has been deleted.
@@ -30,6 +31,8 @@ class Reader {
   using Key = std::pair<std::uint32_t, std::uint64_t>;  ///< Topic, then order of arrival.
 
   Status start(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse>& reply);
+  Result<v1::GetOffsetsResponse> offsets(const v1::GetOffsetsRequest& request,
+                                         const StartSeek& seek);
   /// Whether calls of this much more memory may wait.
   bool hasRoom(std::size_t bytes);
   void attempt(Key key, bool mayWaitForDisk, Slice& slice);
@@ -44,6 +47,7 @@ class Reader {
   std::uint64_t arrivals_ = 0;
   std::size_t callBytes_ = 0;
   std::int64_t nextSweepMs_ = 0;
+  SeekQueue seeks_;
 };
 
 }  // namespace gantry::broker

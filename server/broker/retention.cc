@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "server/broker/log.h"
+#include "server/broker/snapshot_bytes.h"
 
 namespace gantry::broker {
 namespace {
@@ -119,10 +120,9 @@ void Retention::readEnds() {
        next = store::LogOffset{core_.state.segments()[1].log_offset()}]() -> Result<OldestSegment> {
     OldestSegment oldest{.known = true};
     const auto scanned = log.scanChanges(next, next + 1, [&](const store::RecordView& record) {
-      const auto change = parseChecked<record::Change>(record.change);
-      for (const record::QueueOffsets& ends : change.snapshot().ends()) {
+      forEachEnds(splitSnapshot(record.change).snapshot, [&](const record::QueueOffsets& ends) {
         oldest.ends[ends.topic()].assign(ends.offsets().begin(), ends.offsets().end());
-      }
+      });
       return Status();
     });
     if (!scanned) return scanned.error();

@@ -36,6 +36,21 @@ Status checkInPlace(const State& state, const Topic* letters, std::uint64_t offs
                fmt::format("the dead letter at offset {} has moved. List them again", offset));
 }
 
+/// `marked` has the letters that the same record marks, and gets this one.
+Status takeRoomToHandle(const State& state, const Topic& letters, std::uint64_t offset,
+                        std::set<std::uint64_t>& marked) {
+  if (state.hasRoomToHandle(letters, offset) || marked.contains(offset - 1) ||
+      marked.contains(offset + 1)) {
+    marked.insert(offset);
+    return {};
+  }
+  return Error(ErrorCode::kResourceExhausted,
+               fmt::format("the broker has reached its limit of {} separate runs of handled dead "
+                           "letters, and the one at offset {} would start another. Resend or "
+                           "dismiss a group's letters from its oldest on",
+                           State::kMaxHandledRanges, offset));
+}
+
 /// One Resend call. Between its steps topics and groups may go, so it knows them by id.
 class Resending : public std::enable_shared_from_this<Resending> {
  public:
@@ -151,6 +166,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
     if (Status room = core_.journal.checkRoom(Claim::kSend, entries.size()); !room) return room;
     Draft draft(core_.state);
     v1::HandledResponse counts = response_;
+    std::set<std::uint64_t> marked;
     std::size_t next = next_;
     for (; !entries.empty(); ++next) {
       const Resent& message = messages_[next];
@@ -168,6 +184,10 @@ class Resending : public std::enable_shared_from_this<Resending> {
       } else if (*subscription == nullptr) {
         counts.set_stranded(counts.stranded() + 1);
       } else {
+        if (ownDeadLetters_ && letters != nullptr) {
+          Status room = takeRoomToHandle(core_.state, *letters, message.offset, marked);
+          if (!room) return room;
+        }
         const Topic& retries = catalog_.retryTopic(**subscription);
         draft.publish(retries, (*subscription)->def.retry_queue(),
                       store::decodeEntry(entry).message,
@@ -228,9 +248,11 @@ Result<v1::HandledResponse> dismiss(const Core& core, const Catalog& catalog,
     if (Status placed = checkInPlace(core.state, *letters, place.offset()); !placed) {
       return placed.error();
     }
-    if (!(*letters)->handled.contains(place.offset()) && dismissed.insert(place.offset()).second) {
-      markLetter(draft, (*letters)->def.id(), place.offset()).set_dismissed(true);
-    }
+    if ((*letters)->handled.contains(place.offset()) || dismissed.contains(place.offset()))
+      continue;
+    const Status room = takeRoomToHandle(core.state, **letters, place.offset(), dismissed);
+    if (!room) return room.error();
+    markLetter(draft, (*letters)->def.id(), place.offset()).set_dismissed(true);
   }
   core.journal.write(draft);
   v1::HandledResponse response;

@@ -22,42 +22,8 @@ constexpr std::size_t kMaxRecentRetryBytes = 1 << 20;
 /// By queue.
 using Targets = std::map<std::uint32_t, std::uint64_t>;
 
-/// Where a time lies in each queue of a topic. Each costs a search, so they are found ahead.
-class TimeSeek {
- public:
-  explicit TimeSeek(std::int64_t nowMs) : nowMs_(nowMs) {}
-
-  /// Returns whether nothing is left to find for this request.
-  bool advance(const State& state, const v1::ResetGroupRequest& request, Slice& slice) {
-    const v1::StartPosition& position = request.position();
-    const bool byTime = position.has_time_ms() || position.has_ago_ms();
-    const Topic* topic = state.topic(request.topic());
-    if (topic == nullptr || !byTime || !request.offsets().empty()) return true;
-    if (std::exchange(topic_, topic->def.id()) != topic->def.id()) found_.clear();
-    while (found_.size() < topic->queues.size()) {
-      if (slice.spent()) return false;
-      found_.push_back(offsetAt(topic->queues[found_.size()], position, nowMs_));
-      slice.spend(kStepsPerIndexRead);
-    }
-    return true;
-  }
-
-  /// For any position.
-  [[nodiscard]] std::uint64_t offsetIn(const Topic& topic, std::uint32_t queue,
-                                       const v1::StartPosition& position) const {
-    const QueueIndex& index = topic.queues[queue];
-    return queue < found_.size() ? std::max(found_[queue], index.first())
-                                 : offsetAt(index, position, nowMs_);
-  }
-
- private:
-  std::int64_t nowMs_;
-  std::uint32_t topic_ = 0;
-  std::vector<std::uint64_t> found_;
-};
-
 Result<Targets> targetsOf(const State& state, const Topic& topic,
-                          const v1::ResetGroupRequest& request, const TimeSeek& seek) {
+                          const v1::ResetGroupRequest& request, const StartSeek& seek) {
   Targets targets;
   for (const v1::QueueOffset& target : request.offsets()) {
     if (Status valid = checkQueue(topic, target.queue()); !valid) return valid.error();
@@ -66,7 +32,7 @@ Result<Targets> targetsOf(const State& state, const Topic& topic,
         std::clamp(presentOffset(state, queue, target), queue.first(), queue.end());
   }
   for (std::uint32_t queue = 0; request.offsets().empty() && queue < topic.queues.size(); ++queue) {
-    targets[queue] = seek.offsetIn(topic, queue, request.position());
+    targets[queue] = seek.offsetIn(topic, queue);
   }
   return targets;
 }
@@ -85,11 +51,11 @@ record::Progress& addProgress(Draft& draft, const record::Subscription& def, std
 class Resetting {
  public:
   Resetting(const Core& core, Catalog& catalog, Consumers& consumers,
-            const v1::ResetGroupRequest& request)
-      : core_(core), catalog_(catalog), consumers_(consumers), request_(request) {}
+            const v1::ResetGroupRequest& request, const StartSeek& seek)
+      : core_(core), catalog_(catalog), consumers_(consumers), request_(request), seek_(seek) {}
 
-  Status run(const TimeSeek& seek) {
-    if (Status found = find(seek); !found) return found;
+  Status run() {
+    if (Status found = find(); !found) return found;
     if (commits()) return commit();
     plan();
     if (request_.dry_run()) return {};
@@ -119,11 +85,11 @@ class Resetting {
     return drops ? dispatcher.absentFilters() : std::vector<v1::Filter>();
   }
 
-  Status find(const TimeSeek& seek) {
+  Status find() {
     const Result<const Topic*> topic = catalog_.findTopic(request_.topic());
     if (!topic) return topic.error();
     topic_ = *topic;
-    Result<Targets> targets = targetsOf(core_.state, *topic_, request_, seek);
+    Result<Targets> targets = targetsOf(core_.state, *topic_, request_, seek_);
     if (!targets) return targets.error();
     targets_ = std::move(*targets);
     const Result<const Group*> group = catalog_.findGroup(request_.group());
@@ -142,7 +108,7 @@ class Resetting {
     const Result<const Group*> group =
         existing != nullptr ? existing : catalog_.useGroup(request_.group(), false);
     if (!group) return group.error();
-    return &catalog_.subscribe(**group, *topic_, request_.position(), commits());
+    return &catalog_.subscribe(**group, *topic_, seek_, commits());
   }
 
   v1::ResetGroupResponse::Move& addMove(std::uint32_t queue, std::uint64_t to) {
@@ -350,6 +316,7 @@ class Resetting {
   Catalog& catalog_;
   Consumers& consumers_;
   const v1::ResetGroupRequest& request_;
+  const StartSeek& seek_;
   const Topic* topic_ = nullptr;
   Targets targets_;
   const Subscription* known_ = nullptr;  ///< Null if the group was new to the topic.
@@ -360,10 +327,15 @@ class Resetting {
 void resetGroup(const Core& core, Catalog& catalog, Consumers& consumers,
                 const v1::ResetGroupRequest& request, Reply<v1::ResetGroupResponse> reply) {
   inSlices(core, [&core, &catalog, &consumers, request, reply = std::move(reply),
-                  seek = TimeSeek(core.clock.nowMs())](Slice& slice) mutable {
-    if (!seek.advance(core.state, request, slice)) return false;
-    Resetting reset(core, catalog, consumers, request);
-    if (const Status done = reset.run(seek); done) {
+                  seek = StartSeek(request.position(), core.clock.nowMs())](Slice& slice) mutable {
+    const Topic* topic = core.state.topic(request.topic());
+    // A new subscription starts at the position in the queues that have no offset in the request.
+    const bool seeks =
+        request.offsets().empty() ||
+        (seek.isLong(topic) && !isSubscribed(core.state.group(request.group()), topic));
+    if (seeks && !seek.advance(topic, slice)) return false;
+    Resetting reset(core, catalog, consumers, request, seek);
+    if (const Status done = reset.run(); done) {
       answerWithCounts(core, std::move(reset.tally), std::move(reset.response), std::move(reply));
     } else {
       core.answer<v1::ResetGroupResponse>(std::move(reply), done.error());

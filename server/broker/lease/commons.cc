@@ -46,4 +46,14 @@ Status Commons::checkRoomForFilter(std::uint64_t bytes) const {
                   filterBytes, bytes, core.options.maxFilterBytes));
 }
 
+Status Commons::checkRoomForMembers() const {
+  if (memberBytes < core.options.maxMemberBytes) return {};
+  return Error(
+      ErrorCode::kResourceExhausted,
+      fmt::format("the members of all groups, with their calls, have reached the broker's "
+                  "limit of {} MiB. Stop some consumers, and keep a member's name from one "
+                  "call to the next",
+                  core.options.maxMemberBytes >> 20));
+}
+
 }  // namespace gantry::broker

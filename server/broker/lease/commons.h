@@ -2,29 +2,15 @@
 
 #include <cstdint>
 #include <map>
+#include <string_view>
 #include <utility>
 
+#include "server/broker/charge.h"
 #include "server/broker/core.h"
 
 namespace gantry::broker {
 
 class Dispatcher;
-
-/// One owner's part of a total of bytes, for as long as it lives.
-class Charge {
- public:
-  explicit Charge(std::uint64_t& total) : total_(total) {}
-  Charge(const Charge&) = delete;
-  Charge& operator=(const Charge&) = delete;
-  ~Charge() { set(0); }
-
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-  void set(std::uint64_t bytes) { total_ += bytes - std::exchange(bytes_, bytes); }
-
- private:
-  std::uint64_t& total_;
-  std::uint64_t bytes_ = 0;
-};
 
 /// What a broker's dispatchers share.
 ///
@@ -45,12 +31,19 @@ struct Commons {
 
   /// Fails unless there is room to keep one more compiled filter of this size.
   [[nodiscard]] Status checkRoomForFilter(std::uint64_t bytes) const;
+  /// Fails once the members take all of their memory.
+  [[nodiscard]] Status checkRoomForMembers() const;
+  /// What a member of this name takes, without its calls.
+  [[nodiscard]] static std::uint64_t bytesOfMember(std::string_view name) {
+    return 1024 + 4 * name.size();
+  }
 
   const Core& core;
   std::uint64_t leases;                 ///< The last lease id.
   std::map<Key, Dispatcher*> attended;  ///< Those that have members.
   std::uint64_t windowBytes = 0;
   std::uint64_t filterBytes = 0;
+  std::uint64_t memberBytes = 0;
   std::uint64_t settlementBytes = 0;  ///< Of the requests that wait in a SettlementQueue.
   /// The end of the last large copy of failed messages. The next waits until it is committed, so
   /// that a send never waits for more than one.

@@ -167,6 +167,7 @@ Consumers::Consumers(const Core& core, Catalog& catalog, std::uint64_t seed)
     : core_(core),
       catalog_(catalog),
       commons_(core, seed >> 1),
+      seeks_(core),
       sweep_(core.agenda, Timeline::kCalendar, [this] { deleteIdleBroadcasts(); }) {
   // Now, because the grace of ordered leases and the invisible times run from the start.
   for (const auto& [id, group] : core.state.groups()) {
@@ -185,7 +186,29 @@ const Dispatcher* Consumers::findDispatcher(const Subscription& subscription) co
   return found == dispatchers_.end() ? nullptr : &found->second;
 }
 
+bool Consumers::mustSeek(const v1::Membership& membership) const {
+  const Topic* topic = core_.state.topic(membership.topic());
+  return StartSeek(membership.start(), core_.clock.nowMs()).isLong(topic) &&
+         !isSubscribed(groupOf(core_.state, membership), topic);
+}
+
+Status Consumers::admitInSlices(const v1::Membership& membership, std::size_t requestBytes,
+                                std::function<void(const Status&)> done) {
+  if (Status valid = checkMembership(membership); !valid) return valid;
+  const auto kept = std::make_shared<const v1::Membership>(membership);
+  return seeks_.add({membership.topic(), StartSeek(membership.start(), core_.clock.nowMs()),
+                     2 * requestBytes, [this, kept] { return mustSeek(*kept); },
+                     [this, kept, done = std::move(done)](const Result<const StartSeek*>& start) {
+                       done(start ? admit(*kept, **start).status() : start.status());
+                     }});
+}
+
 Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) {
+  return admit(membership, StartSeek(membership.start(), core_.clock.nowMs()));
+}
+
+Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
+                                              const StartSeek& start) {
   if (Status valid = checkMembership(membership); !valid) return valid.error();
   if (core_.standingIn()) {
     if (Status possible = checkStandIn(core_.state, membership); !possible) return possible.error();
@@ -227,7 +250,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) 
   }
   idleSinceMs_.erase((*group)->def.id());
   if ((*group)->def.temporary()) sweepBy(core_.clock.afterMs(kBroadcastIdleMs));
-  return Admission{&dispatcher(catalog_.subscribe(**group, **topic, membership.start())), *order,
+  return Admission{&dispatcher(catalog_.subscribe(**group, **topic, start)), *order,
                    membership.timeout_ms() == 0 ? kDefaultTimeoutMs : membership.timeout_ms()};
 }
 
@@ -336,6 +359,9 @@ Result<PollingMember*> Consumers::pollingMember(const v1::Membership& membership
                              "Keep a member's name from one call to the next",
                              core_.options.maxPollingMembers));
   }
+  if (Status room = commons_.checkRoomForMembers(); !room && !isPolling(membership)) {
+    return room.error();
+  }
   const Result<Admission> admission = admit(membership);
   if (!admission) return admission.error();
   Dispatcher& dispatcher = *admission->dispatcher;
@@ -347,7 +373,7 @@ Result<PollingMember*> Consumers::pollingMember(const v1::Membership& membership
     return known->second.get();
   }
   auto member = std::make_unique<PollingMember>(
-      core_, dispatcher, [this, &dispatcher, key](std::optional<LeaseBook::Loss> loss) {
+      commons_, dispatcher, [this, &dispatcher, key](std::optional<LeaseBook::Loss> loss) {
         const auto dropped = polling_.extract(key);
         if (loss) leave(dispatcher, *dropped.mapped(), *loss);
       });
@@ -360,7 +386,15 @@ Result<PollingMember*> Consumers::pollingMember(const v1::Membership& membership
 
 void Consumers::receive(const v1::ReceiveRequest& request, CallerGone gone,
                         Reply<v1::ReceiveResponse> reply) {
-  const Status valid = checkReceive(request);
+  Status valid = checkReceive(request);
+  if (valid && mustSeek(request.membership())) {
+    valid = admitInSlices(request.membership(), request.SpaceUsedLong(),
+                          [this, request, gone, reply](const Status& admitted) {
+                            if (admitted) return receive(request, gone, reply);
+                            core_.answer<v1::ReceiveResponse>(reply, admitted.error());
+                          });
+    if (valid) return;
+  }
   const auto member = valid ? pollingMember(request.membership()) : valid.error();
   if (member) {
     (*member)->receive(request, std::move(gone), std::move(reply));
@@ -476,6 +510,7 @@ void Consumers::trimmed() {
 }
 
 void Consumers::dismiss(const Error& why) {
+  seeks_.fail(why);
   for (auto& [key, dispatcher] : dispatchers_) dispatcher.dismiss(why);
 }
 

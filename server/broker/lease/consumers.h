@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -13,6 +14,7 @@
 #include "server/broker/lease/dispatcher.h"
 #include "server/broker/lease/polling_member.h"
 #include "server/broker/outlook.h"
+#include "server/broker/start_seek.h"
 
 namespace gantry::broker {
 
@@ -31,6 +33,12 @@ class Consumers {
 
   /// Checks a membership, and creates its topic, group and subscription as needed.
   Result<Admission> admit(const v1::Membership& membership);
+  /// Whether admit() would search too many queues for the start of a new subscription.
+  [[nodiscard]] bool mustSeek(const v1::Membership& membership) const;
+  /// For such a membership: does what admit() does, in slices, and then calls `done`, unless it
+  /// fails at once. It goes on if the caller leaves, so that a later attempt succeeds.
+  Status admitInSlices(const v1::Membership& membership, std::size_t requestBytes,
+                       std::function<void(const Status&)> done);
   /// May delete the dispatcher, if it was a temporary broadcast member's.
   void leave(Dispatcher& dispatcher, Member& member, LeaseBook::Loss loss);
   Dispatcher& dispatcher(const Subscription& subscription);
@@ -38,6 +46,7 @@ class Consumers {
   [[nodiscard]] const Dispatcher* findDispatcher(const Subscription& subscription) const;
   void addTo(Outlook& outlook) const;
   [[nodiscard]] const Commons& commons() const { return commons_; }
+  [[nodiscard]] Commons& commons() { return commons_; }
 
   void receive(const v1::ReceiveRequest& request, CallerGone gone,
                Reply<v1::ReceiveResponse> reply);
@@ -60,6 +69,7 @@ class Consumers {
  private:
   using Key = Commons::Key;
 
+  Result<Admission> admit(const v1::Membership& membership, const StartSeek& start);
   Result<Dispatcher*> dispatcherToSettle(const v1::SettleRequest& request);
   Result<PollingMember*> pollingMember(const v1::Membership& membership);
   [[nodiscard]] bool isPolling(const v1::Membership& membership) const;
@@ -80,6 +90,7 @@ class Consumers {
   absl::flat_hash_map<std::uint32_t, std::int64_t> idleSinceMs_;
   std::uint32_t nextSwept_ = 0;        ///< The id of the group at which the sweep goes on.
   std::int64_t nextSweepMs_ = kNever;  ///< During a sweep: when the next is due.
+  SeekQueue seeks_;
   Alarm sweep_;
 };
 

@@ -11,6 +11,9 @@ namespace {
 constexpr std::int64_t kMaxBoundLeaseMs = 3 * 3'600'000L;
 constexpr std::int64_t kSearchGraceMs = 500;
 constexpr std::size_t kMaxWaitingCalls = 1024;
+/// Each with the longest request id.
+constexpr std::size_t kBytesPerCall = 768;
+constexpr std::size_t kBytesPerResponse = 384;
 }  // namespace
 
 std::string formatReceipt(std::int32_t lane, std::uint64_t offset, std::uint64_t lease) {
@@ -34,11 +37,13 @@ bool parseReceipt(std::string_view receipt, v1::Settlement& settlement) {
   return true;
 }
 
-PollingMember::PollingMember(const Core& core, Dispatcher& dispatcher, Drop drop)
-    : core_(core),
+PollingMember::PollingMember(Commons& commons, Dispatcher& dispatcher, Drop drop)
+    : commons_(commons),
+      core_(commons.core),
       dispatcher_(dispatcher),
       drop_(std::move(drop)),
-      alarm_(core.agenda, Timeline::kSteady, [this] { checkTime(); }) {}
+      memory_(commons.memberBytes),
+      alarm_(core_.agenda, Timeline::kSteady, [this] { checkTime(); }) {}
 
 void PollingMember::heard() {
   heardMs_ = core_.clock.steadyMs();
@@ -49,13 +54,8 @@ void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
                             Reply<v1::ReceiveResponse> reply) {
   heard();
   if (!request.request_id().empty()) releaseLostResponse(request.request_id());
-  if (calls_.size() >= kMaxWaitingCalls) answer([](const Call& call) { return call.gone(); });
-  if (calls_.size() >= kMaxWaitingCalls) {
-    const Error tooMany(
-        ErrorCode::kResourceExhausted,
-        fmt::format("a member has at most {} Receive calls waiting", kMaxWaitingCalls));
-    core_.answer<v1::ReceiveResponse>(std::move(reply), tooMany);
-    return;
+  if (const Status room = checkRoomForCall(); !room) {
+    return core_.answer<v1::ReceiveResponse>(std::move(reply), room.error());
   }
   const std::uint32_t max = request.max_messages();
   calls_.push_back({.maxMessages = max == 0 ? kDefaultResponseMessages : max,
@@ -65,8 +65,25 @@ void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
                     .requestId = request.request_id(),
                     .gone = std::move(gone),
                     .reply = std::move(reply)});
+  countMemory();
   dispatcher_.offer(*this);
   alarm_.ringBy(calls_.back().deadlineMs);
+}
+
+Status PollingMember::checkRoomForCall() {
+  if (calls_.size() < kMaxWaitingCalls && commons_.checkRoomForMembers()) return {};
+  forgetSettledResponses();
+  answer([](const Call& call) { return call.gone(); });
+  if (calls_.size() >= kMaxWaitingCalls) {
+    return Error(ErrorCode::kResourceExhausted,
+                 fmt::format("a member has at most {} Receive calls waiting", kMaxWaitingCalls));
+  }
+  return calls_.empty() && responses_.empty() ? Status() : commons_.checkRoomForMembers();
+}
+
+void PollingMember::countMemory() {
+  memory_.set(Commons::bytesOfMember(name) + calls_.size() * kBytesPerCall +
+              responses_.size() * kBytesPerResponse);
 }
 
 void PollingMember::releaseLostResponse(const std::string& requestId) {
@@ -81,13 +98,15 @@ void PollingMember::releaseLostResponse(const std::string& requestId) {
 }
 
 void PollingMember::noteResponse(const std::string& requestId, std::uint64_t lease) {
-  if (responses_.size() > 2 * holder.grants.size()) {
-    const auto held = [this](std::uint64_t each) { return holder.grants.contains(each); };
-    absl::erase_if(responses_,
-                   [&](const auto& entry) { return std::ranges::none_of(entry.second, held); });
-    responses_.rehash(0);
-  }
+  if (responses_.size() > 2 * holder.grants.size()) forgetSettledResponses();
   responses_[requestId].push_back(lease);
+}
+
+void PollingMember::forgetSettledResponses() {
+  const auto held = [this](std::uint64_t each) { return holder.grants.contains(each); };
+  absl::erase_if(responses_,
+                 [&](const auto& entry) { return std::ranges::none_of(entry.second, held); });
+  responses_.rehash(0);
 }
 
 std::optional<Member::Demand> PollingMember::demand() {
@@ -137,6 +156,7 @@ void PollingMember::answer(const std::function<bool(const Call&)>& ready) {
     core_.answer<v1::ReceiveResponse>(std::move(call->reply), std::move(call->response));
     call = calls_.erase(call);
   }
+  countMemory();
 }
 
 void PollingMember::endCalls() {

@@ -19,7 +19,7 @@ class PollingMember : public Member {
   /// `drop` destroys the member. With a loss it must leave its dispatcher first.
   using Drop = std::function<void(std::optional<LeaseBook::Loss>)>;
 
-  PollingMember(const Core& core, Dispatcher& dispatcher, Drop drop);
+  PollingMember(Commons& commons, Dispatcher& dispatcher, Drop drop);
 
   void receive(const v1::ReceiveRequest& request, CallerGone gone,
                Reply<v1::ReceiveResponse> reply);
@@ -47,10 +47,15 @@ class PollingMember : public Member {
   };
 
   void noteResponse(const std::string& requestId, std::uint64_t lease);
+  void forgetSettledResponses();
+  /// While memory is short, a member gets one call or response at a time.
+  Status checkRoomForCall();
+  void countMemory();
   void releaseLostResponse(const std::string& requestId);
   void answer(const std::function<bool(const Call&)>& ready);
   void checkTime();
 
+  const Commons& commons_;
   const Core& core_;
   Dispatcher& dispatcher_;
   Drop drop_;
@@ -59,6 +64,7 @@ class PollingMember : public Member {
   absl::flat_hash_map<std::string, std::vector<std::uint64_t>> responses_;
   Call* filling_ = nullptr;  ///< The call whose demand was stated last.
   std::int64_t heardMs_ = 0;
+  Charge memory_;
   Alarm alarm_;
 };
 

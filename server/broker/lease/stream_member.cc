@@ -44,7 +44,11 @@ StreamMember::~StreamMember() { leave(LeaseBook::Loss::kVanished); }
 void StreamMember::read(const v1::SubscribeRequest& request) {
   if (ended_ || leaving_) return;
   heardMs_ = core_.clock.steadyMs();
-  if (Status handled = handle(request); !handled) {
+  conclude(handle(request));
+}
+
+void StreamMember::conclude(const Status& handled) {
+  if (!handled) {
     leave(LeaseBook::Loss::kReplaced);
     expelled(handled.error());
   } else if (dispatcher_ != nullptr) {
@@ -63,10 +67,14 @@ void StreamMember::drained() {
 }
 
 Status StreamMember::handle(const v1::SubscribeRequest& request) {
-  if (request.has_join() != (dispatcher_ == nullptr)) {
+  if (request.has_join() != (dispatcher_ == nullptr && !seeking_)) {
     return invalidArgument("a Subscribe stream starts with `join`, and has it only once");
   }
   if (request.has_join()) return join(request.join());
+  if (request.has_settle() && seeking_) {
+    return Error(ErrorCode::kStaleLease,
+                 "the group is new to the topic, and has no leases. Join again");
+  }
   if (request.has_settle())
     return settle(*dispatcher_, request.settle().settlements(), request.settle().id());
   if (request.has_credit()) credit_ = request.credit();
@@ -83,6 +91,8 @@ Status StreamMember::handle(const v1::SubscribeRequest& request) {
 }
 
 Status StreamMember::join(const v1::SubscribeRequest::Join& request) {
+  if (Status room = consumers_.commons().checkRoomForMembers(); !room) return room;
+  if (consumers_.mustSeek(request.membership())) return joinAfterSeek(request);
   const Result<Consumers::Admission> admission = consumers_.admit(request.membership());
   if (!admission) return admission.error();
   Dispatcher& dispatcher = *admission->dispatcher;
@@ -93,11 +103,25 @@ Status StreamMember::join(const v1::SubscribeRequest::Join& request) {
   Status joined = dispatcher.join(*this, request.membership().filter(), admission->order);
   if (!joined) return joined;
   dispatcher_ = &dispatcher;
+  memory_.emplace(consumers_.commons().memberBytes).set(Commons::bytesOfMember(name));
   credit_ = request.credit();
   silence_.ringBy(heardMs_ + timeoutMs);
   joining_ = settling_ > 0;
   if (!joining_) announce();
   return {};
+}
+
+Status StreamMember::joinAfterSeek(const v1::SubscribeRequest::Join& request) {
+  seeking_ = true;
+  credit_ = request.credit();
+  return consumers_.admitInSlices(
+      request.membership(), request.SpaceUsedLong(),
+      [this, kept = request, alive = std::weak_ptr(announced_)](const Status& admitted) mutable {
+        if (alive.expired() || ended_) return;
+        seeking_ = false;
+        *kept.mutable_credit() = credit_;
+        conclude(admitted ? join(kept) : admitted);
+      });
 }
 
 void StreamMember::announce() {
@@ -177,6 +201,7 @@ void StreamMember::delivered() {
 }
 
 void StreamMember::expelled(const Error& why) {
+  memory_.reset();
   dispatcher_ = nullptr;
   ended_ = true;
   silence_.cancel();
@@ -185,6 +210,7 @@ void StreamMember::expelled(const Error& why) {
 }
 
 void StreamMember::leave(LeaseBook::Loss loss) {
+  memory_.reset();
   ended_ = true;
   silence_.cancel();
   if (Dispatcher* dispatcher = std::exchange(dispatcher_, nullptr)) {

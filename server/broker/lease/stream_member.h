@@ -29,7 +29,9 @@ class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
   [[nodiscard]] bool paused() const override { return credit_.messages() == 0; }
 
   Status handle(const v1::SubscribeRequest& request);
+  void conclude(const Status& handled);
   Status join(const v1::SubscribeRequest::Join& request);
+  Status joinAfterSeek(const v1::SubscribeRequest::Join& request);
   void announce();
   /// Confirms the settlements with `id` once they are committed, unless that is 0.
   Status settle(Dispatcher& dispatcher, const SettlementQueue::Settlements& settlements,
@@ -45,6 +47,7 @@ class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
   Consumers& consumers_;
   std::shared_ptr<Peer<v1::SubscribeResponse>> peer_;
   Dispatcher* dispatcher_ = nullptr;
+  std::optional<Charge> memory_;  ///< While it has a dispatcher.
   v1::Credit credit_;
   std::vector<v1::Delivery> unsent_;
   std::size_t unsentBytes_ = 0;
@@ -53,6 +56,7 @@ class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
   bool ended_ = false;
   std::size_t settling_ = 0;  ///< How many of its requests wait in the dispatcher.
   std::optional<Error> settleFailure_;
+  bool seeking_ = false;  ///< The join waits until its group's start has been found.
   bool joining_ = false;  ///< The answer to `join` waits for the settlements that came with it.
   bool leaving_ = false;  ///< It has asked to leave.
   std::int64_t heardMs_;

@@ -49,16 +49,19 @@ Status CheckStream::enlist(const v1::ChecksRequest::Register& request) {
   if (Status valid = wire::checkGroupName(request.producer_group()); !valid) return valid;
   if (request.producer().empty()) return invalidArgument("`register` needs the producer's name");
   if (Status valid = checkProducerName(request.producer()); !valid) return valid;
-  enlistment_ = transactions_.enlist({.group = request.producer_group(),
-                                      .producer = request.producer(),
-                                      .ready = [peer = peer_] { return !peer->backlogged(); },
-                                      .ask =
-                                          [peer = peer_](v1::Check check) {
-                                            v1::ChecksResponse response;
-                                            *response.mutable_check() = std::move(check);
-                                            peer->write(std::move(response));
-                                          },
-                                      .actor = actor_});
+  Result<Enlistment> enlisted =
+      transactions_.enlist({.group = request.producer_group(),
+                            .producer = request.producer(),
+                            .ready = [peer = peer_] { return !peer->backlogged(); },
+                            .ask =
+                                [peer = peer_](v1::Check check) {
+                                  v1::ChecksResponse response;
+                                  *response.mutable_check() = std::move(check);
+                                  peer->write(std::move(response));
+                                },
+                            .actor = actor_});
+  if (!enlisted) return enlisted.error();
+  enlistment_ = std::move(*enlisted);
   return {};
 }
 

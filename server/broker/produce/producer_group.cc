@@ -17,12 +17,17 @@ constexpr std::int64_t kBlockedChecksRetryMs = 250;
 constexpr std::size_t kLeastCheckBytes = 4096;
 constexpr std::size_t kStepsPerCheck = 16;
 constexpr std::size_t kProducersPerStep = 8;
+constexpr std::size_t kBytesPerGroup = 1024;
+constexpr std::size_t kBytesPerProducer = 1024;
+/// With long names, and a group of its own.
+constexpr std::size_t kBytesPerBacklog = 2048;
 }  // namespace
 
-ProducerGroup::ProducerGroup(const Core& core, std::size_t& checkBytes,
-                             std::function<void()> whenUnused)
+ProducerGroup::ProducerGroup(const Core& core, Totals& totals, std::function<void()> whenUnused)
     : core_(core),
-      checkBytes_(checkBytes),
+      checkBytes_(totals.checkBytes),
+      producerMemory_(totals.producerBytes),
+      backlogMemory_(totals.backlogBytes),
       whenUnused_(std::move(whenUnused)),
       alarm_(core.agenda, Timeline::kCalendar, [this] { serve(); }),
       retry_(core.agenda, Timeline::kSteady, [this] { serve(); }) {}
@@ -36,7 +41,13 @@ Enlistment ProducerGroup::enlist(Checker checker) {
           }};
 }
 
+void ProducerGroup::countMemory() {
+  producerMemory_.set(producers() == 0 ? 0 : kBytesPerGroup + producers() * kBytesPerProducer);
+  backlogMemory_.set(backlogs_.size() * kBytesPerBacklog);
+}
+
 void ProducerGroup::wake() {
+  countMemory();
   passedSinceWake_ = 0;
   alarm_.ringSoon();
 }
@@ -148,6 +159,7 @@ void ProducerGroup::fill(Round& round) {
     backlog->second.pop_front();
     if (backlog->second.empty()) {
       backlogs_.erase(backlog);
+      countMemory();
     } else {
       turns.push_back(backlog);
     }

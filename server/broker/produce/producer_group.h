@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "server/broker/charge.h"
 #include "server/broker/core.h"
 #include "server/broker/produce/checkers.h"
 
@@ -22,9 +23,15 @@ class ProducerGroup {
   /// No group starts a round while the checks that all groups are reading come to this much.
   static constexpr std::size_t kMaxCheckBytes = 32 << 20;
 
-  /// All groups count those bytes in one `checkBytes`. `whenUnused` may destroy the group, which
-  /// then has no producer and no work.
-  ProducerGroup(const Core& core, std::size_t& checkBytes, std::function<void()> whenUnused);
+  /// The memory of all groups.
+  struct Totals {
+    std::size_t checkBytes = 0;
+    std::uint64_t producerBytes = 0;
+    std::uint64_t backlogBytes = 0;  ///< Without the 16 bytes of each transaction.
+  };
+
+  /// `whenUnused` may destroy the group, which then has no producer and no work.
+  ProducerGroup(const Core& core, Totals& totals, std::function<void()> whenUnused);
 
   /// It must not outlive the group.
   [[nodiscard]] Enlistment enlist(Checker checker);
@@ -72,6 +79,7 @@ class ProducerGroup {
     bool cutShort = false;  ///< The slice ended before every backlog had had its turn.
   };
 
+  void countMemory();
   void serve();
   void lapse();
   void fill(Round& round);
@@ -83,6 +91,8 @@ class ProducerGroup {
 
   const Core& core_;
   std::size_t& checkBytes_;
+  Charge producerMemory_;
+  Charge backlogMemory_;
   std::function<void()> whenUnused_;
   Checkers checkers_;
   Backlogs backlogs_;

@@ -325,6 +325,9 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
   }
   const Topic& topic = *core_.state.topic(request.topic());
 
+  if (turns_.size() > 2 * core_.state.topics().size()) {
+    absl::erase_if(turns_, [&](const auto& turn) { return !core_.state.topic(turn.first); });
+  }
   v1::SendResponse response;
   Batch batch(core_, request, actor, topic, withinQuota, turns_[topic.def.id()], messages->size(),
               draft, gzipSizes, response);

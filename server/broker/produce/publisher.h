@@ -45,7 +45,7 @@ class Publisher {
   std::mt19937_64 random_;
   Quotas quotas_;
   bool diskFull_ = false;  ///< For the current send.
-  /// For each topic, the queue whose turn it is.
+  /// For each topic, the queue whose turn it is. Deleted topics go once they are the majority.
   absl::flat_hash_map<std::uint32_t, std::uint32_t> turns_;
 };
 

@@ -6,7 +6,9 @@
 
 namespace gantry::broker {
 namespace {
-constexpr std::size_t kHoldsPerRecord = 256;
+constexpr std::size_t kHoldsPerRecord = 64;
+/// A hold is read from the views, which may wait for the disk, and erased there.
+constexpr std::size_t kStepsPerHold = 64;
 constexpr std::int64_t kUnreadableRetryMs = 60'000;
 constexpr std::int64_t kFullDiskPauseMs = 1000;
 }  // namespace
@@ -23,7 +25,7 @@ Schedule::Schedule(const Core& core, Holds::Kind kind, Action action)
     : core_(core),
       kind_(kind),
       action_(std::move(action)),
-      alarm_(core.agenda, Timeline::kCalendar, [this] { run(false); }),
+      alarm_(core.agenda, Timeline::kCalendar, [this] { run(); }),
       pause_(core.agenda, Timeline::kSteady, [this] { poll(); }) {}
 
 void Schedule::poll() {
@@ -32,7 +34,13 @@ void Schedule::poll() {
   alarm_.ringBy(core_.state.holds().notBeforeMs(kind_));
 }
 
-void Schedule::run(bool mayWaitForDisk) {
+void Schedule::run() {
+  Slice& slice = core_.agenda.slice();
+  while (writeRecord(/*mayWaitForDisk=*/false, slice) && !slice.spent()) {
+  }
+}
+
+bool Schedule::writeRecord(bool mayWaitForDisk, Slice& slice) {
   const std::vector<record::Hold> holds =
       core_.journal.state().dueHolds(kind_, core_.clock.nowMs(), kHoldsPerRecord);
   const bool publishes = kind_ == record::Hold::TIMER || kind_ == record::Hold::RETRY;
@@ -46,7 +54,7 @@ void Schedule::run(bool mayWaitForDisk) {
   }
   if (!holds.empty() && locations.empty()) {
     pause_.ringBy(core_.clock.steadyMs() + kFullDiskPauseMs);
-    return;
+    return false;
   }
 
   std::string entries;
@@ -55,9 +63,10 @@ void Schedule::run(bool mayWaitForDisk) {
     warming_ = true;
     core_.warm(std::move(locations), [this] {
       warming_ = false;
-      run(true);
+      Slice own(core_.clock);
+      writeRecord(/*mayWaitForDisk=*/true, own);
     });
-    return;
+    return false;
   }
 
   Draft draft(core_.state);
@@ -74,6 +83,8 @@ void Schedule::run(bool mayWaitForDisk) {
     }
   }
   core_.journal.write(draft);
+  slice.spend(locations.size() * kStepsPerHold, bytes);
+  return locations.size() == kHoldsPerRecord;
 }
 
 }  // namespace gantry::broker

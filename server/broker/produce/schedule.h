@@ -20,7 +20,9 @@ class Schedule {
   void poll();
 
  private:
-  void run(bool mayWaitForDisk);
+  void run();
+  /// Deals with the soonest holds that are due. Returns whether another record may follow at once.
+  bool writeRecord(bool mayWaitForDisk, Slice& slice);
 
   const Core& core_;
   Holds::Kind kind_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/broker/log.h"
 #include "server/broker/produce/check_count.h"
 #include "server/broker/produce/handle.h"
 #include "wire/rules.h"
@@ -17,6 +18,7 @@ using record::Hold;
 constexpr std::size_t kHalvesPerTurn = 1024;
 constexpr std::int64_t kHandOverPauseMs = 250;
 constexpr std::size_t kStepsPerDecision = 16;
+constexpr std::int64_t kMemoryWarningIntervalMs = 60'000;
 
 bool isFinal(v1::Decision decision) {
   return decision == v1::DECISION_COMMIT || decision == v1::DECISION_ROLLBACK;
@@ -53,6 +55,7 @@ Transactions::Transactions(const Core& core)
     : core_(core),
       roomToDecide_(core.agenda, Timeline::kSteady, [this] { endWaiting(); }),
       alarm_(core.agenda, Timeline::kCalendar, [this] { handOverDue(); }),
+      rewind_(core.agenda, Timeline::kSteady, [this] { rewind(); }),
       pause_(core.agenda, Timeline::kSteady, [this] { handOverDue(); }),
       rolledBack_(core, Hold::ABANDONED, [](Draft& draft, const Hold& hold, std::string_view) {
         draft.change.add_released_holds(hold.id());
@@ -74,6 +77,8 @@ void Transactions::poll() {
 void Transactions::rewind() {
   for (auto& [name, group] : groups_) group.clear();
   handedOver_ = {};
+  passedOver_ = false;
+  rewind_.cancel();
   alarm_.ringSoon();
 }
 
@@ -94,6 +99,11 @@ void Transactions::handOverDue() {
     if (core_.state.topic(half.topic()) == nullptr) {
       draft.change.add_released_holds(half.id());
     } else if (!abandonIfExhausted(core_, draft, half)) {
+      if (!hasRoomIn(half.producer_group())) {
+        passedOver_ = true;
+        warnOfMemory("Some checks come late");
+        continue;
+      }
       // Nothing is stored of a check that does not count, so this is a guess. It affects only
       // turns.
       const bool first = half.checks() == 0 && half.id() > newestHandedOver_;
@@ -104,7 +114,26 @@ void Transactions::handOverDue() {
     }
   }
   core_.journal.write(draft);
+  // Only now, or a long schedule would be rewound before its end had had its turn.
+  if (passedOver_ && next.first > nowMs) {
+    rewind_.ringBy(core_.clock.steadyMs() + checkIntervalMs(core_.options));
+  }
   dropDecided();
+}
+
+bool Transactions::hasRoomIn(const std::string& group) const {
+  const auto known = groups_.find(group);
+  const bool live = known != groups_.end() && known->second.producers() > 0;
+  return totals_.backlogBytes < core_.options.maxProducerGroupBytes / (live ? 2 : 4);
+}
+
+void Transactions::warnOfMemory(std::string_view effect) {
+  if (core_.clock.steadyMs() < nextWarningMs_) return;
+  nextWarningMs_ = core_.clock.steadyMs() + kMemoryWarningIntervalMs;
+  logWarning(fmt::format(
+      "producer groups have used up a part of their {} MiB of memory. {}. Use fewer producers and "
+      "producer groups, and decide what `gantry txn list` shows",
+      core_.options.maxProducerGroupBytes >> 20, effect));
 }
 
 void Transactions::dropDecided() {
@@ -119,10 +148,18 @@ void Transactions::dropDecided() {
 ProducerGroup& Transactions::groupNamed(const std::string& name) {
   if (const auto known = groups_.find(name); known != groups_.end()) return known->second;
   const auto whenUnused = [this, name] { groups_.erase(name); };
-  return groups_.try_emplace(name, core_, checkBytes_, whenUnused).first->second;
+  return groups_.try_emplace(name, core_, totals_, whenUnused).first->second;
 }
 
-Enlistment Transactions::enlist(Checker checker) {
+Result<Enlistment> Transactions::enlist(Checker checker) {
+  if (const std::uint64_t limit = core_.options.maxProducerGroupBytes / 2;
+      totals_.producerBytes >= limit) {
+    warnOfMemory("New producers are not asked about transactions");
+    return Error(ErrorCode::kResourceExhausted,
+                 fmt::format("the producers that answer checks have reached the broker's limit of "
+                             "{} MiB. Stop some, or share one among threads",
+                             limit >> 20));
+  }
   ProducerGroup& group = groupNamed(checker.group);
   return group.enlist(std::move(checker));
 }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <string>
+#include <string_view>
 
 #include "server/broker/checker.h"
 #include "server/broker/core.h"
@@ -25,7 +26,8 @@ class Transactions {
   void end(const v1::EndTransactionRequest& request, Reply<v1::Done> reply, const Actor& actor);
   void end(const v1::EndTransactionsRequest& request, Reply<v1::EndTransactionsResponse> reply,
            const Actor& actor);
-  [[nodiscard]] Enlistment enlist(Checker checker);
+  /// Fails if the producers have used up their memory.
+  [[nodiscard]] Result<Enlistment> enlist(Checker checker);
   void poll();
   void addTo(Outlook& outlook) const;
 
@@ -40,19 +42,25 @@ class Transactions {
   Status decide(Draft& draft, const record::Hold& half, v1::Decision decision);
   ProducerGroup& groupNamed(const std::string& name);
   void handOverDue();
+  /// Whether the groups' memory has room for this group to take a transaction. Groups without
+  /// producers get only half of it, so they cannot keep the others from being checked.
+  [[nodiscard]] bool hasRoomIn(const std::string& group) const;
+  void warnOfMemory(std::string_view effect);
   /// Keeps the groups' memory in proportion to the transactions that are still undecided.
   void dropDecided();
   /// Takes back all that the groups were handed, and starts again with the soonest.
   void rewind();
 
   const Core& core_;
-  std::size_t checkBytes_ = 0;  ///< As ProducerGroup counts them.
+  ProducerGroup::Totals totals_;
   absl::node_hash_map<std::string, ProducerGroup> groups_;
   /// The half messages before this place in their schedule wait in their groups. The first poll()
   /// rewinds it. Until then a correction of the log's time may still move them to any place.
   Holds::Position handedOver_ = HoldIndex::kEnd;
   std::uint64_t newestHandedOver_ = 0;  ///< A hold id.
   std::uint64_t handedOverSinceTally_ = 0;
+  bool passedOver_ = false;  ///< Some before `handedOver_` found no room, and wait for a rewind.
+  std::int64_t nextWarningMs_ = 0;
   std::uint64_t topicsVersion_ = 0;
   /// Of the messages whose decisions have yet to be committed.
   std::size_t decidedBytes_ = 0;
@@ -60,6 +68,7 @@ class Transactions {
   std::deque<std::function<bool()>> waiting_;
   Alarm roomToDecide_;
   Alarm alarm_;
+  Alarm rewind_;
   Alarm pause_;          ///< Set while the disk is behind, or too full.
   Schedule rolledBack_;  ///< Ends the listing of those that version 0.1 gave up on.
 };

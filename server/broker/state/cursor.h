@@ -25,6 +25,8 @@ class Cursor {
   [[nodiscard]] const record::Progress::Shelf& shelf() const {
     return shelf_ ? *shelf_ : record::Progress::Shelf::default_instance();
   }
+  /// Whether describe() gives nothing but next().
+  [[nodiscard]] bool onlyNext() const { return gaps_.empty() && !shelf_; }
   [[nodiscard]] std::uint64_t oldestUnfinished() const;
   /// How many messages before `end` are unfinished.
   [[nodiscard]] std::uint64_t lag(std::uint64_t end) const {

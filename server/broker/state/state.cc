@@ -77,6 +77,12 @@ const Topic* State::deadLettersOf(const Group& group) const {
   return topic(std::string(wire::kDeadLetterPrefix) + group.def.name());
 }
 
+bool State::hasRoomToHandle(const Topic& letters, std::uint64_t offset) const {
+  return census_.handledRanges < kMaxHandledRanges || offset <= letters.queues.front().first() ||
+         letters.handled.contains(offset - 1) || letters.handled.contains(offset) ||
+         letters.handled.contains(offset + 1);
+}
+
 std::uint64_t State::retrying(const Subscription& subscription) const {
   const QueueIndex* retries = queue(subscription, wire::kRetryLane);
   if (retries == nullptr) return 0;
@@ -250,7 +256,9 @@ void State::noteConsumedLetters(const record::Progress& progress) {
     for (auto offset = std::max(first, range.offset()); offset < range.offset() + range.count();
          ++offset) {
       const record::Progress::Open* open = cursor.open(offset);
-      if (open != nullptr && open->lease() != 0) topic.handled.add(offset, offset + 1);
+      if (open != nullptr && open->lease() != 0 && hasRoomToHandle(topic, offset)) {
+        addHandled(topic, offset, offset + 1);
+      }
     }
   }
 }
@@ -261,12 +269,18 @@ void State::countForCarrying(std::size_t bytes) {
   carryBytes_ += bytes + kBytesBeside;
 }
 
+void State::addHandled(Topic& letters, std::uint64_t begin, std::uint64_t end) {
+  census_.handledRanges -= letters.handled.ranges().size();
+  letters.handled.add(begin, end);
+  census_.handledRanges += letters.handled.ranges().size();
+}
+
 void State::noteHandledLetter(const record::Memo& memo) {
   // The key ends in the topic, the queue and the offset: see resentMemoKey().
   const auto topic = topics_.find(static_cast<std::uint32_t>(numberInKey(memo.key(), 8) >> 32));
   const std::uint64_t offset = numberInKey(memo.key());
   if (topic == topics_.end() || offset < topic->second.queues.front().first()) return;
-  topic->second.handled.add(offset, offset + 1);
+  addHandled(topic->second, offset, offset + 1);
 }
 
 void State::noteMilestone(const record::Subscription& def, const record::Change& change,
@@ -377,7 +391,10 @@ void State::trim(const record::Trim& trim) {
     if (topic == topics_.end()) continue;
     firstsOf[firsts.topic()] = &firsts;
     for (int i = 0; i < firsts.offsets_size(); ++i) topic->second.queues[i].trim(firsts.offsets(i));
-    topic->second.handled.trim(topic->second.queues.front().first());
+    HandledLetters& handled = topic->second.handled;
+    census_.handledRanges -= handled.ranges().size();
+    handled.trim(topic->second.queues.front().first());
+    census_.handledRanges += handled.ranges().size();
   }
   const auto first = [&](std::uint32_t topic, std::size_t queue) -> std::uint64_t {
     const auto found = firstsOf.find(topic);
@@ -411,6 +428,7 @@ void State::deleteTopic(std::uint32_t id) {
     --census_.topics;
     census_.queues -= topic.queues.size();
   }
+  census_.handledRanges -= topic.handled.ranges().size();
   topicsByName_.erase(topic.def.name());
   topics_.erase(id);
   ++topicsVersion_;

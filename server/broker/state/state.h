@@ -68,6 +68,7 @@ struct Census {
 
   std::uint64_t subscriptions = 0;
   std::uint64_t subscribedQueues = 0;
+  std::uint64_t handledRanges = 0;  ///< Of all HandledLetters.
 };
 
 /// What the log says, up to its last record, committed or not. Only apply() changes it, in the
@@ -76,6 +77,8 @@ struct Census {
 class State {
  public:
   using Segment = record::Checkpoint::Segment;
+  /// It is no option, because apply() must do the same on every replica.
+  static constexpr std::uint64_t kMaxHandledRanges = 1 << 18;
 
   explicit State(store::ViewStore& views);
 
@@ -93,6 +96,9 @@ class State {
   [[nodiscard]] const Topic* retriesOf(const Group& group) const;
   /// May be null. The dead letters of a broadcast member are its owner's.
   [[nodiscard]] const Topic* deadLettersOf(const Group& group) const;
+  /// Whether there is memory to note that this dead letter is handled. There always is for a
+  /// topic's oldest, and beside one that is handled.
+  [[nodiscard]] bool hasRoomToHandle(const Topic& letters, std::uint64_t offset) const;
   /// How many of its retries wait for their time, or are due and unfinished.
   [[nodiscard]] std::uint64_t retrying(const Subscription& subscription) const;
   /// The queue behind one of a subscription's lanes, if there is one.
@@ -180,6 +186,7 @@ class State {
   void noteConsumedLetters(const record::Progress& progress);
   /// Counts a dead letter or a memo of this size that the newest segment has taken.
   void countForCarrying(std::size_t bytes);
+  void addHandled(Topic& letters, std::uint64_t begin, std::uint64_t end);
   void noteHandledLetter(const record::Memo& memo);
   void noteMilestone(const record::Subscription& def, const record::Change& change,
                      const store::RecordView& record);

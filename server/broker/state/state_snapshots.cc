@@ -3,7 +3,9 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/unknown_field_set.h>
+#include <google/protobuf/wire_format_lite.h>
 
+#include <array>
 #include <iterator>
 
 #include "server/broker/state/state.h"
@@ -32,6 +34,20 @@ class FieldWriter {
     begin(field, encoded.size());
     out_.WriteString(encoded);
   }
+  /// As write() does it for a record::Progress with only these fields, several times faster. Only
+  /// the lane may be 0.
+  void writeProgress(const record::Subscription& def, std::int32_t lane, std::uint64_t next) {
+    using Format = google::protobuf::internal::WireFormatLite;
+    using record::Progress;
+    std::array<std::uint8_t, 32> fields{};
+    std::uint8_t* end = fields.data();
+    end = Format::WriteUInt32ToArray(Progress::kGroupFieldNumber, def.group(), end);
+    end = Format::WriteUInt32ToArray(Progress::kTopicFieldNumber, def.topic(), end);
+    if (lane != 0) end = Format::WriteSInt32ToArray(Progress::kLaneFieldNumber, lane, end);
+    end = Format::WriteUInt64ToArray(Progress::kNextFieldNumber, next, end);
+    begin(record::Snapshot::kProgressFieldNumber, end - fields.data());
+    out_.WriteRaw(fields.data(), static_cast<int>(end - fields.data()));
+  }
 
  private:
   void begin(int field, std::size_t bytes) {
@@ -47,12 +63,17 @@ class FieldWriter {
 void writeProgress(const Subscription& subscription, FieldWriter& out) {
   record::Progress progress;
   for (auto lane = wire::kRetryLane; lane < std::ssize(subscription.cursors); ++lane) {
-    if (subscription.cursor(lane).next() == 0) continue;
+    const Cursor& cursor = subscription.cursor(lane);
+    if (cursor.next() == 0) continue;
+    if (cursor.onlyNext()) {
+      out.writeProgress(subscription.def, lane, cursor.next());
+      continue;
+    }
     progress.Clear();
     progress.set_group(subscription.def.group());
     progress.set_topic(subscription.def.topic());
     progress.set_lane(lane);
-    subscription.cursor(lane).describe(progress);
+    cursor.describe(progress);
     out.write(record::Snapshot::kProgressFieldNumber, progress);
   }
 }
@@ -177,7 +198,7 @@ void State::restore(const record::Checkpoint& checkpoint) {
     }
   }
   for (const record::Checkpoint::HandledLetters& handled : checkpoint.handled_letters()) {
-    topics_.at(handled.topic()).handled.add(handled.offset(), handled.offset() + handled.count());
+    addHandled(topics_.at(handled.topic()), handled.offset(), handled.offset() + handled.count());
   }
   formatLevel_ = checkpoint.format_level();
   changedEnd_ = store::LogOffset{checkpoint.changed_offset()};
