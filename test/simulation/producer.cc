@@ -47,8 +47,9 @@ void Producer::act() {
 
 v1::Message Producer::compose(bool transactional) {
   v1::Message message;
-  message.set_body(std::string(world_.below(world_.chance(3) ? 3000 : 200),
-                               static_cast<char>(world_.below(256))));
+  // Compilers evaluate arguments in different orders, so no call may have two that draw.
+  const auto filler = static_cast<char>(world_.below(256));
+  message.set_body(std::string(world_.below(world_.chance(3) ? 3000 : 200), filler));
   message.set_tag(world_.chance(60) ? "paid" : "unpaid");
   message.add_keys(fmt::format("order-{}", world_.below(50)));
   if (world_.chance(80)) message.set_message_group(fmt::format("key-{}", world_.below(6)));
