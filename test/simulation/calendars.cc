@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/broker/journal.h"
 #include "test/simulation/verdict.h"
 
 namespace gantry::simulation {
@@ -12,14 +13,27 @@ constexpr std::int64_t kMaxLeadMs = 4 * 60'000;
 constexpr std::int64_t kLongestExcursionMs = 8 * 60'000;
 /// Across a restart, the return from a step back is recognised only to within a minute.
 constexpr std::int64_t kMaxSpreadForStepBackMs = 50'000;
+constexpr std::int64_t kMaxUncorrectedMs = 60'001;
 
 }  // namespace
 
-void Calendars::observe(const Replica& replica) {
+void Calendars::observe(Replica& replica) {
+  noteUncorrectedRest(replica);
   // A broker that doubts its calendar goes on from an earlier one, its own or its master's.
   const std::int64_t leadMs = replica.calendarLead.count();
   history_.clockShows(group_.trueTimeMs() +
                       (strayedAtMs_.empty() ? leadMs : std::max(leadMs, mostLeadMs_)));
+  if (&replica != unaware_) return;
+  history_.clockShows(group_.trueTimeMs() + leadMs + unawareLeadMs_);
+  if (!replica.up() || replica.broker().nowMs() <= replica.nowMs()) unaware_ = nullptr;
+}
+
+void Calendars::noteUncorrectedRest(Replica& replica) {
+  if (replica.excursion >= Milliseconds() || !replica.up()) return;
+  const std::int64_t restMs =
+      replica.broker().journal().state().logTime().totalMs() - replica.excursion.count();
+  if (restMs <= 0 || restMs > kMaxUncorrectedMs) return;
+  mostLeadMs_ = std::max(mostLeadMs_, replica.calendarLead.count() + restMs);
 }
 
 bool Calendars::jump(Replica& replica, std::int64_t byMs) {
@@ -60,6 +74,8 @@ bool Calendars::startAhead(Replica& replica, std::int64_t byMs, std::int64_t for
   observe(replica);
   if (group_.below(2) == 0) replica.kill();
   replica.calendarLead -= Milliseconds(byMs);
+  unaware_ = replica.up() ? &replica : nullptr;
+  unawareLeadMs_ = byMs;
   return true;
 }
 

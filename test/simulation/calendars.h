@@ -22,7 +22,7 @@ class Calendars {
   [[nodiscard]] bool steppedBack() const { return steppedBack_; }
 
   /// Tells the history how late the replica may take it to be. Call it after each event there.
-  void observe(const Replica& replica);
+  void observe(Replica& replica);
 
   // Each of these returns false if a broker could not tell it from what has happened before.
   /// A lasting step, small enough that a broker believes it.
@@ -38,12 +38,19 @@ class Calendars {
   void agree();
 
  private:
+  /// A step back that is up to a minute longer than a gap in the log is corrected by that gap. The
+  /// rest leaves the log's time ahead, as a small jump back does.
+  void noteUncorrectedRest(Replica& replica);
+
   testing::SimulatedGroup& group_;
   History& history_;
   std::int64_t leastLeadMs_ = 0;
   std::int64_t mostLeadMs_ = 0;
   bool steppedBack_ = false;
   std::map<Replica*, std::int64_t> strayedAtMs_;
+  /// Its calendar was this far ahead and has been put right, and its broker has yet to look.
+  Replica* unaware_ = nullptr;
+  std::int64_t unawareLeadMs_ = 0;
 };
 
 }  // namespace gantry::simulation
