@@ -122,7 +122,10 @@ std::string Operator::flaw() {
   const v1::DescribeReplicaResponse description = master->describe();
   const auto inSync =
       std::ranges::count_if(description.slaves(), [](auto& slave) { return slave.in_sync(); });
-  return std::cmp_equal(inSync + 1, world_.group.size()) ? "" : description.ShortDebugString();
+  if (std::cmp_not_equal(inSync + 1, world_.group.size())) return description.ShortDebugString();
+  // The master may have yet to learn that its proposal to drop a slave was stored.
+  const bool recorded = !world_.setup.elects() || world_.group.etcdHasAllInSync();
+  return recorded ? "" : "etcd does not have all replicas as in sync";
 }
 
 bool Operator::slavesHaveAll() {

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -197,6 +198,19 @@ void SimulatedGroup::wipeEtcd() {
   leases_.clear();
   rosterRevision_ = 0;
   ++etcdRevision_;
+}
+
+bool SimulatedGroup::etcdHasAllInSync() const {
+  const auto hasAll = [this](const v1::Roster& roster) {
+    return std::ranges::all_of(replicas_, [&](const auto& replica) {
+      return std::ranges::any_of(roster.members(), [&](const v1::Roster::Member& member) {
+        return member.in_sync() && member.id() == replica->node().replica().id();
+      });
+    });
+  };
+  return roster_ && hasAll(*roster_) && std::ranges::all_of(swaps_, [&](const auto& swap) {
+           return swap.second.first != rosterRevision_ || hasAll(swap.second.second);
+         });
 }
 
 void SimulatedGroup::backUpEtcd() { backup_ = {roster_, rosterRevision_, leases_}; }

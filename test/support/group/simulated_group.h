@@ -68,6 +68,9 @@ class SimulatedGroup {
   [[nodiscard]] std::uint64_t backedUpEpoch() const {
     return backup_.roster ? backup_.roster->epoch() : 0;
   }
+  /// Whether etcd has each replica as in sync, and no swap is on its way that would change that.
+  /// All must be up.
+  [[nodiscard]] bool etcdHasAllInSync() const;
 
   /// Runs after each event in a replica.
   std::function<void(Replica&)> onPoll = [](Replica&) {};
