@@ -210,6 +210,13 @@ bool Broker::hasConsumed(std::string_view group, std::string_view topic) const {
          consumer->subscriptions.contains(consumed->def.id());
 }
 
+bool Broker::consumesInOrder(std::string_view group, std::string_view topic) const {
+  const State& state = base_->core->state;
+  return hasConsumed(group, topic) &&
+         state.group(group)->subscriptions.at(state.topic(topic)->def.id()).def.order() !=
+             v1::ORDER_NONE;
+}
+
 bool Broker::hasExpiredMessages(std::string_view topic) const {
   const Topic* found = base_->core->state.topic(topic);
   return found != nullptr && std::ranges::any_of(found->queues, [](const QueueIndex& queue) {

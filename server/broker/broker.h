@@ -72,6 +72,8 @@ class Broker {
   [[nodiscard]] const v1::GroupSettings* groupSettings(std::string_view group) const;
   /// Whether the group's start position in the topic is stored.
   [[nodiscard]] bool hasConsumed(std::string_view group, std::string_view topic) const;
+  /// Whether its latest members took the topic in order. The group need not be orderly for that.
+  [[nodiscard]] bool consumesInOrder(std::string_view group, std::string_view topic) const;
   /// Whether retention has removed any of the topic's messages.
   [[nodiscard]] bool hasExpiredMessages(std::string_view topic) const;
   /// Changes whenever the definition of a topic, or knownBrokers(), may have.

@@ -114,13 +114,24 @@ def test_a_keys_next_step_waits_for_as_long_as_the_group_retries(app, broker):
     assert len(broker.run("dlq", "list", "-g", group)) == 1
 
 
+@pytest.mark.gantry_only
+def test_an_ordered_topic_keeps_its_order_in_a_group_that_states_none(app, broker):
+    topic, group = broker.topic("FIFO"), broker.group(retries=1)
+    producer = app.producer(topic)
+    for body in (b"poison", b"next"):
+        producer.send(Message(body, group="order-1"))
+    consumer = app.push_consumer(topic, group, refuse_poison)
+    assert bodies(consumer.calls(4)) == [b"poison"] * 4
+
+
 @pytest.mark.gantry_only("node")  # Under RocketMQ this client retries at once.
 def test_retries_wait_for_the_groups_delay(app, broker):
-    topic = broker.topic("FIFO")
-    app.producer(topic).send(Message(b"poison", group="order-1"))
+    plain, ordered = broker.topic(), broker.topic("FIFO")
+    app.producer(plain).send(Message(b"poison"))
+    app.producer(ordered).send(Message(b"poison", group="order-1"))
     consumers = [
         app.push_consumer(topic, broker.group(fifo=fifo, retries=1), refuse_poison)
-        for fifo in (False, True)
+        for topic, fifo in ((plain, False), (ordered, True))
     ]
     for consumer in consumers:
         first, second = consumer.calls(2)

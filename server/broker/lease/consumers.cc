@@ -95,10 +95,10 @@ bool topicAsksForOrder(const Group* group, const Topic& topic) {
          (found == group->subscriptions.end() || !wasConcurrent(found->second));
 }
 
-/// Whether the group has order in this topic alone, and consumes another concurrently. Making it
-/// orderly would lock out the members of the other.
-bool mixesOrders(const Group& group, const Topic& topic, v1::Order asked) {
-  return (asked == v1::ORDER_OF_GROUP || consumedInOrder(group, topic)) &&
+/// Whether the group consumes this topic in order and another concurrently. Making it orderly would
+/// lock out the members of the other.
+bool mixesOrders(const Group& group, const Topic& topic) {
+  return consumedInOrder(group, topic) &&
          std::ranges::any_of(group.subscriptions,
                              [](const auto& entry) { return wasConcurrent(entry.second); });
 }
@@ -244,8 +244,8 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
     group = &catalog_.useBroadcast(**group, membership.broadcast());
   } else if (*order == v1::ORDER_NONE) {
     if (consumedInOrder(**group, **topic)) return orderedTopic(**group, **topic);
-  } else if (!(*group)->def.settings().orderly() &&
-             !mixesOrders(**group, **topic, membership.order())) {
+  } else if (!topicsOrder && !(*group)->def.settings().orderly() &&
+             !mixesOrders(**group, **topic)) {
     if (Status made = makeOrderly(**group, membership); !made) return made.error();
   }
   idleSinceMs_.erase((*group)->def.id());
@@ -534,23 +534,37 @@ void Consumers::deleteTopic(const Topic& topic) {
 
 Result<const Group*> Consumers::putGroup(const v1::PutGroupRequest& request) {
   const Group* group = core_.state.group(request.name());
-  if (group == nullptr || request.mode() != v1::PUT_MODE_UPDATE) return catalog_.putGroup(request);
-  const v1::GroupSettings& from = group->def.settings();
+  if (group == nullptr) return catalog_.putGroup(request);
+  if (request.mode() != v1::PUT_MODE_UPDATE) {
+    Result<const Group*> agreed = catalog_.putGroup(request);
+    const bool statesOrder =
+        request.settings().has_orderly() && !group->def.settings().has_orderly();
+    if (!agreed || !statesOrder) return agreed;
+    v1::PutGroupRequest update = request;
+    update.set_mode(v1::PUT_MODE_UPDATE);
+    return updateGroup(*group, update);
+  }
+  return updateGroup(*group, request);
+}
+
+Result<const Group*> Consumers::updateGroup(const Group& group,
+                                            const v1::PutGroupRequest& request) {
+  const v1::GroupSettings& from = group.def.settings();
   const v1::GroupSettings to = merged(from, request.settings());
   // Even a group that is not orderly may consume some of its topics in order.
   const bool endsOrder = request.settings().has_orderly() && !to.orderly();
   const auto losesOrder = [&](const record::Subscription& def) {
-    return endsOrder && def.group() == group->def.id() && def.order() != v1::ORDER_NONE;
+    return endsOrder && def.group() == group.def.id() && def.order() != v1::ORDER_NONE;
   };
-  for (const Dispatcher* live : liveDispatchers(*group)) {
+  for (const Dispatcher* live : liveDispatchers(group)) {
     const record::Subscription& def = live->subscription().def;
     if (survivesChange(def.order(), from, to) && !losesOrder(def)) continue;
     return Error(ErrorCode::kConflict,
-                 "the order was not changed: " + liveMember(*group, *live).message());
+                 "the order was not changed: " + liveMember(group, *live).message());
   }
   Result<const Group*> updated = catalog_.putGroup(request);
   if (!updated) return updated;
-  for (const auto& [topic, subscription] : group->subscriptions) {
+  for (const auto& [topic, subscription] : group.subscriptions) {
     if (!losesOrder(subscription.def)) continue;
     record::Subscription def = subscription.def;
     def.set_order(v1::ORDER_NONE);

@@ -77,6 +77,7 @@ class Consumers {
   /// Those of the group and of its broadcast members that have a member.
   [[nodiscard]] std::vector<const Dispatcher*> liveDispatchers(const Group& group) const;
   Status makeOrderly(const Group& group, const v1::Membership& joiner);
+  Result<const Group*> updateGroup(const Group& group, const v1::PutGroupRequest& request);
   void dropDispatchers(Key first, Key last, const Error& why);
   void deleteIdleBroadcasts();
   void sweepBy(std::int64_t timeMs);

@@ -57,20 +57,19 @@ void DeliveryFrames::releaseRest(v1::SettleRequest& settle) {
 }
 
 void DeliveryFrames::withhold(const v1::LeasedMessage& leased, const Error& why) {
-  const v1::GroupSettings* group = broker.groupSettings(subscription.group());
   v1::SettleRequest settle = subscription;
   v1::SettleRequest::Entry& entry = *settle.add_entries();
   entry.set_receipt(leased.receipt());
   entry.set_error(why.message());
   // A group may read its own dead letters, and this one would then circle without a pause.
   const bool giveUp = !subscription.topic().starts_with(wire::kDeadLetterPrefix);
-  setFailure(group, leased.attempt(), giveUp, entry);
+  setFailure(broker, settle, leased.attempt(), giveUp, entry);
   const bool retried = entry.outcome() == v1::OUTCOME_FAIL;
   broker::logWarning(fmt::format("message {} of topic {} {} for group {}: {}",
                                  wire::quoted(leased.stored().message().id()), subscription.topic(),
                                  retried ? "waits for a retry" : "becomes a dead letter",
                                  subscription.group(), why.message()));
-  if (retried && group != nullptr && group->orderly()) {
+  if (retried && broker.consumesInOrder(settle.group(), settle.topic())) {
     // Its successors may be among the rest. The next poll gets the others.
     releaseRest(settle);
   }

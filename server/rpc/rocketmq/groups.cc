@@ -50,9 +50,11 @@ void subscribeIfNew(broker::Broker& broker, const std::string& group, const std:
   broker.resetGroup(request, [](const v1::ResetGroupResponse&) {});  // A poll meets any refusal.
 }
 
-void setFailure(const v1::GroupSettings* group, std::int64_t attempt, bool giveUp,
-                v1::SettleRequest::Entry& entry) {
-  if (group == nullptr || (giveUp && (!group->orderly() || group->dead_letter_ordered()))) {
+void setFailure(const broker::Broker& broker, const v1::SettleRequest& request,
+                std::int64_t attempt, bool giveUp, v1::SettleRequest::Entry& entry) {
+  const v1::GroupSettings* group = broker.groupSettings(request.group());
+  const bool ordered = broker.consumesInOrder(request.group(), request.topic());
+  if (group == nullptr || (giveUp && (!ordered || group->dead_letter_ordered()))) {
     entry.set_outcome(v1::OUTCOME_DEAD_LETTER);
     return;
   }

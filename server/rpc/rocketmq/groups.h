@@ -23,10 +23,10 @@ v1::StartPosition startIn(const broker::Broker& broker, const std::string& topic
 /// first poll long after its start.
 void subscribeIfNew(broker::Broker& broker, const std::string& group, const std::string& topic);
 
-/// Gives `entry` the outcome for a message whose delivery number `attempt` has failed: a dead
-/// letter at once if `giveUp` and the group allows that, and otherwise a retry after its delay.
-/// `group` is null if it has been deleted.
-void setFailure(const v1::GroupSettings* group, std::int64_t attempt, bool giveUp,
-                v1::SettleRequest::Entry& entry);
+/// Gives `entry`, of `request`, the outcome for a message whose delivery number `attempt` has
+/// failed: a dead letter at once if `giveUp` and the group allows that, and otherwise a retry after
+/// its delay.
+void setFailure(const broker::Broker& broker, const v1::SettleRequest& request,
+                std::int64_t attempt, bool giveUp, v1::SettleRequest::Entry& entry);
 
 }  // namespace gantry::rpc::rocketmq

@@ -227,7 +227,7 @@ void forwardToDeadLetters(const Context& context,
   auto& entry = addEntry(request.receipt_handle(), v1::OUTCOME_FAIL, settle);
   entry.set_error(std::string(kListenerFailed));
   // A client that was allowed one attempt has left the retries to the broker.
-  setFailure(context.broker.groupSettings(settle.group()), request.delivery_attempt(),
+  setFailure(context.broker, settle, request.delivery_attempt(),
              /*giveUp=*/request.max_delivery_attempts() != 1, entry);
   context.broker.settle(settle, [reply = std::move(reply)](const v1::SettleResponse& settled) {
     mq::Status status = statusOfEntry(settled, 0);

@@ -414,13 +414,11 @@ TEST_F(SimpleTest, AGroupThatStatesNoOrderGetsAnOrderedTopicsKeysOneStepAtATime)
   ASSERT_OK(admin.createTopic("orders", {.queues = 1, .ordered = true}));
   ASSERT_OK(admin.createGroup(plain.group, {.maxRetries = 5}));
   ASSERT_OK(admin.subscribeGroup(plain.group, "orders"));
-  EXPECT_EQ(must(admin.createGroup(plain.group, {.orderly = false})).settings.orderly, false);
   send({"created", "paid"}, "order-1");
   send({"other"}, "order-2");
   auto consumer = simple(plain);
   const Messages first = must(consumer.receive(16, 30s));
   ASSERT_THAT(bodiesOf(first), ElementsAre("created", "other"));
-  EXPECT_EQ(must(admin.describeGroup(plain.group)).settings.orderly, true);
   ASSERT_OK(consumer.ack(first));
   EXPECT_THAT(bodiesOf(must(consumer.receive(16, 30s))), ElementsAre("paid"));
 }
@@ -438,6 +436,7 @@ TEST_F(SimpleTest, AnOrderedTopicKeepsItsOrderInAGroupThatTakesAnotherConcurrent
 
 TEST_F(SimpleTest, AGroupThatDeclinesOrderTakesAnOrderedTopicConcurrently) {
   ASSERT_OK(admin.createTopic("orders", {.queues = 1, .ordered = true}));
+  ASSERT_OK(admin.createGroup(plain.group));
   ASSERT_OK(admin.createGroup(plain.group, {.orderly = false}));
   send({"created", "paid"}, "order-1");
   auto consumer = simple(plain);
