@@ -39,4 +39,12 @@ std::uint64_t presentOffset(const State& state, const QueueIndex& queue,
   return std::min(position.offset(), queue.seek(precedesFork));
 }
 
+std::uint64_t presentOffset(const State& state, const QueueIndex& queue, std::uint64_t offset) {
+  if (offset <= queue.end() || state.epochs().empty()) return offset;
+  const v1::Epoch& takeover = epochAfterFork(state.epochs(), /*readersEpoch=*/0);
+  if (&takeover == &state.epochs().front()) return offset;  // The log has had no other master.
+  return queue.seek(
+      [&](const IndexEntry& entry) { return entry.logOffset < takeover.log_offset(); });
+}
+
 }  // namespace gantry::broker

@@ -15,4 +15,9 @@ namespace gantry::broker {
 [[nodiscard]] std::uint64_t presentOffset(const State& state, const QueueIndex& queue,
                                           const v1::QueueOffset& position);
 
+/// The same for a reader of a master that cannot give its epoch. All that shows then is an offset
+/// past the queue's end, which goes back to where the queue ended when this master took over.
+[[nodiscard]] std::uint64_t presentOffset(const State& state, const QueueIndex& queue,
+                                          std::uint64_t offset);
+
 }  // namespace gantry::broker

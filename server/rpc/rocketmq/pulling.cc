@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "server/broker/journal.h"
+#include "server/broker/read_position.h"
 #include "server/rpc/rocketmq/exporter.h"
 #include "server/rpc/rocketmq/groups.h"
 #include "server/rpc/rocketmq/names.h"
@@ -40,6 +42,16 @@ Refusal importPlace(const Context& context, const Request& request, std::string&
   place.set_queue(request.message_queue().id());
   place.set_offset(request.offset());
   return resolveQueue(context, request.message_queue(), topic);
+}
+
+/// Takes a reader back that has seen messages which a promoted slave never had.
+void rewindPastEnd(broker::Broker& broker, const std::string& topicName, v1::QueueOffset& place) {
+  const broker::Journal& journal = broker.journal();
+  const broker::Topic* topic = journal.state().topic(topicName);
+  // A slave may only be behind.
+  if (topic == nullptr || journal.writing() != broker::Journal::Writing::kToLog) return;
+  place.set_offset(
+      broker::presentOffset(journal.state(), topic->queues[place.queue()], place.offset()));
 }
 
 struct PullFrames {
@@ -103,6 +115,7 @@ void pullMessage(const Context& context, const mq::PullMessageRequest& request, 
     refusal = importPlace(context, request, group, *read.mutable_topic(), *read.add_from());
   }
   if (refusal) return refuse(reply, *refusal);
+  rewindPastEnd(context.broker, read.topic(), *read.mutable_from(0));
   PullFrames frames{Exporter({context.caller, request.message_queue().topic(), context.broker})};
   context.broker.read(
       read, std::move(gone),
