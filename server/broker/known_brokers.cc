@@ -6,6 +6,7 @@
 
 #include "server/broker/broker_name.h"
 #include "server/broker/log.h"
+#include "server/broker/placement.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -17,6 +18,16 @@ void logKnownBrokers(const Core& core, const std::set<std::string>& names) {
   Draft draft(core.state);
   draft.change.mutable_known_brokers()->mutable_names()->Add(names.begin(), names.end());
   core.journal.write(draft);
+}
+
+void addPlacedBrokers(const Core& core, std::set<std::string>& names) {
+  for (const auto& [id, topic] : core.state.topics()) {
+    const v1::Placement& placement = topic.def.settings().placement();
+    if (!lists(placement, core.options.brokerName)) continue;
+    for (const std::string& name : placement.brokers()) {
+      if (names.size() < kMaxKnownBrokers) names.insert(name);
+    }
+  }
 }
 
 }  // namespace
@@ -42,7 +53,11 @@ bool rememberBrokers(const Core& core, const v1::BrokerNames& met) {
 
 Status forgetBroker(const Core& core, const std::string& name) {
   std::set<std::string> names = core.state.knownBrokers();
-  if (names.erase(name) == 0) {
+  const std::string& own = core.options.brokerName;
+  if (core.state.formatLevel() >= kFormatLevel2 && names.insert(own).second) {
+    addPlacedBrokers(core, names);
+  }
+  if (name == own || names.erase(name) == 0) {
     return Error(ErrorCode::kNotFound,
                  fmt::format("no broker group {} is known", wire::quoted(name)));
   }

@@ -6,6 +6,16 @@
 #include "wire/rules.h"
 
 namespace gantry::sdk {
+namespace {
+
+/// A broker group that has been told to forget another lists itself from then on, and every group
+/// of its topics that it has not forgotten.
+bool hasForgotten(const Answer<v1::ListTopicsResponse>& list, const std::string& placed) {
+  const auto& known = list.response.known_brokers().names();
+  return std::ranges::count(known, list.broker) > 0 && std::ranges::count(known, placed) == 0;
+}
+
+}  // namespace
 
 Result<Routes> freshRoutes(Router& router, const std::string& topic) {
   router.forget(topic);
@@ -19,7 +29,25 @@ BrokerSet::BrokerSet(Router& router, Routes routes) : router_(&router), routes_(
 Result<BrokerSet> BrokerSet::routed(Router& router, const std::string& topic) {
   const Result<Routes> routes = freshRoutes(router, topic);
   if (!routes) return routes.error();
-  return BrokerSet(router, *routes);
+  BrokerSet set(router, *routes);
+  if (!topic.empty() && router.hasNameServer()) set.dropForgotten();
+  return set;
+}
+
+void BrokerSet::dropForgotten() {
+  Names up;
+  Names gone;
+  for (const Route& route : *routes_) {
+    if (route.channel) up.push_back(route.broker);
+    if (!route.channel && route.slaves.empty()) gone.push_back(route.broker);
+  }
+  if (gone.empty()) return;
+  const auto lists =
+      BrokerSet(*router_).ask<v1::ListTopicsResponse>(up, kListTopics, listRequest());
+  for (const std::string& broker : gone) {
+    const auto forgot = [&](const auto& list) { return hasForgotten(list, broker); };
+    if (!lists.empty() && std::ranges::all_of(lists, forgot)) std::erase(names_, broker);
+  }
 }
 
 Result<BrokerSet> BrokerSet::all(Router& router, bool slavesServe) {
@@ -58,13 +86,14 @@ Status BrokerSet::addRegistered(const Names& brokers) {
 
 void BrokerSet::addPlacements(const Answers<v1::ListTopicsResponse>& lists) {
   if (!router_->hasNameServer()) return;
-  for (const auto& [holder, list] : lists) {
+  for (const auto& answer : lists) {
+    const auto& [holder, list] = answer;
     for (const v1::Topic& topic : list.topics()) {
       const auto& placed = topic.settings().placement().brokers();
       // Otherwise the holder has been renamed, and its old name would be missing for good.
       if (std::ranges::find(placed, holder) == placed.end()) continue;
       for (const std::string& broker : placed) {
-        if (contains(names_, broker)) continue;
+        if (contains(names_, broker) || hasForgotten(answer, broker)) continue;
         names_.push_back(broker);
         note(broker, {ErrorCode::kUnavailable,
                       fmt::format("it has topic {}, and no replica of it is registered.",

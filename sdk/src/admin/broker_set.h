@@ -75,7 +75,8 @@ Result<Routes> freshRoutes(Router& router, const std::string& topic = {});
 /// It blocks, and belongs to one thread.
 class BrokerSet {
  public:
-  /// The groups in the routes of `topic`, up or down. With no topic, those that are registered.
+  /// The groups in the routes of `topic`, up or down, unless they are forgotten. With no topic,
+  /// those that are registered.
   static Result<BrokerSet> routed(Router& router, const std::string& topic = {});
   /// The registered groups, and those of which only the others tell. With `slavesServe`,
   /// a lost master is not waited for if its slave can list the topics.
@@ -194,6 +195,8 @@ class BrokerSet {
   [[nodiscard]] Status changed() const;
 
  private:
+  void dropForgotten();
+
   Router* router_;
   Routes routes_;
   Names names_;

@@ -78,10 +78,8 @@ class TopicChange {
     if (routed && !parts_.empty()) return {};
     if (Status up = brokers_.status(); !up) return up;
 
-    const bool chosen = creates() && !wanted_.empty();
-    Result<BrokerSet> candidates = chosen ? BrokerSet(router_) : BrokerSet::all(router_);
-    if (Status known = chosen ? candidates->addRegistered(wanted_) : Status(); !known) return known;
-    if (Status looked = lookIn(std::move(candidates)); !looked) return looked;
+    // Also with named groups: one that is left out may have the topic, and its keys would move.
+    if (Status looked = lookIn(BrokerSet::all(router_)); !looked) return looked;
     if (parts_.empty() && creates()) {
       if (Status created = createFirst(); !created) return created;
     }
@@ -91,8 +89,12 @@ class TopicChange {
   /// One group decides between rival creators, and fills in the defaults for all.
   Status createFirst() {
     Status up = brokers_.status(
-        "Nothing was created. Try again, or name the broker groups that are to have the topic.");
+        "Nothing was created, because a broker group that does not answer may have the topic.");
     if (!up) return up;
+    if (!wanted_.empty()) {
+      brokers_ = BrokerSet(router_);
+      if (Status known = brokers_.addRegistered(wanted_); !known) return known;
+    }
     v1::PutTopicRequest request = request_;
     v1::Placement& placement = *request.mutable_settings()->mutable_placement();
     for (const std::string& broker : brokers_.names()) placement.add_brokers(broker);

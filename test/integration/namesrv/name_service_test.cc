@@ -3,6 +3,7 @@
 #include "sdk/src/runtime/rpc.h"
 #include "test/integration/cli/program.h"
 #include "test/integration/rocketmq/raw_client.h"
+#include "test/support/process/cluster.h"
 
 namespace gantry::testing {
 namespace {
@@ -85,6 +86,8 @@ TEST(NameServiceTest, NoTopicIsCreatedAnewWhileAGroupThatMayHaveItIsYetToStart) 
   EXPECT_THAT(gantry({"send", "-t", "orders", "body"}).errors, HasSubstr("is not created"));
   EXPECT_EQ(gantry({"cluster", "forget", "b"}).exitCode, 2);
   EXPECT_THAT(gantry({"topic", "create", "orders"}).errors, HasSubstr("gantry cluster forget b"));
+  EXPECT_THAT(gantry({"topic", "create", "orders", "--broker", "a"}).errors,
+              HasSubstr("gantry cluster forget b"));
   b.start();
   EXPECT_TRUE(comesToRoute(names, kNewOrders, "b=" + b.endpoint()));
   EXPECT_THAT(gantry({"cluster", "forget", "b", "--yes"}).errors, HasSubstr("is registered"));
@@ -184,6 +187,26 @@ class RocketMqClusterTest : public ::testing::Test {
   const std::string atA = ":READ_WRITE@" + a.endpoint();
   const std::string atB = ":READ_WRITE@" + b.endpoint();
 };
+
+TEST(RocketMqPromotionTest, APullPastTheNewEndGoesBackToWhereTheSlaveTookOver) {
+  Cluster cluster;
+  cluster.addGroup("a", {.replicas = 2, .settings = {{"defaultTopicQueueNums", "1"}}});
+  ReplicaProcess& master = cluster.replica("a", 0);
+  ReplicaProcess& slave = cluster.replica("a", 1);
+  ASSERT_TRUE(master.send("orders", "shared"));
+  cluster.awaitCaughtUp("a");
+  slave.stop();
+  for (int i = 0; i < 2; ++i) ASSERT_TRUE(master.send("orders", "lost"));
+  master.kill();
+  slave.start();
+  ASSERT_TRUE(slave.promote());
+  ASSERT_TRUE(slave.send("orders", "new"));
+
+  const auto pulled =
+      RawClient(slave).pull("group {name: 'g'} message_queue {topic {name: 'orders'}} offset: 3");
+  EXPECT_THAT(pulled.bodies(), ::testing::ElementsAre("new"));
+  EXPECT_EQ(pulled.nextOffset, 2);
+}
 
 TEST_F(RocketMqClusterTest, NameServerAndBrokersAnswerAlikeForTheWholeCluster) {
   ASSERT_TRUE(eventually([&] { return routeFrom(b) == Words{"a0" + atA, "b0" + atB}; }));
