@@ -102,6 +102,19 @@ TEST_F(AclTest, EveryMethodHasARuleThatKeepsOutStrangers) {
                                   Not(HasSubstr("secret-of")), Not(HasSubstr("a-wrong-secret"))));
 }
 
+TEST_F(AclTest, OnlyAnAdminHasAReplicaOrABrokerGroupForgotten) {
+  teams.accounts["everywhere"] = "defaultTopicPerm: PUB|SUB, defaultGroupPerm: SUB";
+  teams.reload(broker);
+  AdminClient user(optionsOf<AdminOptions>(broker, "everywhere"));
+  AdminClient admin(optionsOf<AdminOptions>(broker, "operator"));
+  EXPECT_REFUSED(user.forgetBroker("gone"), ErrorCode::kPermissionDenied, "admin");
+  EXPECT_REFUSED(admin.forgetBroker("gone"), ErrorCode::kNotFound, "no master knows");
+  const std::string replica = "address: '127.0.0.1:1'";
+  EXPECT_THAT(as("everywhere").call("ClusterService/Forget", replica),
+              AllOf(isDenied(), HasSubstr("admin")));
+  EXPECT_THAT(as("operator").call("ClusterService/Forget", replica), HasSubstr("no such slave"));
+}
+
 TEST_F(AclTest, ARecordedProofIsOfNoUse) {
   RawCaller checkout = as("checkout");
   const MethodDescriptor& send = methodNamed("ProducerService/Send");

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "test/integration/access/teams.h"
+#include "test/support/process/certificates.h"
 #include "test/support/process/http.h"
 
 namespace gantry::testing {
@@ -107,6 +108,27 @@ TEST(HandshakeLimitTest, AnAddressGetsOnlySoManyAndPlaintextGoesOn) {
   for (int i = 0; i < 100; ++i) crowd.emplace_back(broker.endpoint(), "\x16");
   EXPECT_THAT(RawCaller(broker.endpoint(), "").call("AdminService/ListTopics"), succeeds());
   EXPECT_THAT(broker.log(), HasSubstr("from 127.0.0.1: its address is past the server's maxHand"));
+}
+
+TEST(HandshakeLimitTest, TheHttpsPortHasTheSameLimit) {
+  const Certificates certificates;
+  certificates.issue("server");
+  const auto serve = [&](const char* limit) {
+    return BrokerOptions{.settings = {{"tlsCertificateFile", certificates.file("server.crt")},
+                                      {"tlsKeyFile", certificates.file("server.key")},
+                                      {"httpTls", "true"},
+                                      {"maxHandshakesPerSecond", limit}}};
+  };
+  const auto turnsAway = [](const BrokerProcess& broker) {
+    for (int i = 0; i < 50; ++i) {
+      if (httpGet(broker.httpUrl() + "healthz").status != 200) return true;
+    }
+    return false;
+  };
+  EXPECT_FALSE(turnsAway(BrokerProcess(serve("100"))));
+  const BrokerProcess strict(serve("1"));
+  EXPECT_TRUE(turnsAway(strict));
+  EXPECT_TRUE(eventually([&] { return httpGet(strict.httpUrl() + "healthz").status == 200; }));
 }
 
 }  // namespace
