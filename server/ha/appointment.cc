@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "server/broker/log.h"
 #include "wire/rules.h"
 
 namespace gantry::ha {
@@ -17,10 +18,12 @@ constexpr std::int64_t kSuccessorPatienceMs = 10'000;
 
 }  // namespace
 
-Appointment::Appointment(const Context& context, store::FileSystem& files, bool hasNameServers,
-                         std::uint64_t seed)
+Appointment::Appointment(const Context& context, store::FileSystem& files, std::uint64_t seed)
     : context_(context), file_(context, files), random_(seed) {
-  if (hasNameServers) uninformedSinceMs_ = context.nowMs();
+  if (context.hasNameServers) uninformedSinceMs_ = context.nowMs();
+  const Result<LogOffset> lost = context.healing.readLostEnd();
+  if (!lost) broker::logWarning(lost.error().message());
+  lostEnd_ = lost ? *lost : context.log().end() + 1;
 }
 
 void Appointment::saw(const std::vector<v1::Replica>& replicas) {
@@ -112,7 +115,10 @@ const v1::Roster::Member* Appointment::awaitedSlave() const {
   return found == members.end() ? nullptr : &*found;
 }
 
+bool Appointment::lacksTail() const { return context_.log().end() < lostEnd_ && !proven(); }
+
 bool Appointment::cleared() const {
+  if (lacksTail()) return false;
   if (!inquiry_) return true;
   if (inquiry_->ahead() != nullptr || inquiry_->later() != nullptr || awaitedSlave() != nullptr) {
     return false;
@@ -133,7 +139,8 @@ std::optional<Mandate> Appointment::claim(const Follower& follower, std::uint64_
   followed_ |= follower.hasMaster();
   inquire(follower);
   const std::uint64_t last = context_.epoch().number();
-  const bool ordered = std::exchange(forced_, false) || follower.toldToTakeOver();
+  const bool forced = std::exchange(forced_, false);
+  const bool ordered = forced || follower.toldToTakeOver();
   const bool outrun = heardOf_ > last || highestEpoch > std::max(last, ownEpoch_);
   if (!ordered && (followed_ || follower.diverged() || !entitled() || outrun ||
                    context_.nowMs() < yieldingUntilMs_ || rival(last) != nullptr ||
@@ -146,6 +153,10 @@ std::optional<Mandate> Appointment::claim(const Follower& follower, std::uint64_
     highestEpoch = std::max(highestEpoch, inquiry_->answerOf(*later)->epoch);
   }
   Mandate given = mandate(ordered, highestEpoch);
+  given.forced = forced;
+  const bool replaces = context_.epoch().master() != context_.identity.id() || highestEpoch > last;
+  if (forced && replaces) given.waitMs = kLeaseMs;
+  if (std::exchange(lostEnd_, {}) != LogOffset{}) context_.healing.forgetLostEnd();
   inquiry_.reset();
   masterAddress_.clear();
   followed_ = false;
@@ -251,6 +262,13 @@ std::string Appointment::obstacle() const {
   }
   if (!inquiry_) return uninformedSinceMs_ ? "no name server has answered" : "";
   if (const std::string* later = inquiry_->later()) return outrun(*later, kLater);
+  if (lacksTail()) {
+    return fmt::format(
+        "this master has lost log offsets {} to {}, which it may have acknowledged, and no slave "
+        "that was in sync has shown its log. Bring such a slave back with its log, or accept the "
+        "loss with `gantry cluster promote {}`",
+        raw(context_.log().end()), raw(lostEnd_), context_.address);
+  }
   if (const v1::Roster::Member* slave = awaitedSlave()) {
     return fmt::format(
         "this master stopped uncleanly, and may have lost the end of its log. Bring back its slave "

@@ -20,8 +20,7 @@ class Appointment final : public Succession {
   /// A new master's epochs start at the next multiple, so its predecessor's restarts stay behind.
   static constexpr std::uint64_t kEpochsPerMaster = 1'000'000;
 
-  Appointment(const Context& context, store::FileSystem& files, bool hasNameServers,
-              std::uint64_t seed);
+  Appointment(const Context& context, store::FileSystem& files, std::uint64_t seed);
 
   /// The group's replicas, as the name servers that are in reach have them.
   void saw(const std::vector<v1::Replica>& replicas);
@@ -66,6 +65,9 @@ class Appointment final : public Succession {
   /// After an unclean stop: a slave that was in sync and has not answered, while none has shown its
   /// log. Otherwise null.
   [[nodiscard]] const v1::Roster::Member* awaitedSlave() const;
+  /// Whether the log is known to have lost records, and no slave has shown that they were never
+  /// acknowledged.
+  [[nodiscard]] bool lacksTail() const;
   /// Whether the inquiry allows this master to lead.
   [[nodiscard]] bool cleared() const;
   [[nodiscard]] Mandate mandate(bool ordered, std::uint64_t highestEpoch);
@@ -77,6 +79,7 @@ class Appointment final : public Succession {
   std::vector<v1::Replica> others_;
   std::string masterAddress_;
   std::uint64_t heardOf_ = 0;
+  LogOffset lostEnd_{};  ///< As Healing::readLostEnd() gives it.
   /// Since when it has waited for a name server's first answer.
   std::optional<std::int64_t> uninformedSinceMs_;
   std::int64_t yieldingUntilMs_ = kLongAgo;

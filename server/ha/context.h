@@ -20,6 +20,9 @@ inline constexpr std::int64_t kHeartbeatMs = 200;
 inline constexpr std::int64_t kTickMs = 50;
 /// A master whose thread or disk has been stuck for this long is replaced.
 inline constexpr std::int64_t kHungMs = 10'000;
+/// How long a master with a fixed role serves on the last word of a slave or of a name server. A
+/// replica that is promoted in its place waits as long.
+inline constexpr std::int64_t kLeaseMs = 3000;
 /// A steady time before any other, from which lengths of time can still be counted.
 inline constexpr std::int64_t kLongAgo = INT64_MIN / 2;
 
@@ -33,6 +36,7 @@ struct Context {
   Identity& identity;
   Healing& healing;
   bool elects = false;  ///< Otherwise roles are fixed.
+  bool hasNameServers = false;
 
   [[nodiscard]] broker::Journal& journal() const { return broker.journal(); }
   [[nodiscard]] const store::CommitLog& log() const { return journal().log(); }

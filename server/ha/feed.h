@@ -32,6 +32,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   [[nodiscard]] bool heard() const {
     return context_.nowMs() - heardMs_ <= context_.options.lagLimit.count();
   }
+  [[nodiscard]] std::int64_t heardMs() const { return heardMs_; }
   /// Absent until the slave has made its log fit.
   [[nodiscard]] std::optional<LogOffset> confirmed() const { return confirmed_; }
   /// What the slave's disk will have left once it has the master's whole log.

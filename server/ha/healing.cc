@@ -13,6 +13,13 @@
 #include "server/store/segment_set.h"
 
 namespace gantry::ha {
+namespace {
+
+store::Path lostExtentPath(const broker::Broker& broker) {
+  return store::extentPath(broker.options().dataDirectory).replace_filename("lost");
+}
+
+}  // namespace
 
 bool Healing::poll() {
   const bool damaged = damage() != nullptr;
@@ -60,10 +67,16 @@ Healing::Remains Healing::readRemains() const {
   };
   // The last segment may be empty, or have lost its snapshot.
   const std::span all(log->segments());
-  for (const auto& segment : all.last(std::min<std::size_t>(all.size(), 2))) {
+  const std::span newest = all.last(std::min<std::size_t>(all.size(), 2));
+  remains.begin = newest.front().start;
+  for (const auto& segment : newest) {
     if (!segment.foreign && remains.read) remains.read = passing(log->walk(segment, {}, note));
   }
   remains.committed = std::min(committed, changedEnd);
+  const Result<store::Extent> extent =
+      store::ExtentFile(files_, store::extentPath(broker_.options().dataDirectory)).read();
+  const bool lacksTail = extent && extent->logId == log->id() && extent->synced > remains.end;
+  remains.changedEnd = lacksTail ? extent->synced : changedEnd;
   return remains;
 }
 
@@ -84,16 +97,30 @@ void Healing::openWithoutTail(std::uint64_t logId) {
   store::ExtentFile file(files_, store::extentPath(broker_.options().dataDirectory));
   const Result<store::Extent> extent = file.read();
   if (!extent || extent->logId != logId || extent->synced <= remains.end ||
-      remains.epochs.empty() || !remains.epochs.back().synchronous() ||
-      !file.save({logId, extent->begin})) {
+      remains.epochs.empty() || !remains.epochs.back().synchronous()) {
     return;
   }
+  store::ExtentFile evidence(files_, lostExtentPath(broker_));
+  const Result<store::Extent> earlier = evidence.read();
+  const bool noted = earlier && earlier->logId == logId && earlier->synced >= extent->synced;
+  if ((!noted && !evidence.save(*extent)) || !file.save({logId, extent->begin})) return;
   const std::string lost = damage()->message();
   if (broker_.reopen(std::nullopt) && !broker_.journal().blank()) {
-    broker::logWarning(lost + ". This master copies what it has lost back from a slave");
+    broker::logWarning(lost + ". This master waits for a slave to copy that back from");
   } else {
     static_cast<void>(file.save(*extent));  // It has other damage, for which it is refused anyway.
   }
+}
+
+Result<store::LogOffset> Healing::readLostEnd() const {
+  const Result<store::Extent> lost = store::ExtentFile(files_, lostExtentPath(broker_)).read();
+  if (!lost) return lost.error();
+  return lost->logId == broker_.journal().log().id() ? lost->synced : store::LogOffset{};
+}
+
+// A file that stays only makes a later start cautious.
+void Healing::forgetLostEnd() {
+  static_cast<void>(store::ExtentFile(files_, lostExtentPath(broker_)).remove());
 }
 
 std::uint64_t Healing::ownBytes() const {
@@ -147,8 +174,16 @@ Alignment Healing::align(const v1::FollowResponse::Welcome& master) const {
     if (std::ranges::any_of(remains_.unread, hides)) epochs.push_back(epoch);
   }
   std::ranges::stable_sort(epochs, {}, &v1::Epoch::log_offset);
-  const auto fork = findFork(epochs, remains_.end, master);
-  return {startOver, remains_.committed > fork.value_or(store::LogOffset{0})};
+  const auto fork = findFork(epochs, remains_.end, master).value_or(store::LogOffset{0});
+  // Where the master began an unproven epoch, this log may have what the master acknowledged and
+  // then lost. That is ruled out only by reading the same epoch there.
+  const auto mayHaveLost = [&](const v1::Epoch& epoch) {
+    const store::LogOffset at{epoch.log_offset()};
+    return epoch.unproven() && at >= std::min(remains_.begin, fork) && at < remains_.changedEnd &&
+           std::ranges::count(remains_.epochs, epoch.id(), &v1::Epoch::id) == 0;
+  };
+  return {startOver,
+          remains_.committed > fork || std::ranges::any_of(master.epochs(), mayHaveLost)};
 }
 
 }  // namespace gantry::ha

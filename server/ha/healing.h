@@ -43,8 +43,12 @@ class Healing {
   [[nodiscard]] v1::Epoch lastEpoch() const;
   /// For a blank journal, of a master that will not lead before it has copied back from a slave. If
   /// commits waited for slaves, and the log with this id lacks only a tail that no checkpoint
-  /// covers, opens it without that.
+  /// covers, opens it without that. The file `views/lost` then says how far the log had reached.
   void openWithoutTail(std::uint64_t logId);
+  /// Where the log ended before it was opened without its tail, or 0.
+  [[nodiscard]] Result<store::LogOffset> readLostEnd() const;
+  /// Call it once that loss is made good, or accepted.
+  void forgetLostEnd();
   /// Call it before align(). Fails while the log may not be set aside, whatever it holds.
   Status prepare(const v1::FollowResponse::Welcome& master);
   /// As ha::align(), for a damaged log.
@@ -58,7 +62,10 @@ class Healing {
     std::deque<v1::Epoch> epochs;
     /// The parts of the log in which `epochs` may lack some.
     std::vector<std::pair<store::LogOffset, store::LogOffset>> unread;
+    store::LogOffset begin{};  ///< Of the part that was read.
     store::LogOffset end{};
+    /// The end of the last record that clients may miss, committed or not, readable or not.
+    store::LogOffset changedEnd{};
     store::LogOffset
         committed{};  ///< The end of the last committed record that clients would miss.
   };

@@ -26,7 +26,7 @@ void Inquiry::poll() {
     if (context_.nowMs() < peer.deadlineMs) continue;
     if (peer.link) {
       hangUp(peer);
-    } else if (!peer.answer || (source_ == nullptr && &address == best)) {
+    } else if (!peer.answer || !peer.answer->hasLog || (source_ == nullptr && &address == best)) {
       dial(address, peer);
     }
   }
@@ -59,7 +59,7 @@ void Inquiry::hear(Peer& peer, const v1::FollowResponse& response) {
       return confirm();
     }
   } else if (!peer.answer && response.error().code() == v1::CODE_UNAVAILABLE) {
-    peer.answer.emplace();  // It has no log to show.
+    peer.answer = Answer{.hasLog = false};
   }
   hangUp(peer);
 }

@@ -19,11 +19,12 @@ class Inquiry {
     std::uint64_t replica = 0;  ///< Its id, if it has shown a copy of this log.
     std::uint64_t epoch = 0;    ///< The last in its log, unless this log goes on into that one.
     LogOffset lostEnd{};        ///< Where its copy ends, if this log is a prefix of it.
+    bool hasLog = true;         ///< Otherwise it is asked again, since its log may be put back.
   };
 
   explicit Inquiry(const Context& context) : context_(context), startedMs_(context.nowMs()) {}
 
-  /// Asks until it has an answer. Repeating it changes nothing.
+  /// Asks until it has been shown a log. Repeating it changes nothing.
   void ask(const std::string& address);
   /// Call it after anything has happened.
   void poll();

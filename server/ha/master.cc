@@ -25,6 +25,8 @@ constexpr std::int64_t kResignMs = 3000;
 /// A master that has stood still for this long may have been replaced. It waits as long again for
 /// that news, before it commits anything without a slave.
 constexpr std::int64_t kOwnStallMs = 1000;
+/// How often a master with a fixed role asks the name servers while a slave is silent.
+constexpr std::int64_t kRenewalMs = 1000;
 /// With fixed roles a master that starts may not know all its slaves. They get this long to
 /// connect.
 constexpr std::int64_t kGatheringMs = 30'000;
@@ -66,6 +68,7 @@ Master::Master(const Context& context, v1::Roster roster)
     slaves_[member.id()] = {.address = member.address(),
                             .caughtUpMs = member.in_sync() ? context.nowMs() : kLongAgo,
                             .seenMs = context.nowMs(),
+                            .heardMs = context.nowMs(),
                             .inSync = member.in_sync()};
   }
   stored(std::move(roster));
@@ -113,11 +116,11 @@ Result<std::shared_ptr<Feed>> Master::admit(const v1::FollowRequest::Hello& hell
   Slave& slave = slaves_[hello.replica()];
   if (slave.feed) slave.feed->end(farewell("the slave has connected again"));
   slave.address = hello.address();
-  slave.forgotten = false;
+  slave.forgotten = slave.trusted = false;
   slave.confirmed = {};  // It may have lost some since.
   slave.feed = std::make_shared<Feed>(context_, std::move(peer));
   slave.formatLevel = formatLevel;
-  slave.seenMs = context_.nowMs();
+  slave.seenMs = slave.heardMs = context_.nowMs();
   reviewFormat();
   reviewDueMs_ = kLongAgo;
   return slave.feed;
@@ -133,8 +136,44 @@ bool Master::overdue(const Slave& slave) const {
          context_.nowMs() - slave.caughtUpMs > context_.options.lagLimit.count() + kRemovalMs;
 }
 
+bool Master::suspect(const Slave& slave) const {
+  if (context_.elects || !context_.hasNameServers || slave.forgotten || slave.trusted) return false;
+  const std::int64_t limitMs = std::min(kRenewalMs, context_.options.lagLimit.count() / 2);
+  return !slave.connected() || context_.nowMs() - slave.heardMs > limitMs;
+}
+
+bool Master::pinned(const Slave& slave) const {
+  return synchronous() && slave.inSync && suspect(slave) && nameServerMs_ < slave.heardMs;
+}
+
+bool Master::fences(const Slave& slave) const {
+  return suspect(slave) && context_.nowMs() - std::max(slave.heardMs, nameServerMs_) >= kLeaseMs;
+}
+
+bool Master::needsNameServer() const {
+  const bool due = context_.nowMs() - nameServerMs_ >= kRenewalMs;
+  return std::ranges::any_of(slaves_, [&](const auto& entry) {
+    const Slave& slave = entry.second;
+    return pinned(slave) || (due && (slave.trusted || suspect(slave)));
+  });
+}
+
+void Master::heardNameServer(std::int64_t askedMs) {
+  nameServerMs_ = std::max(nameServerMs_, askedMs);
+  for (auto& [id, slave] : slaves_) slave.trusted = false;
+  reviewDueMs_ = kLongAgo;
+}
+
+void Master::trust() {
+  for (auto& [id, slave] : slaves_) slave.trusted = slave.trusted || suspect(slave);
+  reviewDueMs_ = kLongAgo;
+}
+
 void Master::listen(Slave& slave) const {
   if (!slave.feed) return;
+  if (std::exchange(slave.heardMs, slave.feed->heardMs()) != slave.feed->heardMs()) {
+    slave.trusted = false;
+  }
   if (slave.connected()) slave.seenMs = context_.nowMs();
   slave.confirmed = slave.feed->confirmed().value_or(slave.confirmed);
   slave.caughtUpMs = std::max(slave.caughtUpMs, slave.feed->caughtUpMs());
@@ -270,7 +309,7 @@ v1::Roster Master::wishedRoster() const {
   };
   add(context_.identity.id(), context_.address, true);
   for (const auto& [id, slave] : slaves_) {
-    const bool removed = slave.inSync && !keepsUp(slave) && count > least;
+    const bool removed = slave.inSync && !keepsUp(slave) && !pinned(slave) && count > least;
     if (removed) --count;
     const bool inSync = slave.inSync ? !removed : added(slave);
     if (inSync || !slave.forgotten) add(id, slave.address, inSync);
@@ -291,6 +330,9 @@ void Master::chooseAwaited() {
 }
 
 void Master::reviewStall() {
+  fenced_ = std::ranges::any_of(slaves_, [this](const auto& entry) {
+    return fences(entry.second) || (pinned(entry.second) && overdue(entry.second));
+  });
   if (std::ranges::none_of(slaves_, [this](auto& entry) { return overdue(entry.second); })) {
     stalledSinceMs_.reset();
     return;
@@ -440,8 +482,14 @@ std::string Master::trouble() const {
   if (stalled()) {
     std::vector<std::string> missing;
     for (const auto& [id, slave] : slaves_) {
-      if (!overdue(slave)) continue;
+      if (fenced_ ? !suspect(slave) : !overdue(slave)) continue;
       missing.push_back(slave.address.empty() ? "an unknown address" : wire::quoted(slave.address));
+    }
+    if (fenced_) {
+      return fmt::format(
+          "the master of broker group {} hears neither a name server nor its slave at {}, so it "
+          "may have been replaced. If it has not, run `gantry cluster promote --force {}`",
+          context_.group(), fmt::join(missing, " and "), context_.address);
     }
     return fmt::format("the master of broker group {} gets no answer from its slave at {}, and {}",
                        context_.group(), fmt::join(missing, " and "),
@@ -457,7 +505,8 @@ std::string Master::trouble() const {
 }
 
 void Master::describe(v1::DescribeReplicaResponse& response) const {
-  response.set_min_in_sync(alone_ ? 1 : minInSync_);
+  const std::size_t least = alone_ ? 1 : minInSync_;
+  response.set_min_in_sync(fenced_ ? slaves_.size() + 1 : least);
   for (const auto& [id, slave] : slaves_) {
     v1::DescribeReplicaResponse::Slave& described = *response.add_slaves();
     described.set_address(slave.address);

@@ -17,6 +17,10 @@ namespace gantry::ha {
 ///
 /// It changes the roster only by proposing another and waiting until one is stored. Meanwhile
 /// commits wait for the slaves of both, since either may be the one that picks the next master.
+///
+/// With fixed roles an operator may have promoted any slave that is silent, which a name server
+/// would know. So such a slave leaves the in-sync set only once a name server has answered, and the
+/// master serves without it only while one keeps answering, or on an operator's word.
 class Master {
  public:
   /// The journal must have begun the epoch. In a group that elects, a full set never shrinks
@@ -40,6 +44,12 @@ class Master {
   void stored(v1::Roster roster);
   /// Who is alive, or null while rosters cannot be stored. Only for a group that elects.
   void sawPresent(const std::vector<v1::Presence>* present);
+  /// As in Node.
+  [[nodiscard]] bool needsNameServer() const;
+  void heardNameServer(std::int64_t askedMs);
+  /// An operator's word that no slave has been promoted. It holds until that slave or a name server
+  /// is heard from.
+  void trust();
 
   /// The in-sync slave at `address` or, if that is empty, the one that is furthest along.
   [[nodiscard]] Result<std::uint64_t> chooseSuccessor(const std::string& address) const;
@@ -58,9 +68,10 @@ class Master {
   [[nodiscard]] bool knows(const std::string& address) const;
 
   [[nodiscard]] bool hasSlaves() const { return !slaves_.empty(); }
-  /// Whether commits wait for a slave that is long overdue, or for room on the disk.
+  /// Whether commits wait for a slave that is long overdue or for room on the disk, or the master
+  /// may have been replaced.
   [[nodiscard]] bool stalled() const {
-    return stalledSinceMs_.has_value() || !context_.journal().space().lastWrite();
+    return stalledSinceMs_.has_value() || fenced_ || !context_.journal().space().lastWrite();
   }
   [[nodiscard]] bool takesSends() const { return alone_ || inSync_ >= minInSync_; }
   /// Why it is stalled or takes no sends, or nothing.
@@ -74,11 +85,13 @@ class Master {
     LogOffset confirmed{};
     std::int64_t caughtUpMs = kLongAgo;
     std::int64_t seenMs = 0;        ///< When it was last connected, or else when this epoch began.
+    std::int64_t heardMs = 0;       ///< When it last spoke, or else when this epoch began.
     std::uint32_t formatLevel = 0;  ///< The highest that it said it can read.
     bool inSync = false;            ///< In the stored roster.
     bool joining = false;           ///< It keeps up, and is waited for so that it can be added.
     bool awaited = false;
     bool present = true;
+    bool trusted = false;    ///< An operator has said that it was not promoted.
     bool forgotten = false;  ///< It is erased once a roster without it is stored.
 
     [[nodiscard]] bool connected() const { return feed && feed->open(); }
@@ -87,6 +100,12 @@ class Master {
   [[nodiscard]] bool synchronous() const { return context_.epoch().synchronous(); }
   [[nodiscard]] bool keepsUp(const Slave& slave) const;
   [[nodiscard]] bool overdue(const Slave& slave) const;
+  /// Whether it is silent, and only a name server can tell that it has not been promoted.
+  [[nodiscard]] bool suspect(const Slave& slave) const;
+  /// Whether commits must wait for it until a name server has answered.
+  [[nodiscard]] bool pinned(const Slave& slave) const;
+  /// Whether it is suspect, and no name server has answered lately.
+  [[nodiscard]] bool fences(const Slave& slave) const;
   void listen(Slave& slave) const;
   void reviewStall();
   void reviewDisk();
@@ -112,6 +131,8 @@ class Master {
   const std::int64_t gatheringUntilMs_;
   bool canStore_ = true;
   bool alone_ = false;
+  bool fenced_ = false;
+  std::int64_t nameServerMs_ = kLongAgo;  ///< When the last question that one answered was asked.
   std::uint64_t successor_ = 0;
   std::size_t inSync_ = 1;
   std::size_t minInSync_ = 1;

@@ -49,14 +49,14 @@ class ReplicaNode final : public Node {
                  environment.network,
                  identity_,
                  healing_,
-                 environment.coordinator != nullptr},
+                 environment.coordinator != nullptr,
+                 environment.hasNameServers},
         highestEpoch_(context_.epoch().number()),
         tick_(broker_.agenda(), broker::Timeline::kSteady, [this] { ticked_ = true; }) {
     if (environment.coordinator != nullptr) {
       succession_ = &election_.emplace(context_, *environment.coordinator, ~environment.seed);
     } else {
-      succession_ = &appointment_.emplace(context_, environment.files, environment.hasNameServers,
-                                          ~environment.seed);
+      succession_ = &appointment_.emplace(context_, environment.files, ~environment.seed);
     }
     follower_.emplace(context_, highestEpoch_);
     identity_.noticeTear();
@@ -92,7 +92,8 @@ class ReplicaNode final : public Node {
     if (!health()) return broker::kNever;
     if (context_.journal().viewsDamaged()) return kTickMs;  // No alarm rings until the rebuild.
     const bool upgrading = context_.journal().state().formatLevel() < broker::kNewestFormatLevel;
-    if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading) {
+    if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading ||
+        awaitsPredecessor()) {
       tick_.ringBy(context_.nowMs() + kTickMs);
     }
     return broker_.agenda().msUntilNext();
@@ -138,6 +139,12 @@ class ReplicaNode final : public Node {
   void sawView(const std::optional<Coordinator::View>& view) override { election_->saw(view); }
   void sawReplicas(const std::vector<v1::Replica>& replicas) override {
     appointment_ ? appointment_->saw(replicas) : election_->saw(replicas);
+  }
+  [[nodiscard]] bool needsNameServer() const override {
+    return master_ && master_->needsNameServer();
+  }
+  void heardNameServer(std::int64_t askedMs) override {
+    if (master_) master_->heardNameServer(askedMs);
   }
   [[nodiscard]] const v1::Replica& replica() const override { return replica_; }
 
@@ -189,6 +196,7 @@ class ReplicaNode final : public Node {
     const Status possible = checkPromotion(request);
     const Status forced = possible && !master_ ? succession_->force() : possible;
     if (!forced) return answer(reply, forced);
+    if (master_) master_->trust();
     promotion_ = {request.alone(), context_.nowMs() + kPromotionMs, std::move(reply)};
   }
 
@@ -237,6 +245,7 @@ class ReplicaNode final : public Node {
     if (follower_) steerFollower();
     if (mandate_) lead();
     if (!health()) return;
+    if (servesFromMs_ && context_.nowMs() >= *servesFromMs_) servesFromMs_.reset();
     if (promotion_) finishPromotion();
     if (forgetting_) finishForgetting();
     if (loan_) steerLoan();
@@ -245,6 +254,9 @@ class ReplicaNode final : public Node {
     if (follower_) failure_ = follower_->poll();
     describeSelf();
   }
+
+  /// Whether this master has been promoted, and the lease of the one before may not have ended.
+  [[nodiscard]] bool awaitsPredecessor() const { return master_ && servesFromMs_.has_value(); }
 
   [[nodiscard]] bool fragile() const {
     return election_ && broker_.options().flushMode == broker::FlushMode::kAsync;
@@ -356,6 +368,8 @@ class ReplicaNode final : public Node {
     broker_.relieveReads("", 0);
     context_.journal().lead(std::move(mandate_->epoch));
     master_.emplace(context_, std::move(mandate_->roster));
+    if (mandate_->forced) master_->trust();
+    if (mandate_->waitMs > 0) servesFromMs_ = context_.nowMs() + mandate_->waitMs;
     mandate_.reset();
     steerMaster();
   }
@@ -377,7 +391,7 @@ class ReplicaNode final : public Node {
   }
 
   void finishPromotion() {
-    if (!master_ && context_.nowMs() < promotion_->deadlineMs) return;
+    if (master_ ? awaitsPredecessor() : context_.nowMs() < promotion_->deadlineMs) return;
     const Promotion promotion = *std::exchange(promotion_, std::nullopt);
     if (master_ && promotion.alone) master_->goAlone();
     answer(promotion.reply, master_ ? Status()
@@ -420,7 +434,7 @@ class ReplicaNode final : public Node {
 
   [[nodiscard]] Duty fittingDuty() const {
     if (master_) {
-      if (master_->stalled()) return Duty::kReplica;
+      if (master_->stalled() || awaitsPredecessor()) return Duty::kReplica;
       if (handover_) {
         return handover_->drained || !master_->takesSends() ? Duty::kReplica
                                                             : Duty::kDrainingMaster;
@@ -460,6 +474,7 @@ class ReplicaNode final : public Node {
   [[nodiscard]] std::string refusalText() const {
     if (leaving_) return "the broker is stopping";
     if (handover_) return fmt::format("the master at {} is handing over to a slave", address_);
+    if (awaitsPredecessor()) return fmt::format("{} is about to become the master", address_);
     if (master_) return master_->trouble();
     if (!settled() && follower_) return fmt::format("{} is not a master: {}", address_, trouble());
     if (!follower_) return fmt::format("{} is about to become the master", address_);
@@ -523,6 +538,7 @@ class ReplicaNode final : public Node {
   std::shared_ptr<Feed> loan_;  ///< To a master that copies back what it has lost.
   bool leaving_ = false;
   std::int64_t nextYieldMs_ = kLongAgo;
+  std::optional<std::int64_t> servesFromMs_;
 
   Status failure_;
   v1::Replica replica_;

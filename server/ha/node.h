@@ -62,6 +62,11 @@ class Node {
   virtual void sawView(const std::optional<Coordinator::View>& view) = 0;
   /// The group's replicas, as the name servers that are in reach have them.
   virtual void sawReplicas(const std::vector<v1::Replica>& replicas) = 0;
+  /// Whether the name servers should be asked now if they are in reach.
+  [[nodiscard]] virtual bool needsNameServer() const = 0;
+  /// One has answered a question that was asked at this steady time, and sawReplicas() has been
+  /// given all that it said before.
+  virtual void heardNameServer(std::int64_t askedMs) = 0;
   /// What to register with them.
   [[nodiscard]] virtual const v1::Replica& replica() const = 0;
   /// Adds who is master to a route that the broker has given.

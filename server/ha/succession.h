@@ -17,6 +17,8 @@ namespace gantry::ha {
 struct Mandate {
   v1::Epoch epoch;
   v1::Roster roster;
+  bool forced = false;      ///< With fixed roles: an operator has promoted the replica.
+  std::int64_t waitMs = 0;  ///< How long a predecessor may go on, and so this master may not serve.
 };
 
 /// How a broker group settles who is master. Its questions are asked after every event, so the

@@ -82,6 +82,15 @@ void Registrar::recall(const v1::RecallRequest& request, broker::Reply<v1::Recal
       [reply = std::move(reply)](const Answer& answer) { reply(answer.recall()); });
 }
 
+void Registrar::ping(std::function<void(std::int64_t askedMs)> then) {
+  if (pong_ || std::exchange(pinging_, true)) return;
+  getRoute({}, [this, then = std::move(then),
+                askedMs = broker_.steadyMs()](const v1::GetRouteResponse& answer) {
+    pinging_ = false;
+    if (!answer.has_error()) pong_ = [then, askedMs] { then(askedMs); };
+  });
+}
+
 void Registrar::ask(v1::RegisterRequest::Question question, std::size_t servers,
                     broker::Reply<Answer> reply) {
   if (questions_.size() >= kMaxQuestions) return reply(noNameServer());
@@ -156,7 +165,9 @@ std::int64_t Registrar::poll() {
   }
   if (!questions_.empty()) idleMs = std::min(idleMs, questions_.begin()->second.dueMs - nowMs);
   if (nowMs < settleByMs_) idleMs = std::min(idleMs, settleByMs_ - nowMs);
-  return tellGroup() ? 0 : idleMs;
+  if (tellGroup() || pong_) idleMs = 0;
+  if (pong_) std::exchange(pong_, nullptr)();
+  return idleMs;
 }
 
 bool Registrar::settled() const {

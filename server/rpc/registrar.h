@@ -35,6 +35,10 @@ class Registrar {
   /// any name server in reach lists, so none while none is. It runs within poll(), after the first
   /// answer and at each change.
   void onGroup(GroupObserver observer) { observer_ = std::move(observer); }
+  /// Asks all name servers for a sign of life, unless the last such question is open. If one
+  /// answers, `then` gets the time of the question, within poll() and after the observer has been
+  /// given all that this name server said before.
+  void ping(std::function<void(std::int64_t askedMs)> then);
 
   /// These ask the name servers, so they cover the whole cluster. A master's address is never
   /// empty.
@@ -79,6 +83,8 @@ class Registrar {
   std::int64_t settleByMs_;
   std::map<std::uint64_t, Question> questions_;  ///< By id, so the oldest is first.
   std::uint64_t lastQuestion_ = 0;
+  bool pinging_ = false;
+  std::function<void()> pong_;  ///< For the next poll().
 };
 
 }  // namespace gantry::rpc

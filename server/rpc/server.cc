@@ -230,6 +230,9 @@ class GrpcServer final : public Server {
       idleMs = directory_->poll();
     }
     registrar_->announce(node().replica());
+    if (node().needsNameServer()) {
+      registrar_->ping([this](std::int64_t askedMs) { node().heardNameServer(askedMs); });
+    }
     return std::min(idleMs, registrar_->poll());
   }
 

@@ -42,6 +42,12 @@ void Operator::attend(Licence licence, bool leaderlessForLong) {
   const bool mayPromote = licence != Licence::kNone;
   // A master that has led with no log to compare with cannot vouch for what a slave has more.
   const bool mayRejoin = licence == Licence::kRejoin || !world_.setup.alwaysTwoCopies();
+  // Nor can a slave tell what it had there, if its log is damaged at that place.
+  const auto inDoubt = [this](Replica& replica) {
+    Replica* master = world_.group.master();
+    return replica.logDamaged() && master != nullptr &&
+           std::ranges::any_of(master->broker().journal().state().epochs(), &v1::Epoch::unproven);
+  };
   if (mayPromote && leaderlessForLong) promoteFurthest();
   for (Replica* replica : world_.replicas) {
     if (!replica->up()) {
@@ -49,7 +55,7 @@ void Operator::attend(Licence licence, bool leaderlessForLong) {
       if (mayPromote && replica->logDamaged() && world_.group.master() != nullptr) {
         replica->options.role = ha::Role::kSlave;
       }
-    } else if (mayRejoin && replica->describe().diverged()) {
+    } else if ((mayRejoin || inDoubt(*replica)) && replica->describe().diverged()) {
       narrate(world_.group.steadyMs(), "the operator lets " + replica->address + " rejoin");
       count("rejoins");
       replica->begin(&ha::Node::rejoin, {});

@@ -266,12 +266,11 @@ Result<ReplicaInfo> promote(Router& router, const std::string& address,
     }
     if (Status safe = checkPromotion(*group, candidate->id()); !safe) return safe.error();
   }
-  if (!candidate->master() || promotion.alone) {
-    v1::PromoteRequest request;
-    request.set_alone(promotion.alone);
-    const Status ordered = order(router, address, "/gantry.v1.ClusterService/Promote", request);
-    if (!ordered) return ordered.error();
-  }
+  // A master is told too: it may be waiting for the word that it has not been replaced.
+  v1::PromoteRequest request;
+  request.set_alone(promotion.alone);
+  const Status ordered = order(router, address, "/gantry.v1.ClusterService/Promote", request);
+  if (!ordered) return ordered.error();
   // It asks the replica alone, because a forced promotion must work with no name server.
   const Route alone{.broker = candidate->broker(), .slaves = {router.channelTo(address)}};
   return awaitMaster(

@@ -243,11 +243,28 @@ TEST_F(TwoGroupsTest, AReportSaysWhichGroupItLacks) {
   EXPECT_THAT(coverage.missing, ElementsAre(Field(&Coverage::Gap::broker, "b")));
 }
 
-TEST_F(TwoGroupsTest, AChangeThatMissedAGroupFailsAndIsCompletedByRepeatingIt) {
+TEST_F(TwoGroupsTest, AForgottenGroupIsNotMissedThoughATopicIsPlacedOnIt) {
   fill();
   killB();
-  EXPECT_TRUE(failed(attempt({"topic", "create", "new"}), 1, "Nothing was created"));
+  text({"cluster", "forget", "b", "--yes"});
+  EXPECT_EQ(object({"topic", "list"})["messages"], 2);
+  EXPECT_EQ(object({"topic", "show", "t"})["messages"], 2);
+  EXPECT_THAT(bodies(objects({"query", "-t", "t", "-k", "k"})), ElementsAre("a1", "a2"));
+  EXPECT_THAT(attempt({"cluster", "show"}).errors, IsEmpty());
+  EXPECT_EQ(object({"topic", "create", "new"})["brokers"], Json::array({"a"}));
+
+  restartB();
+  EXPECT_EQ(object({"topic", "show", "t"})["messages"], 3);
+  killB();
+  EXPECT_TRUE(failed(attempt({"topic", "list"}), 1, "Broker group \"b\" is missing"));
+}
+
+TEST_F(TwoGroupsTest, AChangeThatMissedAGroupFailsAndIsCompletedByRepeatingIt) {
+  fill();
   text({"topic", "create", "narrow", "--broker", "a"});
+  killB();
+  EXPECT_TRUE(failed(attempt({"topic", "create", "new"}), 1, "Nothing was created"));
+  EXPECT_TRUE(failed(attempt({"topic", "create", "new", "--broker", "a"}), 1, "Nothing was"));
   const Words grow = {"topic", "update", "t", "--queues", "2"};
   EXPECT_TRUE(failed(attemptBriefly(grow), 1, "Repeat it to complete it"));
   EXPECT_IN_DOUBT(admin().createGroup("g", {.maxRetries = 3}), kUnavailable, "group \"b\"");
@@ -342,6 +359,30 @@ TEST_F(ReplicasTest, AReplicaThatIsGoneIsShownUntilItIsForgotten) {
   EXPECT_EQ(object(forget)["forgotten"], true);
   EXPECT_TRUE(eventually([&] { return shown(slave).is_null(); }));
   EXPECT_TRUE(failed(attempt(forget), 1, "no master knows"));
+}
+
+TEST_F(ReplicasTest, AMasterWithoutItsSlaveServesOnlyWithANameServerOrAnOperatorsWord) {
+  cluster.addGroup("a", {.layout = Layout::kNoRole, .replicas = 2});
+  ReplicaProcess& master = cluster.replica("a", 0);
+  const auto takesSends = [&] { return master.send("t", "body").ok(); };
+  const auto doubts = [&] {
+    const auto report = master.describe();
+    return report && report->trouble().find("may have been replaced") != std::string::npos;
+  };
+  cluster.replica("a", 1).kill();
+  ASSERT_TRUE(eventually(takesSends));
+  cluster.nameServer().freeze();
+  ASSERT_TRUE(eventually(doubts));
+  EXPECT_FALSE(takesSends());
+  cluster.nameServer().kill();
+  cluster.nameServer().start();
+  ASSERT_TRUE(eventually(takesSends));
+
+  cluster.nameServer().kill();
+  ASSERT_TRUE(eventually(doubts));
+  const RunResult promoted = attemptBriefly({"cluster", "promote", "--force", master.address()});
+  EXPECT_EQ(promoted.exitCode, 0) << promoted.errors;
+  EXPECT_TRUE(takesSends());
 }
 
 TEST_F(ReplicasTest, AnElectedMasterHandsOverToTheSlaveNamedOrToAny) {

@@ -131,9 +131,11 @@ void SimulatedGroup::tellOfReplicas() {
   }
   for (const auto& replica : replicas_) {
     if (!replica->running() || !replica->reachesNameServer) continue;
-    if (std::exchange(replica->seenReplicas_, encoded) == encoded) continue;
-    replica->node().sawReplicas(registered);
-    replica->poll();
+    const bool news = std::exchange(replica->seenReplicas_, encoded) != encoded;
+    const bool asked = replica->node().needsNameServer();
+    if (news) replica->node().sawReplicas(registered);
+    if (asked) replica->node().heardNameServer(steadyMs_);
+    if (news || asked) replica->poll();
   }
 }
 

@@ -28,6 +28,7 @@ class CrashedGroup : public SimulatedGroup {
     startAll();
     former = &awaitMaster(size() - 1);
     EXPECT_EQ(send(*former, "a"), "");
+    firstEnd_ = former->broker().journal().log().end();
     run(1s);
     from_ = former->broker().journal().log().end();
     EXPECT_EQ(send(*former, "b"), "");
@@ -42,6 +43,12 @@ class CrashedGroup : public SimulatedGroup {
                                            store::FileSystem::OpenMode::kExisting);
     ASSERT_TRUE((*file)->writeAt(store::filePosition({}, from_), std::string(end_ - from_, '\0')));
   }
+  /// Flips a bit of "b" or of "a", so that the log does not open.
+  void damage(Replica& replica, bool lastRecord) const {
+    replica.flipBit(store::segmentName({}),
+                    store::filePosition({}, lastRecord ? end_ : firstEnd_) - 1);
+    if (!lastRecord) replica.deleteViews();
+  }
   Replica& slave() { return (*this)[former == &(*this)[0] ? 1 : 0]; }
   void expectNothingLost() {
     EXPECT_EQ(send(awaitMaster(size() - 1), "c"), "");
@@ -51,6 +58,7 @@ class CrashedGroup : public SimulatedGroup {
   Replica* former = nullptr;
 
  private:
+  store::LogOffset firstEnd_{};
   store::LogOffset from_{};
   store::LogOffset end_{};
 };
@@ -169,6 +177,71 @@ TEST(LostTailTest, AMasterThatKnowsOfItsLossGetsItBackOrMakesWay) {
     group.slave().start();
     group.expectNothingLost();
   }
+}
+
+TEST(LostTailTest, AMasterThatKnowsOfItsLossDoesNotLeadOnASlaveWithNoLog) {
+  CrashedGroup group(1, {Role::kSyncMaster, Role::kSlave});
+  group.crash();
+  group.zeroLastRecord(group[0], /*leavesTrace=*/true);
+  group[1].wipe();
+  for (int starts = 0; starts < 2; ++starts) {
+    group[0].cutPower();
+    group.startAll();
+    group.run(20s);
+    ASSERT_EQ(group.master(), nullptr);
+    EXPECT_THAT(group[0].describe().trouble(), HasSubstr("has lost log offsets"));
+  }
+  ASSERT_EQ(promote(group[0]), "");
+  EXPECT_THAT(group.awaitMaster(1).visible(), ElementsAre("a"));
+  group[1].stop();
+  group[0].stop();
+  group[0].start();
+  EXPECT_EQ(&group.awaitMaster(0), &group[0]) << "the loss has been accepted";
+}
+
+TEST(LostTailTest, AMasterThatKnowsOfItsLossGetsItBackOnceItsSlaveIsPutRight) {
+  CrashedGroup group(1, {Role::kSyncMaster, Role::kSlave});
+  group.crash();
+  group.zeroLastRecord(group[0], /*leavesTrace=*/true);
+  group.damage(group[1], /*lastRecord=*/false);
+  group.startAll();
+  group.run(20s);
+  ASSERT_EQ(group.master(), nullptr);
+  group[1].kill();
+  group.damage(group[1], /*lastRecord=*/false);
+  group[1].start();
+  group.expectNothingLost();
+}
+
+TEST(LostTailTest, ADamagedSlaveKeepsWhatAMasterThatLedUncheckedHasLost) {
+  for (const bool lastRecord : {false, true}) {
+    SCOPED_TRACE(lastRecord);
+    CrashedGroup group(1, {Role::kSyncMaster, Role::kSlave});
+    group.crash();
+    group.zeroLastRecord(group[0]);
+    group.damage(group[1], lastRecord);
+    group.startAll();
+    group.run(20s);
+    ASSERT_TRUE(group[0].leads());
+    EXPECT_TRUE(group[1].describe().diverged());
+    EXPECT_FALSE(group[1].files().list("/data/damaged"));
+    group[1].call(&ha::Node::rejoin, {});
+    EXPECT_THAT(group.awaitMaster(1).visible(), ElementsAre("a"));
+  }
+}
+
+TEST(LostTailTest, ADamagedSlaveThatHasFollowedAnUncheckedMasterHeals) {
+  CrashedGroup group(1, {Role::kSyncMaster, Role::kSlave});
+  group.crash();
+  group[0].start();
+  ASSERT_EQ(promote(group[0]), "");
+  group[1].start();
+  ASSERT_EQ(send(group.awaitMaster(1), "c"), "");
+  group[1].kill();
+  group.damage(group[1], /*lastRecord=*/false);
+  group[1].start();
+  EXPECT_TRUE(shows(group, group[1], {"a", "b", "c"}));
+  EXPECT_TRUE(group[1].files().list("/data/damaged"));
 }
 
 TEST(LostTailTest, AMasterThatKnowsOfALossWhichNoSlaveWasSureToHaveRefusesToStart) {

@@ -118,7 +118,93 @@ TEST(ReplacedMasterTest, ItLeadsOnlyOnAnAnswerOrAnOperatorsWord) {
     EXPECT_FALSE(master.leads());
     EXPECT_THAT(master.describe().trouble(), HasSubstr("may have been replaced"));
     ASSERT_EQ(promote(master), "");
+    group.run(10s);
     EXPECT_EQ(send(master, "b"), "");
+  }
+}
+
+/// A master with this role, and its slaves.
+class FixedGroup : public SimulatedGroup {
+ public:
+  explicit FixedGroup(std::optional<Role> role,
+                      const std::vector<Role>& roles = {Role::kAsyncMaster, Role::kSlave})
+      : SimulatedGroup(1, roles) {
+    first().options.role = role;
+    startAll();
+    EXPECT_EQ(send(awaitMaster(size() - 1), "a"), "");
+    run(1s);
+  }
+  Replica& first() { return (*this)[0]; }
+  /// From the name server and from the first slave.
+  void cutOff() {
+    first().reachesNameServer = false;
+    cut(first(), (*this)[1]);
+  }
+};
+
+TEST(ReplacedMasterTest, WithNoRoleItAcknowledgesNothingOnceItIsCutOff) {
+  FixedGroup group(std::nullopt);
+  group.cutOff();
+  const auto unanswered = group[0].begin(&broker::Broker::send, sendOf("b"));
+  group.run(30s);
+  EXPECT_TRUE(!*unanswered || (*unanswered)->has_error());
+  EXPECT_THAT(send(group[0], "c"), HasSubstr("may have been replaced"));
+  EXPECT_EQ(group[0].describe().min_in_sync(), 2);
+
+  ASSERT_EQ(promote(group[1]), "");
+  ASSERT_EQ(send(group[1], "d"), "");
+  group.heal();
+  EXPECT_EQ(&group.awaitMaster(1), &group[1]);
+  EXPECT_TRUE(shows(group, group[0], {"a", "d"}));
+}
+
+TEST(ReplacedMasterTest, ItHasStoppedBeforeItsSuccessorServes) {
+  for (const std::optional<Role> role :
+       {std::optional(Role::kAsyncMaster), {Role::kSyncMaster}, {}}) {
+    // The second slave stays with the master, and the name server is the last that it hears.
+    FixedGroup group(role, {Role::kAsyncMaster, Role::kSlave, Role::kSlave});
+    group[2].reachesNameServer = false;
+    group.cut(group[0], group[1]);
+    group.run(10s);
+    ASSERT_EQ(send(group[0], "b"), "");
+    group.cutOff();
+    group.onPoll = [&](Replica&) {
+      if (group[1].broker().duty() != broker::Duty::kMaster) return;
+      EXPECT_EQ(group[0].broker().duty(), broker::Duty::kReplica);
+    };
+    ASSERT_EQ(promote(group[1], /*alone=*/true), "");
+    EXPECT_EQ(send(group[1], "c"), "");
+    EXPECT_THAT(send(group[0], "d"), HasSubstr("may have been replaced"));
+    group.onPoll = [](Replica&) {};
+  }
+}
+
+TEST(ReplacedMasterTest, ItGoesOnWithItsSlaveANameServerOrAnOperatorsWord) {
+  for (const std::optional<Role> role : {std::optional(Role::kAsyncMaster), {}}) {
+    FixedGroup group(role);
+    const auto sendLater = [&] { return group.run(10s), send(group[0], "b"); };
+    group[0].reachesNameServer = false;
+    EXPECT_EQ(sendLater(), "");
+    group[1].kill();
+    EXPECT_THAT(sendLater(), HasSubstr("promote --force replica0:1"));
+    ASSERT_EQ(promote(group[0]), "");
+    EXPECT_EQ(sendLater(), "");
+    group[0].reachesNameServer = true;
+    EXPECT_EQ(sendLater(), "");
+    group[0].reachesNameServer = false;
+    EXPECT_THAT(sendLater(), HasSubstr("may have been replaced")) << "the word was for then";
+    group[0].reachesNameServer = true;
+    EXPECT_EQ(sendLater(), "");
+  }
+}
+
+TEST(ReplacedMasterTest, ItNeverPausesForADeadSlaveWhileANameServerAnswers) {
+  for (const std::optional<Role> role : {std::optional(Role::kAsyncMaster), {}}) {
+    FixedGroup group(role);
+    group[1].kill();
+    group.onPoll = [](Replica& up) { EXPECT_EQ(up.broker().duty(), broker::Duty::kMaster); };
+    EXPECT_EQ(send(group[0], "b"), "");
+    group.run(20s);
   }
 }
 
@@ -155,6 +241,8 @@ TEST(ReplacedMasterTest, OneThatNeverHadASlaveLeadsWithoutANameServer) {
   group[0].reachesNameServer = false;
   group[0].start();
   EXPECT_EQ(send(group.awaitMaster(0), "b"), "");
+  group.run(10s);
+  EXPECT_EQ(send(group[0], "c"), "");
 }
 
 }  // namespace
