@@ -28,14 +28,17 @@ class BackupTest : public ClientCommandTest {
     }
     throw std::runtime_error("cluster show lacks " + broker.endpoint());
   }
-  void backUp(const ServerProcess& broker) {
+  /// `logEnd` is shell code that takes the place of the runbook's `log_end`.
+  void backUp(const fs::path& data, const std::string& logEnd) {
     const std::string page = contentOf(GANTRY_DOCS "/runbook.md");
     const std::size_t start = page.find("backup() {");
-    const std::string script = page.substr(start, page.find("```", start) - start);
-    const RunResult result =
-        run({"/bin/bash", "-c", script + R"(backup "$@")", "bash", broker.dataDirectory(),
-             describe(broker)["log_end"].dump(), backup_.path()});
+    const std::string script = page.substr(start, page.find("```", start) - start) +
+                               "log_end() { " + logEnd + "; }\n" + R"(backup "$1" - "$2")";
+    const RunResult result = run({"/bin/bash", "-c", script, "bash", data, backup_.path()});
     ASSERT_EQ(result.exitCode, 0) << result.errors;
+  }
+  void backUp(const ServerProcess& broker) {
+    backUp(broker.dataDirectory(), "echo " + describe(broker)["log_end"].dump());
   }
   void restore(ServerProcess& broker) {
     broker.wipe();
@@ -77,6 +80,20 @@ TEST_F(BackupTest, ABusyBrokerIsRestoredWithItsMessagesProgressAndTimers) {
   text({"send", "-t", "t", "new"});
   EXPECT_THAT(bodies(objects({"consume", "-t", "t", "-g", "g", "--max", "2"})),
               ElementsAre("waiting", "new"));
+}
+
+TEST_F(BackupTest, ACopyReachesPastATrimThatComesJustBeforeIt) {
+  const TemporaryDirectory data;
+  const fs::path oldest = "commitlog/00000000000000000000";
+  const fs::path newest = "commitlog/00000000000000000100";
+  fs::create_directory(data.path() / "commitlog");
+  for (const fs::path& name : {oldest, newest}) {
+    std::ofstream(data.path() / name) << std::string(132, 'x');
+  }
+  // Right after the first answer, retention logs its trim from 150 to 160 and deletes.
+  backUp(data.path(), "rm '" + (data.path() / oldest).string() + "' && echo 150 || echo 160");
+  EXPECT_FALSE(fs::exists(backup_.path() / oldest));
+  EXPECT_EQ(fs::file_size(backup_.path() / newest), 32 + 60);
 }
 
 TEST_F(BackupTest, APlainCopyThatTheBrokerOvertakesIsRefused) {
