@@ -136,7 +136,10 @@ class GrpcServer final : public Server {
     // Writes draw on the reserve by themselves. A sync cannot, since it is never repeated.
     while (true) {
       Status opened = openBroker(options, files);
-      if (opened || !store::tellsOfNoSpace(opened.error().message())) return opened;
+      if (opened || (opened.error().code() != ErrorCode::kResourceExhausted &&
+                     !store::tellsOfNoSpace(opened.error().message()))) {
+        return opened;
+      }
       viewDisk_.reset();
       store::Reserve reserve(files, directory / store::kReserveFileName, /*bytes=*/0);
       if (!reserve.releaseSlice()) return opened;

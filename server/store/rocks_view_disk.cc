@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
 #include <memory>
 #include <mutex>
 #include <system_error>
@@ -123,6 +124,22 @@ bool isBadBlock(const rocksdb::Status& status) {
 
 bool isFull(const rocksdb::Status& status) {
   return status.IsNoSpace() || (status.IsIOError() && tellsOfNoSpace(status.ToString()));
+}
+
+/// Each failed opening leaves a manifest and a write-ahead log, and RocksDB removes them only when
+/// one succeeds. The write-ahead logs are never written to.
+void removeLeftovers(const Path& directory) {
+  std::string current;
+  if (!(std::ifstream(directory / "CURRENT") >> current)) return;
+  std::error_code failure;
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator file(directory, failure), end; !failure && file != end;
+       file.increment(failure)) {
+    const std::string name = file->path().filename();
+    if (name.ends_with(".log") || (name.starts_with("MANIFEST-") && name != current)) {
+      std::filesystem::remove(file->path(), ignored);
+    }
+  }
 }
 
 /// RocksDB takes a file that it may not look at for a missing one, and so for damage.
@@ -264,6 +281,7 @@ class RocksViewDisk final : public ViewDisk {
   rocksdb::Status openForWriting() {
     OpenedDatabase db = nullptr;
     rocksdb::Status status = rocksdb::DB::Open(tunedOptions(), directory_, &db);
+    if (isFull(status)) removeLeftovers(directory_);
     if (!status.ok()) return status;
     replace(own(db));
     writable_ = true;

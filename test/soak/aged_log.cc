@@ -42,6 +42,11 @@ void AgedLog::write(Cluster& cluster, Ledger& timers) const {
     timers.record({Event::Kind::kSending, timer.topic(), timer.body(), sdk::toEpochMs(due)});
     timers.record(Event::answer(timer, producer.send(timer)));
   }
+  // After a long gap in its log, a broker would put off expiry until it was sure of its clock.
+  ReplicaProcess& master = cluster.master("a");
+  master.advanceClock(
+      std::chrono::ceil<std::chrono::milliseconds>(begin_ + retention_ - master.now()));
+  must(producer.send(Message(kPastTopic, "present")));
   producer.shutdown();
 
   for (ReplicaProcess* replica : cluster.replicas("a")) replica->kill();

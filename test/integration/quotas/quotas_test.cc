@@ -379,17 +379,16 @@ TEST_F(FullDiskTest, ItStartsOnItsReserveAndConsumersGoOn) {
   awaitWholeReserve();
 }
 
-TEST_F(FullDiskTest, AStartWithNoReserveLeftSaysWhatToDo) {
+TEST_F(FullDiskTest, AStartWithNoReserveLeftServesReadsAndResumes) {
   must(startProducer(broker).send(Message("t", "kept")));
   ASSERT_EQ(broker.stop(), 0);
   std::filesystem::remove(onDisk("reserve"));
   fillDisk();
-  EXPECT_THROW(broker.start(), std::runtime_error);
-  EXPECT_THAT(broker.log(), ::testing::ContainsRegex("the disk is full.*Free some space"));
-
-  std::filesystem::remove(onDisk("ballast"));
   broker.start();
   EXPECT_THAT(storedBodies(broker, "t"), ::testing::ElementsAre("kept"));
+
+  std::filesystem::remove(onDisk("ballast"));
+  awaitResumption();
 }
 
 TEST_F(FullDiskTest, ItStopsCleanly) {

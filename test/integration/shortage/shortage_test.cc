@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
@@ -63,6 +64,21 @@ class FullDiskTest : public ::testing::TestWithParam<int> {
 TEST_P(FullDiskTest, AStartWithNoReserveServesReadsAndResumes) {
   ASSERT_EQ(broker.stop(), 0);
   expectToStartWithNoRoomAndResume();
+}
+
+TEST_P(FullDiskTest, ViewsThatFailToOpenLeaveNoFiles) {
+  ASSERT_EQ(broker.stop(), 0);
+  std::filesystem::remove(broker.dataDirectory() / "reserve");
+  fail(writes);
+  broker.start();
+  const auto isManifest = [](const std::filesystem::directory_entry& file) {
+    return file.path().filename().string().starts_with("MANIFEST-");
+  };
+  EXPECT_TRUE(eventually([&] {
+    return std::ranges::count_if(
+               std::filesystem::directory_iterator(broker.dataDirectory() / "views"), isManifest) ==
+           1;
+  }));
 }
 
 TEST_P(FullDiskTest, AStartWithNoReserveAndNoViewsServesReadsAndResumes) {
