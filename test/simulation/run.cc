@@ -98,6 +98,8 @@ class Run {
     if (world_.calendars.steppedBack()) world_.calendars.skip(Milliseconds(3h).count());
     // First without the long waits: those of timers, retries and abandoned transactions.
     awaitRest(/*holdsLeft=*/true);
+    // After a full disk that rest overlooks leases, and a late call may yet ask for a long retry.
+    if (world_.diskWasFull) group_.run(4s);
     compareViews();
     world_.calendars.skip(kLongWaitMs);
     awaitRest(/*holdsLeft=*/false);
