@@ -11,7 +11,7 @@ namespace {
 /// Keeps any two calendars, and so any step between them, well within the ten minutes.
 constexpr std::int64_t kMaxLeadMs = 4 * 60'000;
 constexpr std::int64_t kLongestExcursionMs = 8 * 60'000;
-/// Across a restart, the return from a step back is recognised only to within a minute.
+/// Across a restart, the return from a step back is recognised only if a gap in the log matches it.
 constexpr std::int64_t kMaxSpreadForStepBackMs = 50'000;
 constexpr std::int64_t kMaxUncorrectedMs = 60'001;
 
