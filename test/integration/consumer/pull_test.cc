@@ -59,6 +59,12 @@ ReceivedMessage receiveOne(SimpleConsumer& consumer, std::chrono::milliseconds i
 
 class PullTest : public ConsumerTest {
  protected:
+  /// Each mode has a group of its own.
+  DefaultLitePullConsumer inMode(bool assigning) {
+    automatic.group = assigning ? "reader" : "member";
+    return assigning ? assigned(automatic, {queue(0)}) : subscribed(automatic);
+  }
+
   PullConsumerOptions automatic = options<PullConsumerOptions>();
 };
 
@@ -108,18 +114,14 @@ TEST_F(PullTest, DestructionAndAssignmentCommitAllButTheLastPoll) {
   send(numbered(4));
   automatic.maxPollMessages = 1;
   for (const bool assigning : {false, true}) {
-    automatic.group = assigning ? "reader" : "member";
-    const auto make = [&] {
-      return assigning ? assigned(automatic, {queue(0)}) : subscribed(automatic);
-    };
     {
-      auto destroyed = make();
+      auto destroyed = inMode(assigning);
       EXPECT_THAT(bodiesOf(pollFor(destroyed, 2)), ElementsAre("m0", "m1"));
     }
-    auto consumer = make();
+    auto consumer = inMode(assigning);
     EXPECT_THAT(bodiesOf(pollFor(consumer, 2)), ElementsAre("m1", "m2"));
     consumer = DefaultLitePullConsumer(automatic);
-    consumer = make();
+    consumer = inMode(assigning);
     EXPECT_THAT(bodiesOf(pollFor(consumer, 1)), ElementsAre("m2"));
   }
 }
@@ -129,18 +131,14 @@ TEST_F(PullTest, AutoCommitLeavesWhatAnotherThreadIsWorkingOn) {
   send(numbered(4));
   automatic.maxPollMessages = 1;
   for (const bool assigning : {false, true}) {
-    automatic.group = assigning ? "reader" : "member";
-    const auto make = [&] {
-      return assigning ? assigned(automatic, {queue(0)}) : subscribed(automatic);
-    };
-    auto shared = make();
+    auto shared = inMode(assigning);
     EXPECT_THAT(bodiesOf(pollFor(shared, 2)), ElementsAre("m0", "m1"));
     std::thread([&] {
       EXPECT_THAT(bodiesOf(pollFor(shared, 2)), ElementsAre("m2", "m3"));
       shared.shutdown();
     }).join();
     EXPECT_EQ(shared.counters().consumed, 3);
-    auto next = make();
+    auto next = inMode(assigning);
     EXPECT_THAT(bodiesOf(pollFor(next, 1)), ElementsAre("m1"));
   }
 }
@@ -150,14 +148,10 @@ TEST_F(PullTest, AutoCommitCoversWhatAThreadThatHasEndedPolled) {
   send(numbered(3));
   automatic.maxPollMessages = 1;
   for (const bool assigning : {false, true}) {
-    automatic.group = assigning ? "reader" : "member";
-    const auto make = [&] {
-      return assigning ? assigned(automatic, {queue(0)}) : subscribed(automatic);
-    };
-    auto shared = make();
+    auto shared = inMode(assigning);
     for (int i = 0; i < 2; ++i) std::thread([&] { pollFor(shared, 1); }).join();
     shared.shutdown();
-    auto next = make();
+    auto next = inMode(assigning);
     EXPECT_THAT(bodiesOf(pollFor(next, 1)), ElementsAre("m2"));
   }
 }
