@@ -257,7 +257,7 @@ class Journal {
   store::LogOffset checkpointNeeds_{};
   /// A part of that job, kept until it has succeeded.
   std::function<Status()> saveViews_;
-  bool checkpointPostponed_ = false;
+  std::optional<Error> checkpointPostponed_;  ///< Why, while it waits for disk space.
 
   Alarm moreWaiters_;
   Alarm lazyFlush_;

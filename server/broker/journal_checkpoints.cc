@@ -191,10 +191,9 @@ Status Journal::saveInReplay() {
   if (unsaved < options_.maxUnsavedReplayBytes) return {};
   if (Status saved = saveFrozen(); !saved || !checkpointPostponed_) return saved;
   return Error(ErrorCode::kResourceExhausted,
-               fmt::format("the disk of {} has no room for the views, and a replay of the commit "
-                           "log keeps at most {} MiB of them in memory. Nothing is lost. Free some "
-                           "space, and start the broker again",
-                           options_.dataDirectory.string(), options_.maxUnsavedReplayBytes >> 20));
+               fmt::format("the disk has no room for the views, and a replay of the commit log "
+                           "keeps at most {} MiB of them in memory: {}",
+                           options_.maxUnsavedReplayBytes >> 20, checkpointPostponed_->message()));
 }
 
 Result<LogOffset> Journal::applyStored(const store::RecordView& record) {
@@ -298,7 +297,7 @@ void Journal::planCheckpoint() {
 }
 
 void Journal::postponeCheckpoint(const Error& cause) {
-  if (!std::exchange(checkpointPostponed_, true)) {
+  if (!std::exchange(checkpointPostponed_, cause)) {
     logWarning("checkpoints wait until the disk has room: " + cause.message());
   }
   checkpointRunning_ = true;
@@ -309,7 +308,7 @@ void Journal::postponeCheckpoint(const Error& cause) {
 void Journal::thawCheckpoint() {
   views_.thaw();
   saveViews_ = nullptr;
-  checkpointPostponed_ = false;
+  checkpointPostponed_.reset();
 }
 
 Status Journal::saveFrozen() {

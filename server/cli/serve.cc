@@ -80,8 +80,9 @@ Status runOnce(const Arguments& arguments, ServerKind kind, const ServerOptions&
   return status;
 }
 
-/// A server that fails for want of disk space is started again, since only recovery can tell what a
-/// failed sync has left. One that is told to stop may do so without space or file descriptors.
+/// A server that fails for want of disk space or file descriptors is started again, since only
+/// recovery can tell what a failed sync has left. One that is told to stop may do so without
+/// either.
 Status runServer(const Arguments& arguments, ServerKind kind, const ServerOptions& options,
                  const std::vector<std::string>& warnings, const Starter& start) {
   prepareProcess();
@@ -104,18 +105,19 @@ Status runServer(const Arguments& arguments, ServerKind kind, const ServerOption
     if (outcome) return outcome;
     const std::string& cause = outcome.error().message();
     const bool full = store::tellsOfNoSpace(cause);
+    if (!full && !store::tellsOfNoDescriptor(cause)) return outcome;
     const auto stops = [&](std::chrono::seconds within) -> bool {
       return waitReadable({stopSignal.descriptor()}, within)[0];
     };
-    if ((full || store::tellsOfNoDescriptor(cause)) && stops(std::chrono::seconds(0))) {
+    if (stops(std::chrono::seconds(0))) {
       broker::logWarning(cause + ". The next start recovers from the commit log, as after a kill");
       return {};
     }
-    if (!full) return outcome;
-    broker::logError(fmt::format(
-        "{}. Nothing is served until a new start succeeds, which is tried in {} s. Free some "
-        "space, but delete nothing in commitlog/",
-        cause, pause.count()));
+    broker::logError(
+        fmt::format("{}. Nothing is served until a new start succeeds, which is tried in {} s. {}",
+                    cause, pause.count(),
+                    full ? "Free some space, but delete nothing in commitlog/"
+                         : "Raise the limit on open files"));
     if (stops(pause)) return {};
   }
 }

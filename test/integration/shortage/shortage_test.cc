@@ -117,6 +117,19 @@ TEST_P(FullDiskTest, ABrokerThatWaitsToStartAgainCanBeStopped) {
 INSTANTIATE_TEST_SUITE_P(, FullDiskTest, ::testing::Values(ENOSPC, EDQUOT),
                          [](const auto& test) { return test.param == ENOSPC ? "Space" : "Quota"; });
 
+TEST(NoDescriptorTest, AStartWaitsForDescriptors) {
+  const TemporaryDirectory directory;
+  const std::filesystem::path opens = directory.path() / "opens";
+  std::filesystem::create_symlink(std::to_string(ENFILE), opens);
+  ChildProcess broker({"/usr/bin/env", std::string("LD_PRELOAD=") + FULL_DISK_LIBRARY,
+                       "FULL_DISK_OPENS=" + opens.string(), gantryProgram(), "serve", "--data",
+                       directory.path() / "data", "--listen", "127.0.0.1:0", "--http", "off"});
+  ASSERT_TRUE(eventually(
+      [&] { return broker.errors().find("Raise the limit on open files") != std::string::npos; }));
+  std::filesystem::remove(opens);
+  EXPECT_THAT(broker.readLine().value_or(""), HasSubstr("ready on"));
+}
+
 TEST(NoDescriptorTest, AStopSucceedsAndLosesNothing) {
   BrokerProcess broker;
   must(startProducer(broker).send(Message("t", "kept")));

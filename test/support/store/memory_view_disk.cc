@@ -44,7 +44,7 @@ Status MemoryViewDisk::scan(const store::KeyRange& range, const store::KeyVisito
 Status MemoryViewDisk::commit(const std::vector<Change>& changes,
                               const std::vector<store::KeyRange>& discards) {
   if (device_ != nullptr && device_->full()) {
-    return Error(ErrorCode::kResourceExhausted, "no space left for the views");
+    return Error(ErrorCode::kResourceExhausted, "cannot save the views: No space left on device");
   }
   return mutate([&] {
     for (const Change& change : changes) {

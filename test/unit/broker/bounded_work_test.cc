@@ -5,6 +5,7 @@
 
 #include "server/broker/journal.h"
 #include "server/broker/state/checkpoint.h"
+#include "server/store/shortage.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
 
@@ -282,6 +283,7 @@ TEST_F(BoundedWorkTest, AReplayOnAFullDiskStopsAtItsLimitOfMemoryAndLosesNothing
   const Status refused = sim_.start();
   ASSERT_FALSE(refused);
   EXPECT_THAT(refused.error().message(), HasSubstr("no room for the views"));
+  EXPECT_TRUE(store::tellsOfNoSpace(refused.error().message())) << "so the start is repeated";
 
   sim_.kill();
   sim_.files.leaveRoom(1 << 30);
