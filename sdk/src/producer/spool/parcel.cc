@@ -55,7 +55,7 @@ class Reader {
   Enum enumerator(Enum last) {
     const std::uint64_t value = number();
     ok_ = ok_ && value <= static_cast<std::uint64_t>(last);
-    return ok_ ? static_cast<Enum>(value) : Enum();
+    return ok_ ? static_cast<Enum>(value) : last;
   }
   [[nodiscard]] bool ok() const { return ok_; }
   [[nodiscard]] std::size_t position() const { return input_.CurrentPosition(); }
