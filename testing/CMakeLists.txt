@@ -1,4 +1,4 @@
-gantry_library(gantry_testing_core gantry_configuration gantry_rpc)
+gantry_library(gantry_testing_core gantry_app gantry_config)
 target_include_directories(gantry_testing_core PRIVATE include)
 
 add_library(gantry_testing STATIC $<TARGET_OBJECTS:gantry_testing_core>)

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/base/logging.h"
 #include "server/broker/admin/survey.h"
 #include "server/broker/broker_parts.h"
-#include "server/broker/damage_advice.h"
-#include "server/broker/log.h"
+#include "server/broker/journal/damage_advice.h"
 
 namespace gantry::broker {
 

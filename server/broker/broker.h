@@ -15,12 +15,12 @@
 #include "gantry/v1/route.pb.h"
 #include "gantry/v1/trace.pb.h"
 #include "gantry/v1/transaction.pb.h"
-#include "server/broker/actor.h"
-#include "server/broker/calls.h"
+#include "server/base/calls.h"
 #include "server/broker/checker.h"
 #include "server/broker/environment.h"
 #include "server/broker/options.h"
 #include "server/broker/outlook.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

@@ -1,4 +1,3 @@
-#include "server/broker/admin/client_events.h"
 #include "server/broker/admin/held_report.h"
 #include "server/broker/admin/lists.h"
 #include "server/broker/admin/query.h"
@@ -6,11 +5,12 @@
 #include "server/broker/admin/resend.h"
 #include "server/broker/admin/reset.h"
 #include "server/broker/admin/skip.h"
-#include "server/broker/admin/trace.h"
 #include "server/broker/broker_parts.h"
 #include "server/broker/known_brokers.h"
 #include "server/broker/lease/stream_member.h"
 #include "server/broker/produce/check_stream.h"
+#include "server/broker/trace/client_events.h"
+#include "server/broker/trace/trace.h"
 
 namespace gantry::broker {
 namespace {

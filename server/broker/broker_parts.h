@@ -11,12 +11,12 @@
 #include "server/broker/catalog.h"
 #include "server/broker/guarded_clock.h"
 #include "server/broker/lease/consumers.h"
+#include "server/broker/offsets/reader.h"
 #include "server/broker/produce/publisher.h"
 #include "server/broker/produce/timers.h"
 #include "server/broker/produce/transactions.h"
-#include "server/broker/reader.h"
 #include "server/broker/redater.h"
-#include "server/broker/retention.h"
+#include "server/broker/retention/retention.h"
 
 // The inside of a Broker. broker.cc changes its duty, and broker_calls.cc serves its calls.
 namespace gantry::broker {

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "server/broker/limits.h"
-#include "server/broker/placement.h"
-#include "server/broker/settings.h"
 #include "server/broker/state/view_key.h"
+#include "server/model/placement.h"
+#include "server/model/settings.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "server/broker/core.h"
-#include "server/broker/start_seek.h"
+#include "server/broker/offsets/start_seek.h"
 
 namespace gantry::broker {
 

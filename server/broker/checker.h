@@ -5,8 +5,8 @@
 #include <string>
 
 #include "gantry/v1/transaction.pb.h"
-#include "server/broker/actor.h"
-#include "server/broker/calls.h"
+#include "server/base/calls.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

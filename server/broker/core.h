@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "server/broker/agenda.h"
-#include "server/broker/calls.h"
-#include "server/broker/journal.h"
-#include "server/broker/oldest_segment.h"
+#include "server/base/agenda.h"
+#include "server/base/calls.h"
+#include "server/broker/journal/journal.h"
+#include "server/broker/retention/oldest_segment.h"
 #include "wire/errors.h"
 #include "wire/message_view.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/broker/draft.h"
+#include "server/broker/journal/draft.h"
 #include "server/broker/state/state.h"
 
 /// What has been done about a dead letter. One that awaits handling outlives retention.

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "server/broker/background.h"
-#include "server/broker/clock.h"
+#include "server/base/background.h"
+#include "server/base/clock.h"
 #include "server/store/file_system.h"
 #include "server/store/view_disk.h"
 

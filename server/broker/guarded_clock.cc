@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 
 namespace gantry::broker {
 namespace {

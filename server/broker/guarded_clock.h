@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "server/broker/clock.h"
+#include "server/base/clock.h"
 #include "server/broker/meters.h"
 
 namespace gantry::broker {

@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "server/broker/broker_name.h"
-#include "server/broker/log.h"
-#include "server/broker/placement.h"
+#include "server/base/logging.h"
+#include "server/model/broker_name.h"
+#include "server/model/placement.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

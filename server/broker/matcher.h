@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "server/broker/slice.h"
+#include "server/base/slice.h"
 #include "server/filter/filter.h"
 #include "wire/message_view.h"
 

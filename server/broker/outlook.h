@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "server/broker/clock.h"
+#include "server/base/clock.h"
 #include "server/store/commit_log.h"
 
 namespace gantry::broker {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "server/broker/actor.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

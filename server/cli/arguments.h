@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/cli/values.h"
+#include "server/text/values.h"
 
 namespace gantry::cli {
 

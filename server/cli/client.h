@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "server/cli/command.h"
-#include "server/cli/coverage.h"
-#include "server/cli/json.h"
-#include "server/cli/objects.h"
+#include "server/reports/coverage.h"
+#include "server/reports/json.h"
+#include "server/reports/objects.h"
 
 /// What the client commands share.
 namespace gantry::cli {

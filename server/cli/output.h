@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/cli/arguments.h"
-#include "server/cli/json.h"
+#include "server/reports/json.h"
 
 /// Results go to standard output. Errors, questions and progress go to standard error.
 namespace gantry::cli {

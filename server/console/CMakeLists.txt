@@ -1,5 +1,4 @@
-gantry_library(gantry_console gantry_wire nlohmann_json::nlohmann_json OpenSSL::SSL
-  httplib::httplib)
+gantry_library(gantry_console gantry_reports OpenSSL::SSL httplib::httplib)
 if(GANTRY_HTTPLIB_VERSION VERSION_GREATER_EQUAL 0.18.1)
   target_compile_definitions(gantry_console PRIVATE GANTRY_HTTPLIB_TAKES_ADDRESSES)
 endif()

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "wire/rules.h"
 
 namespace gantry::ha {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "server/broker/broker.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/ha/healing.h"
 #include "server/ha/identity.h"
 #include "server/ha/network.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "wire/errors.h"
 
 namespace gantry::ha {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/store/quarantine.h"
 
 namespace gantry::ha {

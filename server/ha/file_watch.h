@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/broker/agenda.h"
+#include "server/base/agenda.h"
 #include "server/broker/broker.h"
 #include "server/store/file_system.h"
 

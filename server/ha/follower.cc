@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "server/ha/history.h"
 #include "wire/rules.h"
 

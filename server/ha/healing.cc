@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/broker/damage_advice.h"
-#include "server/broker/log.h"
+#include "server/base/logging.h"
+#include "server/broker/journal/damage_advice.h"
 #include "server/broker/state/bookkeeping.h"
 #include "server/store/extent.h"
-#include "server/store/log_inspector.h"
+#include "server/store/salvage/log_inspector.h"
 #include "server/store/segment_set.h"
 
 namespace gantry::ha {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "gantry/v1/replication.pb.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 
 namespace gantry::ha {
 

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <string>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "server/store/log_recovery.h"
 
 namespace gantry::ha {

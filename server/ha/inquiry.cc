@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "server/ha/history.h"
 
 namespace gantry::ha {

@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "wire/errors.h"
 #include "wire/rules.h"
 

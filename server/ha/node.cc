@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "server/broker/damage_advice.h"
-#include "server/broker/log.h"
+#include "server/base/logging.h"
+#include "server/broker/journal/damage_advice.h"
 #include "server/ha/appointment.h"
 #include "server/ha/election.h"
 #include "server/ha/follow_stream.h"

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 
 namespace gantry::ha {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "server/broker/journal.h"
-#include "server/broker/log.h"
+#include "server/base/logging.h"
+#include "server/broker/journal/journal.h"
 
 namespace gantry::ha {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "server/base/logging.h"
 #include "server/broker/core.h"
-#include "server/broker/log.h"
 #include "wire/errors.h"
 #include "wire/rules.h"
 

@@ -7,8 +7,8 @@
 #include <unordered_map>
 
 #include "gantry/v1/registry.pb.h"
-#include "server/broker/agenda.h"
-#include "server/broker/calls.h"
+#include "server/base/agenda.h"
+#include "server/base/calls.h"
 
 namespace gantry::namesrv {
 

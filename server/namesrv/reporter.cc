@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "server/broker/core.h"
-#include "server/broker/placement.h"
+#include "server/model/placement.h"
 
 namespace gantry::namesrv {
 namespace {

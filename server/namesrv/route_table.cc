@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "server/broker/broker_name.h"
+#include "server/base/logging.h"
 #include "server/broker/core.h"
-#include "server/broker/log.h"
-#include "server/broker/placement.h"
-#include "server/broker/settings.h"
+#include "server/model/broker_name.h"
+#include "server/model/placement.h"
+#include "server/model/settings.h"
 #include "wire/address.h"
 
 namespace gantry::namesrv {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "server/broker/format_level.h"
+#include "server/broker/journal/format_level.h"
 #include "wire/message_view.h"
 
 namespace gantry::repair {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/broker/record.pb.h"
-#include "server/store/salvage.h"
+#include "server/store/salvage/salvage.h"
 
 namespace gantry::repair {
 

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/broker/log_evidence.h"
+#include "server/broker/journal/log_evidence.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/broker/state/view_key.h"
 #include "server/repair/lost_segments.h"
 #include "server/repair/mender.h"
-#include "server/store/log_inspector.h"
 #include "server/store/log_recovery.h"
+#include "server/store/salvage/log_inspector.h"
 #include "server/store/segment_set.h"
 
 namespace gantry::repair {

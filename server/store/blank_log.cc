@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 #include "server/store/commit_log.h"
 
 namespace gantry::store {

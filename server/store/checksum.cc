@@ -5,7 +5,7 @@
 #include <bit>
 #include <climits>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 
 namespace gantry::store {
 namespace {

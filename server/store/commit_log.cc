@@ -9,7 +9,7 @@
 #include <mutex>
 #include <utility>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 #include "server/store/extent.h"
 #include "server/store/log_format.h"
 #include "server/store/log_recovery.h"

@@ -10,8 +10,8 @@
 #include <system_error>
 
 #include "server/store/extent.h"
-#include "server/store/log_inspector.h"
 #include "server/store/reserve.h"
+#include "server/store/salvage/log_inspector.h"
 #include "server/store/segment_set.h"
 
 namespace gantry::store {

@@ -8,7 +8,7 @@
 #include <climits>
 #include <cstring>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 #include "server/store/checksum.h"
 
 namespace gantry::store {

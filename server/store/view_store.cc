@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 
 namespace gantry::store {
 namespace {

@@ -2,10 +2,10 @@ set(simulated_broker ${PROJECT_SOURCE_DIR}/test/unit/broker/simulated_broker.cc)
 
 if(NOT GANTRY_FUZZ)
   # Ordinary builds replay inputs/ through the same targets.
-  gantry_test(fuzz_inputs_test unit gantry_broker gantry_test_store gantry_acl gantry_commands)
+  gantry_test(fuzz_inputs_test unit gantry_broker gantry_test_store gantry_config gantry_access
+    gantry_commands)
   file(GLOB targets CONFIGURE_DEPENDS targets/*.cc)
-  target_sources(fuzz_inputs_test PRIVATE ${targets} ${simulated_broker}
-    ${PROJECT_SOURCE_DIR}/server/rpc/port/proxy_header.cc)
+  target_sources(fuzz_inputs_test PRIVATE ${targets} ${simulated_broker})
   gantry_unite(fuzz_inputs_test)
   target_compile_definitions(fuzz_inputs_test PRIVATE
     GANTRY_FUZZ_INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/inputs")
@@ -31,8 +31,8 @@ gantry_fuzzer(tags LINK gantry_filter)
 gantry_fuzzer(log LINK gantry_test_store)
 gantry_fuzzer(handles SOURCES test/unit/broker/simulated_broker.cc
   LINK gantry_broker gantry_test_store GTest::gmock)
-gantry_fuzzer(config LINK gantry_acl gantry_configuration)
-gantry_fuzzer(proxy LINK gantry_acl SOURCES server/rpc/port/proxy_header.cc)
+gantry_fuzzer(config LINK gantry_access gantry_config)
+gantry_fuzzer(proxy LINK gantry_net)
 gantry_fuzzer(spool LINK absl::flat_hash_set SOURCES
   sdk/src/message/message.cc sdk/src/producer/batch.cc sdk/src/producer/spool/parcel.cc
   sdk/src/producer/spool/spool_files.cc sdk/src/runtime/logging.cc)
@@ -44,5 +44,5 @@ endforeach()
 # Clang warns of what GCC 12's own std::stable_sort uses.
 target_compile_options(gantry_broker PRIVATE -O0 -Wno-deprecated-declarations)
 # Tracing the comparisons of an edit distance would take most of the fuzzer's time.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/server/acl/spelling.cc TARGET_DIRECTORY gantry_acl
-  PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link,undefined)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/server/text/spelling.cc
+  TARGET_DIRECTORY gantry_text PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link,undefined)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/broker/record.pb.h"
 #include "server/store/commit_log.h"
 #include "test/simulation/history.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/simulation/verdict.h"
 
 namespace gantry::simulation {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/simulation/auditor.h"
 #include "test/simulation/history.h"
 

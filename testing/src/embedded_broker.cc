@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "server/broker/broker.h"
-#include "server/cli/configuration.h"
+#include "server/config/configuration.h"
 #include "testing/src/reserved_port.h"
 #include "testing/src/temporary_directory.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "gantry/v1/admin.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gantry/v1/admin.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 /// The calls of AdminClient, as its header describes them. Their arguments have been checked.
 namespace gantry::sdk::admin {

@@ -15,8 +15,8 @@
 #include "gantry/v1/consumer.pb.h"
 #include "sdk/src/consumer/pull_source.h"
 #include "sdk/src/message/received_batch.h"
+#include "sdk/src/routing/router.h"
 #include "sdk/src/runtime/caller_thread.h"
-#include "sdk/src/runtime/router.h"
 
 namespace gantry::sdk {
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "gantry/v1/consumer.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 /// What the three kinds of consumer have in common.
 namespace gantry::sdk {

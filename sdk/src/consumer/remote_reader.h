@@ -7,7 +7,7 @@
 
 #include "gantry/v1/consumer.pb.h"
 #include "sdk/src/message/received_batch.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 

@@ -16,7 +16,7 @@
 #include "sdk/src/consumer/remote_reader.h"
 #include "sdk/src/consumer/session_board.h"
 #include "sdk/src/consumer/start_rule.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 #include "sdk/src/runtime/runtime.h"
 
 namespace gantry::sdk {

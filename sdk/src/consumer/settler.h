@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "gantry/v1/consumer.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 #include "sdk/src/trace/consumer_hooks.h"
 
 namespace gantry::sdk {

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "gantry/v1/consumer.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 

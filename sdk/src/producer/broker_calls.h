@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "gantry/v1/transaction.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 /// The blocking calls that producers and the admin client share.
 namespace gantry::sdk {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "gantry/v1/transaction.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 

@@ -25,7 +25,7 @@
 #include "sdk/src/producer/send_window.h"
 #include "sdk/src/producer/spool/holds.h"
 #include "sdk/src/producer/topic_layout.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 #include "sdk/src/runtime/runtime.h"
 
 namespace gantry::sdk {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "sdk/src/producer/affinity.h"
-#include "sdk/src/runtime/route.h"
+#include "sdk/src/routing/route.h"
 
 namespace gantry::sdk {
 

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "gantry/v1/trace.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 #include "sdk/src/runtime/runtime.h"
 
 namespace gantry::sdk {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <utility>
 
+#include "server/base/slice.h"
 #include "server/broker/core.h"
-#include "server/broker/slice.h"
 
 namespace gantry::broker {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/broker/admin/in_slices.h"
-#include "server/broker/log_holders.h"
+#include "server/broker/retention/log_holders.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

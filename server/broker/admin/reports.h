@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "server/base/slice.h"
 #include "server/broker/core.h"
 #include "server/broker/lease/consumers.h"
-#include "server/broker/slice.h"
 
 /// Describes the state for operators. None of it changes anything.
 namespace gantry::broker {

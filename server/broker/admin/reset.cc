@@ -10,8 +10,8 @@
 #include "server/broker/admin/in_slices.h"
 #include "server/broker/admin/reset_tally.h"
 #include "server/broker/admin/search.h"
-#include "server/broker/read_position.h"
-#include "server/broker/reset_marks.h"
+#include "server/broker/offsets/read_position.h"
+#include "server/broker/offsets/reset_marks.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "server/broker/slice.h"
+#include "server/base/slice.h"
 #include "server/broker/state/view_key.h"
 
 namespace gantry::broker {

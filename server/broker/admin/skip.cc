@@ -5,8 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "server/broker/admin/history.h"
 #include "server/broker/admin/search.h"
+#include "server/broker/trace/history.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

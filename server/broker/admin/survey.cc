@@ -2,7 +2,7 @@
 
 #include "server/broker/admin/in_slices.h"
 #include "server/broker/lease/consumers.h"
-#include "server/broker/log_holders.h"
+#include "server/broker/retention/log_holders.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

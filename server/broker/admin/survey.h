@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "server/base/slice.h"
 #include "server/broker/meters.h"
-#include "server/broker/slice.h"
 
 namespace gantry::broker {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "server/broker/settings.h"
+#include "server/model/settings.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

@@ -13,8 +13,8 @@
 #include "server/broker/core.h"
 #include "server/broker/lease/dispatcher.h"
 #include "server/broker/lease/polling_member.h"
+#include "server/broker/offsets/start_seek.h"
 #include "server/broker/outlook.h"
-#include "server/broker/start_seek.h"
 
 namespace gantry::broker {
 

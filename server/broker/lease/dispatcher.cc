@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

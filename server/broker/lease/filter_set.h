@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "gantry/v1/message.pb.h"
-#include "server/broker/clock.h"
+#include "server/base/clock.h"
 #include "server/broker/lease/commons.h"
 #include "server/broker/matcher.h"
 #include "server/broker/record.pb.h"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "server/broker/log.h"
-#include "server/broker/log_holders.h"
+#include "server/base/logging.h"
+#include "server/broker/retention/log_holders.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "server/broker/produce/handle.h"
 #include "server/broker/produce/schedule.h"
 #include "wire/rules.h"

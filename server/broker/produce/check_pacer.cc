@@ -1,6 +1,6 @@
 #include "server/broker/produce/check_pacer.h"
 
-#include "server/broker/clock.h"
+#include "server/base/clock.h"
 
 namespace gantry::broker {
 namespace {

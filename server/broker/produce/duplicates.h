@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "server/broker/actor.h"
 #include "server/broker/core.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

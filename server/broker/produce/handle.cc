@@ -10,8 +10,8 @@
 #include <array>
 #include <cstring>
 
+#include "server/base/check.h"
 #include "server/broker/ownership.h"
-#include "server/store/check.h"
 
 namespace gantry::broker {
 namespace {

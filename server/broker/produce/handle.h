@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "server/broker/actor.h"
 #include "server/broker/core.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

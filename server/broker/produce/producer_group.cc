@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 #include "server/broker/produce/check_count.h"
 #include "server/broker/produce/handle.h"
 

@@ -7,11 +7,11 @@
 #include <random>
 #include <span>
 
-#include "server/broker/actor.h"
 #include "server/broker/catalog.h"
 #include "server/broker/core.h"
 #include "server/broker/produce/gzip_sizes.h"
 #include "server/broker/produce/quotas.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

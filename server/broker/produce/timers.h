@@ -1,9 +1,9 @@
 #pragma once
 
-#include "server/broker/actor.h"
 #include "server/broker/catalog.h"
 #include "server/broker/core.h"
 #include "server/broker/produce/schedule.h"
+#include "server/model/actor.h"
 
 namespace gantry::broker {
 

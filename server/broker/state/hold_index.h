@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/broker/clock.h"
+#include "server/base/clock.h"
 #include "server/store/view_store.h"
 
 namespace gantry::broker {

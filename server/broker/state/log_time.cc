@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "server/broker/clock.h"
+#include "server/base/clock.h"
 
 namespace gantry::broker {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 #include <optional>
 
-#include "server/broker/actor.h"
 #include "server/broker/record.pb.h"
+#include "server/model/actor.h"
 #include "server/store/commit_log.h"
 
 namespace gantry::broker {

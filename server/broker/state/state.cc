@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "server/broker/clock.h"
+#include "server/base/check.h"
+#include "server/base/clock.h"
 #include "server/broker/state/bookkeeping.h"
 #include "server/broker/state/view_key.h"
 #include "server/filter/filter.h"
-#include "server/store/check.h"
 #include "wire/message_view.h"
 #include "wire/rules.h"
 

@@ -8,8 +8,8 @@
 #include <array>
 #include <iterator>
 
+#include "server/base/check.h"
 #include "server/broker/state/state.h"
-#include "server/store/check.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "server/broker/broker.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/broker/state/key_index.h"
 #include "server/broker/state/queue_index.h"
 #include "server/filter/filter.h"

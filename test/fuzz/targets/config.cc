@@ -2,8 +2,8 @@
 // begins with "#namesrv".
 #include <cstdlib>
 
-#include "server/acl/policy.h"
-#include "server/cli/configuration.h"
+#include "server/access/policy.h"
+#include "server/config/configuration.h"
 #include "test/fuzz/property.h"
 #include "test/fuzz/targets.h"
 #include "wire/proof.h"

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/fuzz/input.h"
 #include "test/fuzz/property.h"
 #include "test/fuzz/targets.h"

@@ -6,7 +6,7 @@
 
 #include "server/store/commit_log.h"
 #include "server/store/log_format.h"
-#include "server/store/log_inspector.h"
+#include "server/store/salvage/log_inspector.h"
 #include "test/fuzz/harm.h"
 #include "test/fuzz/property.h"
 #include "test/fuzz/targets.h"

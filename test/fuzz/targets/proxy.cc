@@ -1,6 +1,6 @@
 // The input is the first bytes of a load balancer's connection.
-#include "server/acl/address_list.h"
-#include "server/rpc/port/proxy_header.h"
+#include "server/net/address_list.h"
+#include "server/net/proxy_header.h"
 #include "test/fuzz/property.h"
 #include "test/fuzz/targets.h"
 

@@ -14,8 +14,8 @@
 #include <string>
 #include <vector>
 
-#include "server/acl/rocketmq_signature.h"
-#include "server/broker/clock.h"
+#include "server/access/rocketmq_signature.h"
+#include "server/base/clock.h"
 #include "test/support/process/eventually.h"
 #include "test/support/process/proto_text.h"
 #include "wire/proof.h"

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/cli/bench_number_set.h"
+#include "server/cli/bench/number_set.h"
 #include "test/support/process/broker_process.h"
 
 namespace gantry::testing {

@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/broker/state/view_key.h"
 #include "test/support/group/wire.h"
 

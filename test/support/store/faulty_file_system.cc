@@ -9,7 +9,7 @@
 #include <set>
 #include <utility>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 
 namespace gantry::testing {
 namespace {

@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 
-#include "server/acl/challenges.h"
-#include "server/acl/guess_limits.h"
-#include "server/acl/rocketmq_signature.h"
-#include "server/acl/signed_dates.h"
-#include "server/rpc/door/budget.h"
+#include "server/access/budget.h"
+#include "server/access/challenges.h"
+#include "server/access/guess_limits.h"
+#include "server/access/rocketmq_signature.h"
+#include "server/access/signed_dates.h"
 #include "wire/proof.h"
 
 namespace gantry {

@@ -1,5 +1,5 @@
 // The header in which a load balancer names a connection's client.
-#include "server/rpc/port/proxy_header.h"
+#include "server/net/proxy_header.h"
 
 #include <gmock/gmock.h>
 

@@ -1,1 +1,1 @@
-gantry_test(acl_file_test unit gantry_acl)
+gantry_test(acl_file_test unit gantry_access)

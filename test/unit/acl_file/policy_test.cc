@@ -1,5 +1,5 @@
 // plain_acl.yml as people write and save it, and the address patterns in it.
-#include "server/acl/policy.h"
+#include "server/access/policy.h"
 
 #include <absl/strings/str_replace.h>
 #include <gmock/gmock.h>

@@ -1,4 +1,4 @@
-#include "server/broker/agenda.h"
+#include "server/base/agenda.h"
 
 #include <gtest/gtest.h>
 

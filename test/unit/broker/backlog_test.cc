@@ -1,7 +1,7 @@
 #include <map>
 #include <set>
 
-#include "server/broker/log_cache.h"
+#include "server/broker/journal/log_cache.h"
 #include "test/unit/broker/simulated_broker.h"
 
 namespace gantry::testing {

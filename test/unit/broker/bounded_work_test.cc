@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/store/shortage.h"
 #include "test/unit/broker/operator_log.h"

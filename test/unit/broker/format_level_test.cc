@@ -1,4 +1,4 @@
-#include "server/broker/format_level.h"
+#include "server/broker/journal/format_level.h"
 
 #include "server/broker/core.h"
 #include "test/unit/broker/simulated_broker.h"

@@ -1,6 +1,6 @@
 // A disk of a fixed size that fills, and frees itself.
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
 

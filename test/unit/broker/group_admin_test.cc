@@ -1,6 +1,6 @@
 // An operator's calls on groups: reset, skip, subscribe, update and delete.
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/simulated_broker.h"
 
 namespace gantry::testing {

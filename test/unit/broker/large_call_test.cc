@@ -3,7 +3,7 @@
 #include <set>
 
 #include "server/broker/admin/call_queue.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/simulated_broker.h"
 
 namespace gantry::testing {

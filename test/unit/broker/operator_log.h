@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/broker/log.h"
+#include "server/base/logging.h"
 
 namespace gantry::testing {
 

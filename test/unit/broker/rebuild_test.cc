@@ -1,5 +1,5 @@
 // Building the views from the log.
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/simulated_broker.h"
 
 namespace gantry::testing {

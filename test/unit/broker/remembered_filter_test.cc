@@ -3,7 +3,7 @@
 #include <map>
 
 #include "server/broker/admin/survey.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
 

@@ -1,7 +1,7 @@
 // Retention waits for groups, and keeps dead letters until they are handled.
 
 #include "server/broker/admin/survey.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
 

@@ -1,6 +1,6 @@
 // What lets teams share a broker: ownership, quotas, limits, and a disk that fills.
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/broker/produce/quotas.h"
 #include "test/unit/broker/simulated_broker.h"
 #include "wire/compression.h"

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 
 namespace gantry::testing {
 

@@ -1,6 +1,6 @@
 // Transactions that stay undecided, and what recognises a message that was sent before.
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/broker/produce/check_pacer.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"

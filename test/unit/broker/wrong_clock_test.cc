@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "server/base/slice.h"
 #include "server/broker/admin/survey.h"
-#include "server/broker/journal.h"
-#include "server/broker/slice.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
 

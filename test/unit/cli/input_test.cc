@@ -1,10 +1,10 @@
 // What the program makes of the text that people give it: values, lines, JSON and broker.conf.
 #include <gmock/gmock.h>
 
-#include "server/cli/configuration.h"
-#include "server/cli/json.h"
-#include "server/cli/line_splitter.h"
-#include "server/cli/values.h"
+#include "server/config/configuration.h"
+#include "server/reports/json.h"
+#include "server/text/line_splitter.h"
+#include "server/text/values.h"
 
 namespace gantry::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/store/extent.h"
 #include "server/store/log_format.h"
 #include "server/store/segment_set.h"

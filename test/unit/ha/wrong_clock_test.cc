@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/support/group/simulated_group.h"
 #include "test/unit/ha/requests.h"
 

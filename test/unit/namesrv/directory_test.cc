@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
 
-#include "server/broker/placement.h"
+#include "server/model/placement.h"
 #include "test/support/process/proto_text.h"
 
 namespace gantry::namesrv {

@@ -6,7 +6,7 @@
 
 #include "server/repair/reading.h"
 #include "server/repair/staging.h"
-#include "server/store/log_inspector.h"
+#include "server/store/salvage/log_inspector.h"
 
 namespace gantry::testing {
 namespace {

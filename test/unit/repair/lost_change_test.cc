@@ -1,5 +1,5 @@
 // Records that are lost past the checkpoint, so that nothing makes their changes good.
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "server/store/log_format.h"
 #include "test/unit/repair/history.h"
 

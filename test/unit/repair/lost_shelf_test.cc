@@ -1,4 +1,4 @@
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/repair/history.h"
 
 namespace gantry::testing {

@@ -1,5 +1,5 @@
 // What a running broker does when it meets damage.
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/unit/repair/history.h"
 
 namespace gantry::testing {

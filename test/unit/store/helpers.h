@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "server/store/check.h"
+#include "server/base/check.h"
 #include "server/store/commit_log.h"
 #include "testing/src/temporary_directory.h"
 

@@ -13,7 +13,7 @@
 #include "sdk/src/producer/spool/rejected_folder.h"
 #include "sdk/src/producer/spool/spool_files.h"
 #include "sdk/src/producer/topic_layout.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "gantry/v1/producer.pb.h"
-#include "sdk/src/runtime/router.h"
+#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "server/broker/broker.h"
-#include "server/broker/journal.h"
+#include "server/broker/journal/journal.h"
 #include "test/support/clients/clients.h"
 #include "testing/src/temporary_directory.h"
 

@@ -1,0 +1,119 @@
+#include "sdk/src/routing/route_lookup.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "sdk/src/runtime/runtime.h"
+
+namespace gantry::sdk {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// What one of several servers gets, so that a silent one cannot use up the whole deadline.
+constexpr auto kTurn = 1s;
+constexpr auto kPauseBetweenRounds = 50ms;
+
+struct Asking {
+  std::shared_ptr<Caller> caller;
+  RouteLookup lookup;
+  absl::AnyInvocable<void(Result<RouteTable::Answer>)> done;
+  std::size_t failures = 0;
+  /// Stands unless another server knows better: this one may have only just started, or be full.
+  std::optional<Error> refusal;
+};
+
+void ask(std::unique_ptr<Asking> asking);
+
+void askNext(std::unique_ptr<Asking> asking, const Error& failure) {
+  if (failure.code() == ErrorCode::kTopicNotFound ||
+      failure.code() == ErrorCode::kResourceExhausted) {
+    // One that is full may know the topic.
+    if (!asking->refusal || failure.retryable()) asking->refusal = failure;
+  } else if (!isUnanswered(failure)) {
+    return asking->done(failure);
+  }
+  const RouteLookup& lookup = asking->lookup;
+  const bool roundOver = ++asking->failures % lookup.servers.size() == 0;
+  const Deadline next = deadlineAfter(roundOver ? kPauseBetweenRounds : 0ms);
+  if (next >= lookup.deadline || (roundOver && (asking->refusal || !lookup.persistent))) {
+    return asking->done(asking->refusal.value_or(failure));
+  }
+  loop::runAt(next, [asking = std::move(asking)]() mutable { ask(std::move(asking)); });
+}
+
+CallOptions optionsOfTurn(const RouteLookup& lookup, std::size_t turn) {
+  const auto left = static_cast<Clock::rep>(lookup.servers.size() - turn);
+  const bool alone = lookup.servers.size() == 1;
+  const Deadline now = Clock::now();
+  const Deadline end = !lookup.persistent ? now + (lookup.deadline - now) / left
+                       : alone            ? lookup.deadline
+                                          : std::min(lookup.deadline, now + kTurn);
+  return {end, CallKind::kReadOnly, /*waitForConnection=*/alone && lookup.persistent};
+}
+
+void ask(std::unique_ptr<Asking> asking) {
+  const RouteLookup& lookup = asking->lookup;
+  v1::GetRouteRequest request;
+  request.set_topic(lookup.query.topic);
+  request.set_create(lookup.query.create);
+  request.set_create_with_priorities(lookup.query.createWithPriorities);
+  const std::size_t turn = asking->failures % lookup.servers.size();
+  const ChannelPtr server = lookup.servers[turn];
+  const CallOptions options = optionsOfTurn(lookup, turn);
+  const std::shared_ptr<Caller> caller = asking->caller;
+  caller->callAsync<v1::GetRouteResponse>(
+      server, "/gantry.v1.RouteService/GetRoute", request, options,
+      [server, asking = std::move(asking)](const Result<v1::GetRouteResponse>& response) mutable {
+        const bool missed = response ? response->routes().empty() : response.error().retryable();
+        if (missed) noteMiss(*server);
+        if (!response) return askNext(std::move(asking), response.error());
+        if (response->routes().empty()) {
+          return askNext(std::move(asking),
+                         Error(ErrorCode::kUnavailable, addressOf(*server) + " knows no broker."));
+        }
+        asking->done(RouteTable::Answer{.topic = asking->lookup.query.topic,
+                                        .routes = toRoutes(response->routes(), server),
+                                        .source = server,
+                                        .fromNameServer = response->watchable()});
+      });
+}
+
+}  // namespace
+
+bool isUnanswered(const Error& error) {
+  return error.code() == ErrorCode::kUnavailable || error.code() == ErrorCode::kDeadlineExceeded;
+}
+
+std::vector<Route> toRoutes(const google::protobuf::RepeatedPtrField<v1::Route>& routes,
+                            const ChannelPtr& source) {
+  std::vector<Route> converted;
+  for (const v1::Route& route : routes) {
+    Route& share = converted.emplace_back(Route{.broker = route.broker(),
+                                                .queues = route.queues(),
+                                                .initialQueues = route.initial_queues(),
+                                                .priorityLevels = route.priority_levels(),
+                                                .maxBodyBytes = route.max_body_bytes(),
+                                                .ordered = route.ordered(),
+                                                .epoch = route.epoch(),
+                                                .elects = route.elects(),
+                                                .added = route.added()});
+    if (!route.masterless()) {
+      share.channel = route.address().empty() ? source : channelLike(*source, route.address());
+    }
+    if (share.channel && share.channel != source) noteAdvertised(*share.channel, route.broker());
+    for (const std::string& slave : route.slaves()) {
+      share.slaves.push_back(channelLike(*source, slave));
+      if (share.slaves.back() != source) noteAdvertised(*share.slaves.back(), route.broker());
+    }
+  }
+  return converted;
+}
+
+void askForRoutes(std::shared_ptr<Caller> caller, RouteLookup lookup,
+                  absl::AnyInvocable<void(Result<RouteTable::Answer>)> done) {
+  ask(std::make_unique<Asking>(Asking{std::move(caller), std::move(lookup), std::move(done)}));
+}
+
+}  // namespace gantry::sdk

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "server/access/options.h"
+#include "server/access/policy.h"
+
+namespace gantry::rpc {
+
+/// Reads the ACL file, and reads it again when it has changed.
+class PolicyFile {
+ public:
+  /// A server that `callsOthers` needs an admin account, or an address list, to get in there.
+  PolicyFile(AclOptions options, bool callsOthers)
+      : options_(std::move(options)), callsOthers_(callsOthers) {}
+
+  /// Logs the file's warnings.
+  Result<acl::Policy> load();
+  /// Calls `changed` on a thread of its own. A bad file is logged, and passed over.
+  void watch(std::function<void(acl::Policy)> changed);
+  void stopWatching() { thread_ = {}; }
+
+ private:
+  [[nodiscard]] std::string version() const;
+  [[nodiscard]] Status checkClusterAccount(const acl::Policy& policy) const;
+
+  AclOptions options_;
+  bool callsOthers_;
+  std::string loaded_;
+  std::jthread thread_;
+};
+
+}  // namespace gantry::rpc

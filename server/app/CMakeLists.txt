@@ -1,0 +1,1 @@
+gantry_library(gantry_app gantry_metrics gantry_protocols)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <gantry/result.h>
+
+#include <future>
+#include <memory>
+
+#include "server/grpc/event_loop.h"
+
+namespace gantry::rpc {
+
+/// Runs `question` on the loop, for another thread, and waits for its Result or Status. It may
+/// still run after this has given up, so it must own what it uses of the caller's.
+template <typename Question, typename Answer = std::invoke_result_t<Question>>
+Answer askLoop(EventLoop& loop, Question question) {
+  constexpr std::chrono::seconds kPatience{5};
+  const Error stopping(ErrorCode::kUnavailable, "the server is stopping");
+  auto promise = std::make_shared<std::promise<Answer>>();
+  std::future<Answer> answer = promise->get_future();
+  loop.post([&loop, stopping, promise = std::move(promise), question = std::move(question)] {
+    promise->set_value(loop.stopping ? Answer(stopping) : question());
+  });
+  if (answer.wait_for(kPatience) != std::future_status::ready) {
+    return Error(ErrorCode::kDeadlineExceeded, "the server's thread has not answered for 5 s");
+  }
+  try {
+    return answer.get();
+  } catch (const std::future_error&) {  // A closed loop drops its tasks.
+    return stopping;
+  }
+}
+
+}  // namespace gantry::rpc

@@ -1,0 +1,94 @@
+#include "server/app/monitor.h"
+
+#include <mutex>
+
+#include "server/access/door.h"
+#include "server/app/ask_loop.h"
+#include "server/broker/journal/journal.h"
+#include "server/metrics/families.h"
+#include "server/namesrv/directory.h"
+#include "server/net/census.h"
+#include "server/peers/replica.h"
+
+namespace gantry::rpc {
+namespace {
+
+/// All that is copied in one go.
+struct Standing {
+  metrics::PortFigures port;
+  v1::DescribeReplicaResponse replica;
+  bool ready = false;
+  bool damaged = false;
+  std::optional<namesrv::RouteTable::Routes> brokerGroups;
+};
+
+Standing standingOf(const Monitor::Subjects& subjects) {
+  Door& door = *subjects.loop.door;
+  const Budget& budget = door.budget();
+  Standing standing{.port = {budget.streams(), budget.bytes(), budget.evictions(), door.denials(),
+                             subjects.loop.census->refusals()}};
+  if (subjects.replica != nullptr) {
+    ha::Node& node = subjects.replica->node();
+    node.describeReplica({}, [&](v1::DescribeReplicaResponse own) { standing.replica.Swap(&own); });
+    standing.ready = node.checkReady().ok();
+    standing.damaged =
+        subjects.broker->health() && subjects.broker->journal().log().damage() != nullptr;
+  }
+  if (subjects.directory != nullptr && subjects.directory->isOpen()) {
+    standing.brokerGroups = subjects.directory->brokers();
+  }
+  return standing;
+}
+
+class LoopMonitor final : public Monitor {
+ public:
+  explicit LoopMonitor(Subjects subjects) : subjects_(std::move(subjects)) {}
+
+  Result<std::string> scrape(bool named) override {
+    const std::scoped_lock turn(mutex_);
+    metrics::Page page;
+    if (subjects_.broker != nullptr) {
+      if (Status surveyed = addSurvey(page, named); !surveyed) return surveyed.error();
+    }
+    const Result<Standing> standing = askLoop(
+        subjects_.loop, [subjects = subjects_] { return Result<Standing>(standingOf(subjects)); });
+    if (!standing) return standing.error();
+    if (subjects_.replica != nullptr) {
+      metrics::addReplica(page, standing->replica, standing->ready, standing->damaged);
+    }
+    if (const auto& groups = standing->brokerGroups) metrics::addBrokerGroups(page, *groups);
+    metrics::addPort(page, standing->port);
+    metrics::addCertificate(page, subjects_.certificateFile);
+    metrics::addProcess(page);
+    return page.text();
+  }
+
+ private:
+  Status addSurvey(metrics::Page& page, bool named) {
+    const auto survey = std::make_shared<broker::Survey>(std::exchange(storeTimes_, {}));
+    for (bool complete = false; !complete;) {
+      const Result<bool> advanced = askLoop(subjects_.loop, [broker = subjects_.broker, survey] {
+        // A broker that has failed may have no log to look at.
+        return broker->health() ? Result<bool>(broker->advance(*survey)) : broker->health().error();
+      });
+      if (!advanced) return advanced.error();
+      complete = *advanced;
+    }
+    storeTimes_ = survey->takeStoreTimes();
+    metrics::addMessages(page, survey->figures(), named);
+    metrics::addDisk(page, survey->figures(), subjects_.dataDirectory);
+    return {};
+  }
+
+  const Subjects subjects_;
+  std::mutex mutex_;
+  broker::Survey::StoreTimes storeTimes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Monitor> Monitor::create(Subjects subjects) {
+  return std::make_unique<LoopMonitor>(std::move(subjects));
+}
+
+}  // namespace gantry::rpc

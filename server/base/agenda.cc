@@ -1,0 +1,55 @@
+#include "server/base/agenda.h"
+
+#include <algorithm>
+
+namespace gantry::broker {
+
+void Agenda::ringDue() {
+  if (held_) return;
+  constexpr std::size_t kStepsPerAlarm = Slice::kSteps / 256;
+  const std::uint64_t setBefore = settings_;
+  for (const Timeline timeline : {Timeline::kCalendar, Timeline::kSteady}) {
+    auto& pending = alarms(timeline);
+    if (pending.empty()) continue;
+    const std::int64_t nowMs = now(timeline);
+    slice_ = Slice(clock_);
+    while (!slice_.spent() && !pending.empty()) {
+      const auto [key, alarm] = *pending.begin();
+      if (key.first > nowMs || key.second >= setBefore) break;
+      alarm->cancel();
+      const std::function<void()> ring = alarm->ring_;
+      ring();
+      slice_.spend(kStepsPerAlarm);
+    }
+  }
+}
+
+std::int64_t Agenda::msUntilNext() const {
+  std::int64_t wait = 1000;
+  for (const Timeline timeline : {Timeline::kCalendar, Timeline::kSteady}) {
+    const auto& pending = alarms_[static_cast<std::size_t>(timeline)];
+    if (!pending.empty()) wait = std::min(wait, pending.begin()->first.first - now(timeline));
+  }
+  return std::max<std::int64_t>(wait, 0);
+}
+
+std::int64_t Agenda::nextCalendarMs() const {
+  const auto& pending = alarms_[static_cast<std::size_t>(Timeline::kCalendar)];
+  return pending.empty() ? kNever : pending.begin()->first.first;
+}
+
+void Alarm::ringBy(std::int64_t timeMs) {
+  if (timeMs >= wantedMs_) return;
+  cancel();
+  wantedMs_ = timeMs;
+  // Not in the past, so that an alarm which keeps setting itself queues behind the others.
+  key_ = {std::max(timeMs, agenda_.now(timeline_)), agenda_.settings_++};
+  agenda_.alarms(timeline_).emplace(key_, this);
+}
+
+void Alarm::cancel() {
+  if (wantedMs_ != kNever) agenda_.alarms(timeline_).erase(key_);
+  wantedMs_ = kNever;
+}
+
+}  // namespace gantry::broker

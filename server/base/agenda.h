@@ -1,0 +1,80 @@
+#pragma once
+
+#include <absl/container/btree_map.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <utility>
+
+#include "server/base/clock.h"
+#include "server/base/slice.h"
+
+namespace gantry::broker {
+
+enum class Timeline { kSteady, kCalendar };
+
+class Alarm;
+
+/// All that the broker will do unprompted, by time.
+class Agenda {
+ public:
+  explicit Agenda(const Clock& clock) : clock_(clock), slice_(clock) {}
+
+  /// Rings the alarms that are due. Those set meanwhile wait for the next call, and so do those
+  /// that find the slice spent, so that requests get their turn.
+  void ringDue();
+  /// For an alarm as it rings. The alarms of one timeline share it, so that many cost no more than
+  /// one, and each finds it unspent.
+  [[nodiscard]] Slice& slice() { return slice_; }
+  /// While it is held, ringDue() rings none.
+  void hold(bool held) { held_ = held; }
+  /// 0 if an alarm is due. At most a second, which bounds the harm of a calendar jump.
+  [[nodiscard]] std::int64_t msUntilNext() const;
+  /// When the first alarm of the calendar is due, or kNever.
+  [[nodiscard]] std::int64_t nextCalendarMs() const;
+
+ private:
+  friend class Alarm;
+  using Key = std::pair<std::int64_t, std::uint64_t>;  ///< Time, then order of setting.
+
+  [[nodiscard]] std::int64_t now(Timeline timeline) const {
+    return timeline == Timeline::kSteady ? clock_.steadyMs() : clock_.nowMs();
+  }
+  absl::btree_map<Key, Alarm*>& alarms(Timeline timeline) {
+    return alarms_[static_cast<std::size_t>(timeline)];
+  }
+
+  const Clock& clock_;
+  Slice slice_;
+  std::array<absl::btree_map<Key, Alarm*>, 2> alarms_;
+  std::uint64_t settings_ = 0;
+  bool held_ = false;
+};
+
+/// Rings once for each time that it is set. Destroying it, even as it rings, cancels it.
+class Alarm {
+ public:
+  Alarm(Agenda& agenda, Timeline timeline, std::function<void()> ring)
+      : agenda_(agenda), timeline_(timeline), ring_(std::move(ring)) {}
+  Alarm(const Alarm&) = delete;
+  Alarm& operator=(const Alarm&) = delete;
+  ~Alarm() { cancel(); }
+
+  /// Keeps an earlier setting.
+  void ringBy(std::int64_t timeMs);
+  void ringSoon() { ringBy(0); }
+  void cancel();
+  [[nodiscard]] bool set() const { return wantedMs_ != kNever; }
+
+ private:
+  friend class Agenda;
+
+  Agenda& agenda_;
+  Timeline timeline_;
+  std::function<void()> ring_;
+  std::int64_t wantedMs_ = kNever;
+  Agenda::Key key_;
+};
+
+}  // namespace gantry::broker

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/base/slice.h"
+#include "server/broker/charge.h"
+#include "server/broker/core.h"
+
+namespace gantry::broker {
+
+/// Where a start position lies in each queue of a topic. A time costs a search in each, so those
+/// can be made ahead, in slices.
+class StartSeek {
+ public:
+  StartSeek(const v1::StartPosition& position, std::int64_t nowMs);
+
+  /// The store time from which it takes messages, or 0 for `first`.
+  [[nodiscard]] std::int64_t timeMs() const { return timeMs_; }
+  /// Whether the searches would take more than one slice. The topic may be null.
+  [[nodiscard]] bool isLong(const Topic* topic) const;
+  /// Returns whether no search is left to make. The topic may be null.
+  bool advance(const Topic* topic, Slice& slice);
+  /// Searches now, unless advance() has.
+  [[nodiscard]] std::uint64_t offsetIn(const Topic& topic, std::uint32_t queue) const;
+
+ private:
+  bool first_;
+  bool byTime_;
+  std::int64_t timeMs_;
+  std::uint32_t topic_ = 0;
+  std::vector<std::uint64_t> found_;
+};
+
+/// Makes long seeks between requests, one at a time and in order.
+class SeekQueue {
+ public:
+  struct Job {
+    std::string topic;
+    StartSeek seek;
+    std::size_t requestBytes = 0;  ///< What the functions keep in memory.
+    /// Once this is false, `done` is called with the seek unfinished.
+    std::function<bool()> needed;
+    std::function<void(const Result<const StartSeek*>&)> done;
+  };
+
+  explicit SeekQueue(const Core& core);
+
+  /// Fails, and drops the job, if too many wait.
+  Status add(Job job);
+  /// Ends every job with this error.
+  void fail(const Error& why);
+
+ private:
+  struct Waiting {
+    Waiting(Job given, std::uint64_t& total) : job(std::move(given)), memory(total) {}
+
+    Job job;
+    Charge memory;
+  };
+
+  void run();
+  Job pop();
+
+  const Core& core_;
+  std::uint64_t bytes_ = 0;
+  std::list<Waiting> waiting_;
+  Alarm alarm_;
+};
+
+/// Whether the group, which may be null, has progress in the topic, and so needs no start position.
+inline bool isSubscribed(const Group* group, const Topic* topic) {
+  return group != nullptr && topic != nullptr && group->subscriptions.contains(topic->def.id());
+}
+
+}  // namespace gantry::broker

@@ -1,0 +1,243 @@
+#include "server/broker/retention/carrier.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/broker/dead_letters.h"
+#include "server/broker/journal/snapshot_bytes.h"
+#include "server/broker/produce/handle.h"
+#include "server/broker/retention/log_holders.h"
+
+namespace gantry::broker {
+namespace {
+
+using store::LogOffset;
+
+constexpr std::uint64_t kSweepStepBytes = 1 << 20;
+constexpr std::uint64_t kLettersPerStep = 256;
+/// About what the log adds to a record, and to each of its entries.
+constexpr std::uint64_t kFramingBytes = 48;
+/// A hold or a memo is looked up in the views, and changed there once its record is written.
+constexpr std::size_t kStepsPerLiveRecord = 16;
+
+}  // namespace
+
+Carrier::Carrier(const Core& core)
+    : core_(core), alarm_(core.agenda, Timeline::kSteady, [this] { std::exchange(step_, {})(); }) {}
+
+void Carrier::start(Done done) {
+  done_ = std::move(done);
+  refusedBytes_.reset();
+  measuredBytes_.reset();
+  if (!core_.journal.hasRoom(Claim::kMove, core_.journal.space().owedBytes())) measuredBytes_ = 0;
+  beginPass();
+}
+
+void Carrier::poll() {
+  // On a full disk the views may be waiting for the very space that this frees.
+  if (step_ && !(core_.journal.viewsBehind() && core_.journal.hasRoom(Claim::kSend, 0))) {
+    alarm_.ringSoon();
+  }
+}
+
+bool Carrier::foundRoom() const {
+  return refusedBytes_ && core_.journal.hasRoom(Claim::kCarry, *refusedBytes_);
+}
+
+void Carrier::later(std::function<void()> step) {
+  core_.journal.afterCommit([this, step = std::move(step)] {
+    step_ = step;
+    poll();
+  });
+}
+
+void Carrier::beginPass() {
+  left_.clear();
+  sweep(LogOffset{core_.state.segments().front().log_offset()});
+}
+
+void Carrier::endPass() {
+  const std::uint64_t needed = std::exchange(measuredBytes_, std::nullopt).value_or(0);
+  if (needed == 0) return done_(std::move(left_));
+  if (const Status room = checkRoom(needed); !room) return done_(room.error());
+  beginPass();
+}
+
+void Carrier::sweep(LogOffset from) {
+  const LogOffset next{core_.state.segments()[1].log_offset()};
+  if (from >= next || !core_.state.segments().front().keeps()) {
+    live_ = {};
+    return later([this] { sweepLetters(0, 0); });
+  }
+  core_.inBackground([&log = core_.journal.log(), from,
+                      next] { return collect(log, from, std::min(next, from + kSweepStepBytes)); },
+                     [this](Result<LiveRecords> live) {
+                       if (!live) return done_(live.error());
+                       live_ = std::move(*live);
+                       nextLive_ = 0;
+                       later([this] { carryLive(); });
+                     });
+}
+
+Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOffset from,
+                                              LogOffset until) {
+  LiveRecords live;
+  const Result<LogOffset> end = log.scanChanges(from, until, [&](const store::RecordView& record) {
+    const auto change = parseChecked<record::Change>(splitSnapshot(record.change).rest);
+    for (const record::Hold& hold : change.holds()) {
+      if (!hold.has_entry()) continue;
+      if (record.entries.empty()) {
+        const auto size = static_cast<std::uint32_t>(record.end - record.offset);
+        live.holds.push_back({.id = hold.id(), .location = {record.offset, size}});
+        continue;
+      }
+      const store::Entry& entry = record.entries[hold.entry()];
+      live.holds.push_back(
+          {hold.id(), entry.location, std::string(entry.message), std::string(entry.origin)});
+    }
+    for (const record::Memo& memo : change.memos()) {
+      live.memos.emplace_back(memo.key(), record.offset);
+    }
+    return Status();
+  });
+  if (!end) return end.error();
+  live.end = *end;
+  return live;
+}
+
+void Carrier::carryLive() {
+  Slice& slice = core_.agenda.slice();
+  const std::size_t count = live_.holds.size() + live_.memos.size();
+  Draft draft(core_.state);
+  for (; nextLive_ < count && !slice.spent(); ++nextLive_) {
+    const std::size_t before = draft.bytes();
+    if (nextLive_ >= live_.holds.size()) {
+      const auto& [key, record] = live_.memos[nextLive_ - live_.holds.size()];
+      carry(draft, key, record);
+    } else if (const Status carried = carry(draft, live_.holds[nextLive_]); !carried) {
+      return done_(carried.error());
+    }
+    slice.spend(kStepsPerLiveRecord, draft.bytes() - before);
+  }
+  if (const Status written = write(draft); !written) return done_(written.error());
+  if (nextLive_ == count) return sweep(live_.end);
+  later([this] { carryLive(); });
+}
+
+Status Carrier::carry(Draft& draft, const LiveRecords::Held& held) {
+  std::optional<record::Hold> hold = core_.state.holds().find(held.id);
+  if (!hold) return {};
+  const store::Location location = locationOf(*hold);
+  if (location.offset < held.location.offset || location.end() > held.location.end()) return {};
+  if (core_.state.topic(hold->topic()) == nullptr) {
+    draft.change.add_released_holds(held.id);
+  } else if (held.message.empty()) {
+    Result<std::string> read = core_.read(location);
+    if (!read) return read.error();
+    const store::Entry entry = store::decodeEntry(draft.keep(std::move(*read)));
+    draft.hold(std::move(*hold), entry.message, entry.origin);
+  } else {
+    draft.hold(std::move(*hold), held.message, held.origin);
+  }
+  return {};
+}
+
+void Carrier::carry(Draft& draft, const std::string& memoKey, LogOffset record) {
+  std::optional<record::Memo> memo = core_.state.memos().find(memoKey);
+  if (!memo || memo->log_offset() != raw(record)) return;
+  // A dedup key lasts for as long as its transaction is undecided.
+  if (memo->expire_time_ms() <= core_.journal.timeMs() && !findUndecided(core_, memo->receipt())) {
+    draft.change.add_forgotten_memos(memoKey);
+  } else {
+    memo->set_key(memoKey);
+    memo->clear_log_offset();
+    *draft.change.add_memos() = std::move(*memo);
+  }
+}
+
+void Carrier::sweepLetters(std::uint32_t topic, std::uint64_t offset) {
+  Slice& slice = core_.agenda.slice();
+  const auto& topics = core_.state.topics();
+  for (auto each = topics.lower_bound(topic); each != topics.end(); ++each) {
+    if (slice.spent()) return later([this, id = each->first] { sweepLetters(id, 0); });
+    if (each->second.def.name().starts_with(wire::kDeadLetterPrefix) &&
+        readLetters(each->second, each->first == topic ? offset : 0)) {
+      return;
+    }
+    slice.spend(1);
+  }
+  endPass();
+}
+
+bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
+  const auto ends = core_.oldest.ends.find(letters.def.id());
+  const QueueIndex& queue = letters.queues.front();
+  offset = letters.handled.nextAwaiting(std::max(offset, queue.first()));
+  if (ends == core_.oldest.ends.end() || offset >= ends->second.front()) return false;
+  std::vector<store::Location> locations;
+  std::size_t bytes = 0;
+  for (const IndexEntry& entry :
+       queue.read(offset, std::min(kLettersPerStep, ends->second.front() - offset))) {
+    if (bytes >= kSweepStepBytes) break;
+    if (letters.handled.contains(offset++) || entry.lost()) continue;
+    locations.push_back(entry.location());
+    bytes += entry.size;
+  }
+  core_.readInBackground(locations, [this, topic = letters.def.id(), offset,
+                                     locations](const Result<std::string>& entries) {
+    const Status carried = entries ? carryLetters(topic, locations, *entries) : entries.status();
+    if (!carried) return done_(carried.error());
+    later([this, topic, offset] { sweepLetters(topic, offset); });
+  });
+  return true;
+}
+
+Status Carrier::carryLetters(std::uint32_t topic, const std::vector<store::Location>& locations,
+                             std::string_view entries) {
+  const Topic* letters = core_.state.topic(topic);
+  if (letters == nullptr) return {};
+  Draft draft(core_.state);
+  for (const store::Location& location : locations) {
+    const store::Entry letter = store::decodeEntry(entries.substr(0, location.size));
+    entries.remove_prefix(location.size);
+    if (letters->handled.contains(letter.queueOffset)) continue;
+    auto origin = parseChecked<v1::Origin>(letter.origin);
+    if (expiresUnfinished(core_.options, core_.state.topic(origin.topic()))) {
+      ++left_[topic];
+      continue;
+    }
+    if (core_.state.formatLevel() < kFormatLevel2) {
+      return Error(ErrorCode::kConflict,
+                   "it has dead letters that await handling, and they can be carried forward only "
+                   "once every replica has been upgraded");
+    }
+    if (origin.dead_time_ms() == 0) origin.set_dead_time_ms(letter.storeTimeMs);
+    draft.publish(*letters, 0, letter.message, draft.keep(origin.SerializeAsString()));
+    markLetter(draft, topic, letter.queueOffset).set_carried(true);
+  }
+  return write(draft);
+}
+
+Status Carrier::write(Draft& draft) {
+  if (draft.empty()) return {};
+  const std::uint64_t bytes =
+      draft.bytes() + draft.change.ByteSizeLong() + (draft.entries().size() + 1) * kFramingBytes;
+  if (measuredBytes_) {
+    *measuredBytes_ += bytes;
+    return {};
+  }
+  if (Status room = checkRoom(bytes); !room) return room;
+  core_.journal.write(draft);
+  return {};
+}
+
+Status Carrier::checkRoom(std::uint64_t bytes) {
+  const Status room = core_.journal.checkRoom(Claim::kCarry, bytes);
+  if (room) return {};
+  refusedBytes_ = bytes;
+  return Error(room.error().code(),
+               fmt::format("{} bytes of it must be carried forward first, and {}", bytes,
+                           room.error().message()));
+}
+
+}  // namespace gantry::broker

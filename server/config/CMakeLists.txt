@@ -1,0 +1,1 @@
+gantry_library(gantry_config gantry_net gantry_text)

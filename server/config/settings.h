@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/app/server.h"
+
+/// The one table of the servers' settings, under the names of RocketMQ's broker.conf where it has
+/// one. Validation, --help, `gantry config` and docs/configuration.md all come from it.
+namespace gantry::cli {
+
+using ServerOptions = rpc::Server::Options;
+
+enum class ServerKind { kBroker, kNameServer };
+
+struct Setting {
+  std::string_view name;
+  std::string values;     ///< What it takes, in Markdown.
+  std::string_view help;  ///< In Markdown.
+  /// Throws UsageError for a bad value.
+  std::function<void(std::string_view value, ServerOptions& options)> parse;
+  /// Empty if it is unset.
+  std::function<std::string(const ServerOptions& options)> show;
+  bool secret = false;  ///< Neither show() nor an error gives its value.
+};
+
+struct SettingGroup {
+  std::string_view title;
+  std::vector<Setting> settings;
+  bool forNameServer = false;
+
+  [[nodiscard]] bool appliesTo(ServerKind kind) const {
+    return kind == ServerKind::kBroker || forNameServer;
+  }
+};
+
+const std::vector<SettingGroup>& settingGroups();
+/// Null if such a server has none of that name.
+const Setting* findSetting(std::string_view name, ServerKind kind = ServerKind::kBroker);
+
+/// Every setting with its default and meaning, for --help.
+std::string describeSettings(ServerKind kind);
+
+}  // namespace gantry::cli

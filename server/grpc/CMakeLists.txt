@@ -1,0 +1,1 @@
+gantry_library(gantry_rpc gantry_access gantry_grpc gantry_foreign_grpc)

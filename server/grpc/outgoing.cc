@@ -1,0 +1,40 @@
+#include "server/grpc/outgoing.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "server/access/door.h"
+
+namespace gantry::rpc {
+
+std::shared_ptr<grpc::Channel> channelTo(const Door& door, const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 400);  // gRPC adds up to a fifth.
+  // Despite its name, this is how long one attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 400);
+  // A ping is also what makes a host that has rebooted reset the connection.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 5000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  return grpc::CreateCustomChannel("dns:///" + address, door.peerCredentials(), arguments);
+}
+
+bool signsCalls(const Door& door) { return door.clusterAccount() != nullptr; }
+
+void sign(Door& door, const std::string& address, const std::string& challenge, const char* method,
+          grpc::ClientContext& context) {
+  const acl::Account* account = door.clusterAccount();
+  if (challenge.empty()) return door.noteUnguardedPeer(address);
+  if (account == nullptr || !wire::isAccessKey(challenge)) return;  // It must fit in a header too.
+  const wire::Proof proof{.accessKey = account->accessKey, .challenge = challenge, .count = 1};
+  context.AddMetadata(wire::kAuthorizationHeader, proof.sign(account->secretKey, method));
+}
+
+}  // namespace gantry::rpc

@@ -1,0 +1,1 @@
+gantry_library(gantry_model gantry_wire)

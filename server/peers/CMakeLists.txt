@@ -1,0 +1,1 @@
+gantry_library(gantry_peers gantry_rpc gantry_etcd gantry_ha gantry_namesrv)

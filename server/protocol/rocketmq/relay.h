@@ -1,0 +1,195 @@
+#pragma once
+
+#include <absl/strings/ascii.h>
+#include <fmt/core.h>
+#include <grpcpp/client_context.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "apache/rocketmq/v2/messaging.grpc.pb.h"
+#include "server/access/door.h"
+#include "server/access/rocketmq_signature.h"
+#include "server/grpc/calls.h"
+#include "server/grpc/outgoing.h"
+#include "server/protocol/rocketmq/status.h"
+
+namespace gantry::rpc::rocketmq {
+
+/// Passes a producer's calls on to the master that they are for, because these clients cannot be
+/// told to go elsewhere. It must outlive the loop's open calls.
+class Relay {
+ public:
+  using Stub = mq::MessagingService::Stub;
+
+  /// Stands for the client's own header.
+  static constexpr const char* kClientIdHeader = "gantry-relayed-client-bin";
+  static constexpr const char* kNoAccountHeader = "gantry-relayed-without-account";
+
+  /// Such a call is not passed on again, so replicas that disagree make no circle.
+  static bool hasPassed(const Call& call) {
+    return call.context().client_metadata().contains(kClientIdHeader);
+  }
+
+  /// Answers `call` as `master` does. `prepare` is the generated `PrepareAsyncX` of the stub.
+  template <typename Request, typename Response, typename Prepare>
+  void pass(EventLoop& loop, const std::string& master, Prepare prepare, const Caller& caller,
+            const std::shared_ptr<UnaryCall<Request, Response>>& call) {
+    if (call->gone()) return;
+    if (openBytes_ >= kMaxOpenBytes) {
+      return refuse(call->reply(),
+                    statusOf(mq::TOO_MANY_REQUESTS,
+                             fmt::format("too many calls wait to be passed on to the master at {}. "
+                                         "Nothing was stored",
+                                         master)));
+    }
+    if (links_.size() == kMaxLinks && !links_.contains(master)) links_.clear();
+    std::shared_ptr<Link>& link = links_[master];
+    if (link == nullptr) link = std::make_shared<Link>(master, channelTo(*loop.door, master));
+    std::make_shared<Passage<Request, Response, Prepare>>(*this, loop, link, prepare, caller, call)
+        ->start();
+  }
+
+ private:
+  static constexpr std::size_t kMaxLinks = 64;
+  static constexpr std::size_t kMaxOpenBytes = 64 << 20;
+  static constexpr std::size_t kBytesOfCall = 16 << 10;  ///< What one costs besides its request.
+
+  /// The way to one master.
+  struct Link {
+    Link(std::string to, std::shared_ptr<grpc::Channel> over)
+        : address(std::move(to)), channel(std::move(over)), stub(channel) {}
+
+    std::string address;
+    std::shared_ptr<grpc::Channel> channel;
+    Stub stub;
+    std::string challenge;  ///< Empty until the master has given one.
+    std::uint64_t count = 0;
+  };
+
+  /// Proves the client's account as gantry.v1 does, so that no one can use the header again. A
+  /// client that has no account, since its address lets it in, goes on as this server.
+  static void prove(const Call& call, Door& door, Link& link, grpc::ClientContext& context) {
+    const bool anonymous = call.identity()->accessKey.empty();
+    const acl::Account* account =
+        anonymous ? door.clusterAccount() : door.guard()->find(call.identity()->accessKey);
+    if (account == nullptr) return;
+    // The master may trust this server's address, which must not rub off on the client.
+    context.AddMetadata(anonymous ? kNoAccountHeader : wire::kStrictHeader, "1");
+    if (!link.challenge.empty()) {
+      const wire::Proof proof{account->accessKey, link.challenge, ++link.count};
+      return context.AddMetadata(wire::kAuthorizationHeader,
+                                 proof.sign(account->secretKey, call.method()));
+    }
+    // A master of version 0.1 takes no proof here. It is shown the client's own signature.
+    for (const char* name : {wire::kAuthorizationHeader, acl::RocketMqSignature::kDateHeader}) {
+      const std::string_view value = call.header(name);
+      if (std::ranges::all_of(value, absl::ascii_isprint))
+        context.AddMetadata(name, std::string(value));
+    }
+  }
+
+  /// Owns itself until gRPC has finished with it. It ends no later than the client's call does.
+  template <typename Request, typename Response, typename Prepare>
+  class Passage final : public std::enable_shared_from_this<Passage<Request, Response, Prepare>> {
+   public:
+    Passage(Relay& relay, EventLoop& loop, std::shared_ptr<Link> link, Prepare prepare,
+            Caller caller, std::shared_ptr<UnaryCall<Request, Response>> call)
+        : relay_(relay),
+          loop_(loop),
+          link_(std::move(link)),
+          prepare_(prepare),
+          caller_(std::move(caller)),
+          call_(std::move(call)),
+          bytes_(kBytesOfCall + call_->request.ByteSizeLong()) {}
+
+    void start() {
+      self_ = this->shared_from_this();
+      relay_.openBytes_ += bytes_;
+      ++loop_.openCalls;
+      call_->identity() != nullptr && link_->challenge.empty() ? askForChallenge() : send();
+    }
+
+   private:
+    void renewContext() {
+      challengeReader_.reset();  // They live in the memory of the last context.
+      reader_.reset();
+      context_ = grpc::ClientContext::FromServerContext(call_->context());
+    }
+    bool hasTrailer(const char* name) const {
+      return context_->GetServerTrailingMetadata().contains(name);
+    }
+
+    void askForChallenge() {
+      using Asker = grpc::TemplatedGenericStub<v1::ChallengeRequest, v1::ChallengeResponse>;
+      renewContext();
+      challengeReader_ =
+          Asker(link_->channel)
+              .PrepareUnaryCall(context_.get(), wire::kChallengeMethod, {}, loop_.queue());
+      challengeReader_->StartCall();
+      challengeReader_->Finish(&challenge_, &status_, challenged_.tag());
+    }
+    void onChallenged(bool /*ok*/) {
+      if (!status_.ok() || call_->gone()) return onAnswered(true);
+      // As an access key, it must fit in a header.
+      if (hasTrailer(wire::kRelayedProofsTrailer) && wire::isAccessKey(challenge_.challenge())) {
+        link_->challenge = challenge_.challenge();
+        link_->count = 0;
+      }
+      send();
+    }
+
+    void send() {
+      renewContext();
+      // As binary headers, since gRPC takes in text that it refuses to send.
+      context_->AddMetadata(kClientIdHeader, caller_.clientId);
+      context_->AddMetadata(kRelayedNamespaceHeader, caller_.space);
+      if (call_->identity() != nullptr) prove(*call_, *loop_.door, *link_, *context_);
+      reader_ = (link_->stub.*prepare_)(context_.get(), call_->request, loop_.queue());
+      reader_->StartCall();
+      reader_->Finish(&response_, &status_, answered_.tag());
+    }
+    void onAnswered(bool /*ok*/) {
+      if (!call_->gone() && hasTrailer(wire::kStaleChallengeTrailer) && renewalsLeft_-- > 0) {
+        link_->challenge.clear();
+        return askForChallenge();
+      }
+      if (!status_.ok()) {
+        response_ = responseOf<Response>(
+            statusOf(mq::INTERNAL_SERVER_ERROR,
+                     fmt::format("the call was passed on to the master at {}, which did not answer "
+                                 "(gRPC code {}). It may have taken effect",
+                                 link_->address, static_cast<int>(status_.error_code()))));
+      }
+      call_->respond(response_);
+      relay_.openBytes_ -= bytes_;
+      --loop_.openCalls;
+      self_.reset();
+    }
+
+    Relay& relay_;
+    EventLoop& loop_;
+    std::shared_ptr<Link> link_;
+    Prepare prepare_;
+    Caller caller_;
+    std::shared_ptr<UnaryCall<Request, Response>> call_;
+    std::size_t bytes_;
+    int renewalsLeft_ = 2;
+    std::unique_ptr<grpc::ClientContext> context_;
+    std::unique_ptr<grpc::ClientAsyncResponseReader<v1::ChallengeResponse>> challengeReader_;
+    std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> reader_;
+    v1::ChallengeResponse challenge_;
+    Response response_;
+    grpc::Status status_;
+    std::shared_ptr<Passage> self_;
+    MethodCompletion<Passage> challenged_{*this, &Passage::onChallenged};
+    MethodCompletion<Passage> answered_{*this, &Passage::onAnswered};
+  };
+
+  std::map<std::string, std::shared_ptr<Link>> links_;  ///< By address.
+  std::size_t openBytes_ = 0;
+};
+
+}  // namespace gantry::rpc::rocketmq

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "server/grpc/protocol.h"
+#include "server/protocol/rocketmq/producers.h"
+
+/// A client's life: its handshake, its heartbeats and its end. No other call needs the handshake,
+/// because some clients take minutes to repeat it after the broker has restarted.
+namespace gantry::rpc::rocketmq {
+
+/// Up to 1.0.8. Some ways around that client's faults would break one that is rid of them.
+bool isEarlyNodeVersion(const std::string& text);
+
+/// `fail` ends the stream with a gRPC error.
+std::unique_ptr<broker::Conversation<mq::TelemetryCommand>> openTelemetry(
+    const Context& context, Producers::Stream stream, std::function<void(const std::string&)> fail);
+/// The same at a name server, which passes on the settings that the brokers would give.
+std::unique_ptr<broker::Conversation<mq::TelemetryCommand>> openTelemetry(
+    namesrv::Directory& directory, const Caller& caller, Producers::Stream stream,
+    std::function<void(const std::string&)> fail);
+
+void heartbeat(const Context& context, const mq::HeartbeatRequest& request,
+               Reply<mq::HeartbeatResponse> reply);
+void notifyClientTermination(const Context& context,
+                             const mq::NotifyClientTerminationRequest& request,
+                             Reply<mq::NotifyClientTerminationResponse> reply);
+
+}  // namespace gantry::rpc::rocketmq

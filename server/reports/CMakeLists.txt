@@ -1,0 +1,1 @@
+gantry_library(gantry_reports gantry_sdk gantry_text nlohmann_json::nlohmann_json)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <gantry/admin.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "server/cli/command.h"
+#include "server/reports/json.h"
+
+namespace gantry::cli {
+
+/// A cluster's totals at one moment. The topics of groups and of traces are not counted.
+struct Overview {
+  Time time;
+  std::vector<ReplicaInfo> replicas;
+  std::vector<GroupInfo> groups;  ///< Those with the most lag first.
+  std::uint64_t topics = 0;
+  std::uint64_t messages = 0;
+  std::uint64_t lag = 0;
+  std::uint64_t retrying = 0;
+  std::uint64_t deadLetters = 0;
+  std::uint64_t timers = 0;
+  std::uint64_t openTransactions = 0;
+  /// Running totals, which fall when a topic is deleted or a group is reset.
+  std::uint64_t sent = 0;
+  std::uint64_t consumed = 0;
+  std::uint64_t subscriptions = 0;  ///< `consumed` jumps with it, by what a new one starts after.
+};
+
+/// Succeeds with the replicas alone if no master answers. `coverage` tells what is not counted.
+Result<Overview> readOverview(AdminClient& admin, Coverage& coverage);
+JsonObject overviewJson(const Overview& overview);
+
+/// The verb `cluster overview`.
+Command overviewCommand();
+
+}  // namespace gantry::cli

@@ -1,0 +1,1 @@
+gantry_library(gantry_text gantry_wire absl::time)
