@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-NAMESPACE = re.compile(r"namespace ([\w:]*) ?\{$")
+NAMESPACE = re.compile(r"namespace ([\w: ]*?) ?\{$")
 TYPE = re.compile(r"(?:struct|class|enum class) (?:\[\[\w+\]\] )?([\w:]+)(?: final)? [{:]")
 CONSTANT = re.compile(r"inline const(?:expr)? [^={(]*?(\w+) ?[={]")
 

@@ -6,7 +6,7 @@
 
 #include "wire/proof.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 
 // Unforeseeable, so that no one can collect proofs for challenges that are yet to come.
 std::string Challenges::textOf(std::uint64_t serial) const {
@@ -38,4 +38,4 @@ bool Challenges::take(std::string_view challenge, std::uint64_t count) {
   return true;
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

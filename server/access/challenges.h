@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// Issues challenges, and takes each count under each of them at most once. A challenge costs
 /// memory only once an account has used it.
@@ -38,4 +38,4 @@ class Challenges {
   std::map<std::uint64_t, Use> uses_;
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

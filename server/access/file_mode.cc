@@ -8,7 +8,7 @@
 
 #include "wire/rules.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 bool letsAnyoneReplaceFiles(const std::filesystem::path& directory) {
@@ -41,4 +41,4 @@ Status checkFileMode(const std::filesystem::path& file) {
   return {};
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -6,7 +6,7 @@
 #include "wire/proof.h"
 #include "wire/rules.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 bool grants(Permission held, Permission anyOf) {
@@ -66,7 +66,7 @@ Status checkGroupTopic(const Account& account, const Need& need, std::string_vie
 
 }  // namespace
 
-Guard::Guard(Policy policy, const broker::Clock& clock, std::string secret)
+Guard::Guard(Policy policy, const Clock& clock, std::string secret)
     : policy_(std::move(policy)), clock_(clock), challenges_(std::move(secret)) {}
 
 const Account* Guard::find(std::string_view accessKey) const {
@@ -140,15 +140,15 @@ Status Guard::authorize(const Identity& identity, const Need& need) const {
                     need.name);
 }
 
-broker::Actor Guard::actorOf(std::shared_ptr<const Identity> identity) const {
+Actor Guard::actorOf(std::shared_ptr<const Identity> identity) const {
   const Account* account = find(identity->accessKey);
-  broker::Actor actor{.account = identity->accessKey,
-                      .admin = authorize(*identity, {Need::kAdmin}).ok(),
-                      .quota = account != nullptr ? account->quota : broker::Quota()};
+  Actor actor{.account = identity->accessKey,
+              .admin = authorize(*identity, {Need::kAdmin}).ok(),
+              .quota = account != nullptr ? account->quota : Quota()};
   actor.mayPublish = [this, identity = std::move(identity)](std::string_view topic) {
     return authorize(*identity, {Need::kPublish, std::string(topic)}).ok();
   };
   return actor;
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -12,7 +12,7 @@
 #include "server/base/clock.h"
 #include "server/model/actor.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// A right that a request needs.
 struct Need {
@@ -61,7 +61,7 @@ struct Unproven {
 class Guard {
  public:
   /// `secret` is that of Challenges. `clock` must outlive the guard, and the guard its Actors.
-  Guard(Policy policy, const broker::Clock& clock, std::string secret);
+  Guard(Policy policy, const Clock& clock, std::string secret);
 
   void adopt(Policy policy) { policy_ = std::move(policy); }
   [[nodiscard]] const Policy& policy() const { return policy_; }
@@ -73,14 +73,14 @@ class Guard {
   std::variant<Identity, Unproven> authenticate(const Claim& claim);
   /// Fails with kPermissionDenied.
   [[nodiscard]] Status authorize(const Identity& identity, const Need& need) const;
-  [[nodiscard]] broker::Actor actorOf(std::shared_ptr<const Identity> identity) const;
+  [[nodiscard]] Actor actorOf(std::shared_ptr<const Identity> identity) const;
 
  private:
   Policy policy_;
-  const broker::Clock& clock_;
+  const Clock& clock_;
   Challenges challenges_;
   SignedDates dates_;
   GuessLimits guesses_;
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

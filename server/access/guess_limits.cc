@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 // A claimed access key may be of any length, and is cut to keep the tables small.
@@ -45,4 +45,4 @@ void GuessLimits::noteWrong(const Source& source, std::int64_t nowMs) {
   ofAddress_.spend(wire::rateKeyOf(source.address), nowMs);
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -7,7 +7,7 @@
 #include "wire/rate_limits.h"
 #include "wire/recent_keys.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// Limits how fast one address may try wrong secrets: for each access key, and for all together.
 ///
@@ -45,4 +45,4 @@ class GuessLimits {
   wire::RecentKeys<bool> regulars_{65'536};
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -2,32 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 
-namespace gantry::rpc {
+#include "server/net/tls_options.h"
 
-enum class TlsMode {
-  kOff,         ///< Plaintext only.
-  kPermissive,  ///< Both, on the one port.
-  kRequired,    ///< TLS only.
-};
-
-/// All files are in PEM, and are read again when they change.
-struct TlsOptions {
-  TlsMode mode = TlsMode::kPermissive;
-  /// With neither, it is self-signed. A broker keeps that one in its data directory.
-  std::filesystem::path certificateFile;
-  std::filesystem::path keyFile;
-  /// Who vouches for other servers, and for clients. Empty means the system's authorities.
-  std::filesystem::path caFile;
-  bool clientAuth = false;  ///< Every TLS client must show a certificate from `caFile`.
-  std::optional<bool> betweenServers;
-
-  [[nodiscard]] bool dialsWithTls() const {
-    return betweenServers.value_or(mode == TlsMode::kRequired);
-  }
-};
+namespace gantry::access {
 
 struct AclOptions {
   bool enabled = false;
@@ -38,7 +17,7 @@ struct AclOptions {
 
 /// Who gets in at a server's port, and how much of it they can take up.
 struct AccessOptions {
-  TlsOptions tls;
+  net::TlsOptions tls;
   AclOptions acl;
   /// Address patterns of the load balancers, whose connections begin with a PROXY header.
   std::string proxyProtocolFrom;
@@ -52,4 +31,4 @@ struct AccessOptions {
   std::uint64_t maxBytesInFlight = 512 << 20;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::access

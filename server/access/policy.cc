@@ -18,7 +18,7 @@
 #include "wire/rules.h"
 
 // One slip can move a secret into any key or value, so no text is repeated before it is understood.
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 using Text = std::string_view;
@@ -231,9 +231,9 @@ class PolicyReader {
     policy_.warnings.push_back(fmt::format("{}:{}: {}", file_, node.line, text));
   }
 
-  AddressList readAddresses(const YamlNode& node, Text key, Text effect) {
+  net::AddressList readAddresses(const YamlNode& node, Text key, Text effect) {
     constexpr std::size_t kMaxShown = 8;
-    AddressList list;
+    net::AddressList list;
     const auto add = [&](const YamlNode& item) {
       if (!item.children.empty()) fail(item, "{}: each item must be an address pattern", key);
       if (Status added = list.add(item.text); !added) {
@@ -338,4 +338,4 @@ Result<Policy> Policy::parse(Text file, Text text) {
   }
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "gantry/result.h"
-#include "server/broker/options.h"
+#include "server/model/quota.h"
 #include "server/net/address_list.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// A set of rights.
 enum class Permission : std::uint8_t { kDeny = 0, kPub = 1, kSub = 2, kPubSub = 3 };
@@ -21,13 +21,13 @@ struct Account {
 
   std::string accessKey;
   std::string secretKey;
-  AddressList whiteAddresses;  ///< From these, the access key alone allows everything.
+  net::AddressList whiteAddresses;  ///< From these, the access key alone allows everything.
   bool admin = false;
   Permission defaultTopicPermission = Permission::kDeny;
   Permission defaultGroupPermission = Permission::kDeny;
   Permissions topics;
   Permissions groups;
-  broker::Quota quota;
+  Quota quota;
 };
 
 /// What a plain_acl.yml says.
@@ -37,11 +37,11 @@ struct Policy {
   /// An error begins with `file` and the line. No error or warning shows a secret key.
   static Result<Policy> parse(std::string_view file, std::string_view text);
 
-  AddressList whiteAddresses;  ///< From these, everything is allowed without credentials.
+  net::AddressList whiteAddresses;  ///< From these, everything is allowed without credentials.
   std::map<std::string, Account, std::less<>> accounts;  ///< By access key.
   std::string firstAdmin;                                ///< Its access key, or empty.
   /// For the log, each with its file and line: such as every list that bypasses credentials.
   std::vector<std::string> warnings;
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -12,7 +12,7 @@
 #include "wire/rules.h"
 #include "wire/small_file.h"
 
-namespace gantry::rpc {
+namespace gantry::access {
 
 std::string PolicyFile::version() const {
   struct stat status {};
@@ -21,7 +21,7 @@ std::string PolicyFile::version() const {
                      status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
-Status PolicyFile::checkClusterAccount(const acl::Policy& policy) const {
+Status PolicyFile::checkClusterAccount(const Policy& policy) const {
   const auto lacks = [this](std::string_view what) {
     return Error(ErrorCode::kInvalidArgument,
                  fmt::format("{}: {}", wire::escaped(options_.file.string()), what));
@@ -35,19 +35,19 @@ Status PolicyFile::checkClusterAccount(const acl::Policy& policy) const {
   return lacks("no account has `admin: true`, and a broker needs one to register and replicate");
 }
 
-Result<acl::Policy> PolicyFile::load() {
+Result<Policy> PolicyFile::load() {
   loaded_ = version();
-  if (Status guarded = acl::checkFileMode(options_.file); !guarded) return guarded.error();
-  const Result<std::string> text = wire::readSmallFile(options_.file, acl::Policy::kMaxFileBytes);
+  if (Status guarded = checkFileMode(options_.file); !guarded) return guarded.error();
+  const Result<std::string> text = wire::readSmallFile(options_.file, Policy::kMaxFileBytes);
   if (!text) return text.error();
-  Result<acl::Policy> policy = acl::Policy::parse(options_.file.string(), *text);
+  Result<Policy> policy = Policy::parse(options_.file.string(), *text);
   if (!policy) return policy;
   if (Status usable = checkClusterAccount(*policy); !usable) return usable.error();
-  for (const std::string& warning : policy->warnings) broker::logWarning(warning);
+  for (const std::string& warning : policy->warnings) logWarning(warning);
   return policy;
 }
 
-void PolicyFile::watch(std::function<void(acl::Policy)> changed) {
+void PolicyFile::watch(std::function<void(Policy)> changed) {
   thread_ = std::jthread([this, changed = std::move(changed)](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds kPeriod{250};
     std::mutex mutex;
@@ -58,17 +58,17 @@ void PolicyFile::watch(std::function<void(acl::Policy)> changed) {
       // The first half of a file can be valid, and lack a DENY, so the file must be at rest.
       const std::string before = std::exchange(seen, version());
       if (seen == loaded_ || seen != before) continue;
-      Result<acl::Policy> policy = load();
+      Result<Policy> policy = load();
       if (version() != seen) {
         loaded_ = "torn";
       } else if (policy) {
         changed(std::move(*policy));
       } else {
-        broker::logError("the ACL stays as it was: " + policy.error().message());
+        logError("the ACL stays as it was: " + policy.error().message());
       }
     }
   });
   pthread_setname_np(thread_.native_handle(), "gantry-acl");
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::access

@@ -6,7 +6,7 @@
 #include "server/access/options.h"
 #include "server/access/policy.h"
 
-namespace gantry::rpc {
+namespace gantry::access {
 
 /// Reads the ACL file, and reads it again when it has changed.
 class PolicyFile {
@@ -16,14 +16,14 @@ class PolicyFile {
       : options_(std::move(options)), callsOthers_(callsOthers) {}
 
   /// Logs the file's warnings.
-  Result<acl::Policy> load();
+  Result<Policy> load();
   /// Calls `changed` on a thread of its own. A bad file is logged, and passed over.
-  void watch(std::function<void(acl::Policy)> changed);
+  void watch(std::function<void(Policy)> changed);
   void stopWatching() { thread_ = {}; }
 
  private:
   [[nodiscard]] std::string version() const;
-  [[nodiscard]] Status checkClusterAccount(const acl::Policy& policy) const;
+  [[nodiscard]] Status checkClusterAccount(const Policy& policy) const;
 
   AclOptions options_;
   bool callsOthers_;
@@ -31,4 +31,4 @@ class PolicyFile {
   std::jthread thread_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::access

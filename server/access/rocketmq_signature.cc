@@ -5,7 +5,7 @@
 
 #include "wire/proof.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 constexpr std::string_view kScheme = "MQv2-HMAC-SHA1 ";
@@ -39,4 +39,4 @@ std::string RocketMqSignature::dateAt(std::int64_t timeMs) {
   return absl::FormatTime("%Y%m%dT%H%M%SZ", absl::FromUnixMillis(timeMs), absl::UTCTimeZone());
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

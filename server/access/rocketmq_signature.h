@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// The `authorization` header of RocketMQ's clients. It signs nothing but their date header.
 struct RocketMqSignature {
@@ -23,4 +23,4 @@ struct RocketMqSignature {
   std::string_view signature;
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -10,7 +10,7 @@
 #include "server/access/rocketmq_signature.h"
 #include "wire/rules.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 constexpr absl::Duration kMaxSkew = absl::Minutes(5);
@@ -87,4 +87,4 @@ Status SignedDates::take(const std::string& accessKey, std::string_view address,
   return {};
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

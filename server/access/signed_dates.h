@@ -11,7 +11,7 @@
 
 #include "wire/recent_keys.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// Judges the dates that RocketMQ's clients sign, which is all that limits the use of a recorded
 /// signature.
@@ -38,4 +38,4 @@ class SignedDates {
   wire::RecentKeys<std::int64_t> usedMs_{65'536};
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -16,7 +16,7 @@
 
 #include "wire/rules.h"
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 using Lines = std::vector<absl::string_view>;
@@ -184,4 +184,4 @@ Shared readYaml(std::string_view text) {
   return builder.root();
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gantry::acl {
+namespace gantry::access {
 
 /// What is wrong at a line of a file. Its text repeats nothing that may be a secret.
 class LineError : public std::runtime_error {
@@ -34,4 +34,4 @@ struct YamlNode {
 /// multiply it.
 std::shared_ptr<const YamlNode> readYaml(std::string_view text);
 
-}  // namespace gantry::acl
+}  // namespace gantry::access

@@ -2,15 +2,13 @@
 
 #include <mutex>
 
-#include "server/access/door.h"
-#include "server/app/ask_loop.h"
+#include "server/base/ask_loop.h"
 #include "server/broker/journal/journal.h"
 #include "server/metrics/families.h"
 #include "server/namesrv/directory.h"
-#include "server/net/census.h"
 #include "server/peers/replica.h"
 
-namespace gantry::rpc {
+namespace gantry::app {
 namespace {
 
 /// All that is copied in one go.
@@ -23,10 +21,10 @@ struct Standing {
 };
 
 Standing standingOf(const Monitor::Subjects& subjects) {
-  Door& door = *subjects.loop.door;
-  const Budget& budget = door.budget();
-  Standing standing{.port = {budget.streams(), budget.bytes(), budget.evictions(), door.denials(),
-                             subjects.loop.census->refusals()}};
+  const access::RequestBudget& budget = subjects.access.budget;
+  Standing standing{.port = {budget.streams(), budget.bytes(), budget.evictions(),
+                             subjects.access.authenticator.denials(),
+                             subjects.access.connections.refusals()}};
   if (subjects.replica != nullptr) {
     ha::Node& node = subjects.replica->node();
     node.describeReplica({}, [&](v1::DescribeReplicaResponse own) { standing.replica.Swap(&own); });
@@ -91,4 +89,4 @@ std::unique_ptr<Monitor> Monitor::create(Subjects subjects) {
   return std::make_unique<LoopMonitor>(std::move(subjects));
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::app

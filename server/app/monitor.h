@@ -6,17 +6,20 @@
 #include <memory>
 #include <string>
 
+#include "server/access/access_control.h"
+#include "server/base/event_loop.h"
+
 namespace gantry::broker {
 class Broker;
+}
+namespace gantry::rpc {
+class Replica;
 }
 namespace gantry::namesrv {
 class Directory;
 }
 
-namespace gantry::rpc {
-
-class EventLoop;
-class Replica;
+namespace gantry::app {
 
 /// Answers scrapes. It copies figures on the loop, a little at a time, and words them on the
 /// caller's thread. Any thread but the loop's may call it; scrapes take turns.
@@ -25,8 +28,9 @@ class Monitor {
   /// Each must live until the loop is stopping, and the loop as long as the monitor.
   struct Subjects {
     EventLoop& loop;
+    const access::AccessControl& access;
     broker::Broker* broker = nullptr;  ///< Null, like `replica`, for a name server.
-    Replica* replica = nullptr;
+    rpc::Replica* replica = nullptr;
     const namesrv::Directory* directory = nullptr;
     std::filesystem::path certificateFile;
     std::filesystem::path dataDirectory;
@@ -39,4 +43,4 @@ class Monitor {
   virtual Result<std::string> scrape(bool named) = 0;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::app

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gantry::broker {
+namespace gantry::inline base {
 
 void Agenda::ringDue() {
   if (held_) return;
@@ -52,4 +52,4 @@ void Alarm::cancel() {
   wantedMs_ = kNever;
 }
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

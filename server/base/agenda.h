@@ -10,7 +10,7 @@
 #include "server/base/clock.h"
 #include "server/base/slice.h"
 
-namespace gantry::broker {
+namespace gantry::inline base {
 
 enum class Timeline { kSteady, kCalendar };
 
@@ -77,4 +77,4 @@ class Alarm {
   Agenda::Key key_;
 };
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

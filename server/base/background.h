@@ -2,7 +2,7 @@
 
 #include <functional>
 
-namespace gantry::broker {
+namespace gantry::inline base {
 
 /// Runs what waits for the disk away from the thread that owns the broker's state.
 class Background {
@@ -20,4 +20,4 @@ class Background {
   [[nodiscard]] virtual bool busy() const = 0;
 };
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

@@ -5,10 +5,7 @@
 
 /// How a protocol hands calls to the broker. All of it happens on the broker's thread, and none
 /// of the protocol's functions may call back into the broker before it returns.
-namespace gantry::broker {
-
-/// For one Settle call. A protocol checks it before it builds a larger one.
-inline constexpr int kMaxSettleEntries = 16'384;
+namespace gantry::inline base {
 
 /// Called at most once, perhaps before the call that took it returns. A broker that stops or
 /// fails first just destroys it.
@@ -52,4 +49,4 @@ class EndedConversation final : public Conversation<Request> {
   void drained() override {}
 };
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <source_location>
 
-namespace gantry {
+namespace gantry::inline base {
 
 /// Aborts on a broken invariant, in every build. Input from clients or disks never reaches one.
 inline void check(bool holds, const char* invariant,
@@ -16,4 +16,4 @@ inline void check(bool holds, const char* invariant,
   std::abort();
 }
 
-}  // namespace gantry
+}  // namespace gantry::inline base

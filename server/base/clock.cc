@@ -5,7 +5,7 @@
 
 #include "wire/rules.h"
 
-namespace gantry::broker {
+namespace gantry::inline base {
 
 std::uint64_t SystemClock::bootId() const {
   std::ostringstream identity;
@@ -15,4 +15,4 @@ std::uint64_t SystemClock::bootId() const {
   return wire::stableHash(identity.str());
 }
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

@@ -6,7 +6,7 @@
 #include <limits>
 #include <optional>
 
-namespace gantry::broker {
+namespace gantry::inline base {
 
 inline constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
 /// A calendar that jumps by more than this has made a step. Smaller jumps are simply followed.
@@ -86,4 +86,4 @@ class ManualCalendar : public SystemClock {
   std::chrono::milliseconds now_;
 };
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

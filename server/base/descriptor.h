@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace gantry::rpc {
+namespace gantry::inline base {
 
 /// Owns a file descriptor, or none if it is negative.
 class Descriptor {
@@ -26,4 +26,4 @@ class Descriptor {
   int number_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::inline base

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-namespace gantry::broker {
+namespace gantry::inline base {
 namespace {
 
 void writeToSpdlog(LogOptions::Level level, std::string_view text) {
@@ -27,4 +27,4 @@ void logInfo(std::string_view text) { logWriter.load()(LogOptions::Level::kInfo,
 void logWarning(std::string_view text) { logWriter.load()(LogOptions::Level::kWarning, text); }
 void logError(std::string_view text) { logWriter.load()(LogOptions::Level::kError, text); }
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

@@ -3,7 +3,7 @@
 #include <string_view>
 
 /// Lines for the operator. This keeps the logging library's headers out of the broker's files.
-namespace gantry::broker {
+namespace gantry::inline base {
 
 struct LogOptions {
   enum class Level { kDebug, kInfo, kWarning, kError };
@@ -21,4 +21,4 @@ void logInfo(std::string_view text);
 void logWarning(std::string_view text);
 void logError(std::string_view text);
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

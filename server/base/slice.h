@@ -6,7 +6,7 @@
 
 #include "server/base/clock.h"
 
-namespace gantry::broker {
+namespace gantry::inline base {
 
 /// What the state thread may do before it turns to requests again. A loop spends its work here,
 /// takes at least one step, and stops once the slice is spent, to go on from an alarm.
@@ -38,4 +38,4 @@ class Slice {
   bool spent_ = false;
 };
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline base

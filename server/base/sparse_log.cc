@@ -6,7 +6,7 @@
 
 #include "server/base/logging.h"
 
-namespace gantry::rpc {
+namespace gantry::inline base {
 
 void SparseLog::warn(const std::string& kind, std::string_view text) {
   const auto now = std::chrono::steady_clock::now();
@@ -18,8 +18,8 @@ void SparseLog::warn(const std::string& kind, std::string_view text) {
   }
   const std::uint64_t omitted = std::exchange(seen, {now + std::chrono::minutes(1)}).omitted;
   lock.unlock();
-  if (omitted == 0) return broker::logWarning(text);
-  broker::logWarning(fmt::format("{} ({} more like it since the last such line)", text, omitted));
+  if (omitted == 0) return logWarning(text);
+  logWarning(fmt::format("{} ({} more like it since the last such line)", text, omitted));
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::inline base

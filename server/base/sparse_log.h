@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace gantry::rpc {
+namespace gantry::inline base {
 
 /// For warnings that strangers can cause at will: one a minute of each kind. For any thread.
 class SparseLog {
@@ -25,4 +25,4 @@ class SparseLog {
   std::map<std::string, Kind> kinds_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::inline base

@@ -7,7 +7,7 @@
 
 #include "wire/cores.h"
 
-namespace gantry::rpc {
+namespace gantry::inline base {
 
 WorkerThreads::WorkerThreads(Post post) : post_(std::move(post)) {
   const auto start = [this](Pool& served, const char* name) {
@@ -61,4 +61,4 @@ void WorkerThreads::work(Pool& pool) {
   }
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::inline base

@@ -12,11 +12,11 @@
 
 #include "server/base/background.h"
 
-namespace gantry::rpc {
+namespace gantry::inline base {
 
 /// Two threads that only commit, a few for the broker's other disk work, and one that expands
 /// compressed bodies.
-class WorkerThreads final : public broker::Background {
+class WorkerThreads final : public Background {
  public:
   /// Hands a task to the broker's thread.
   using Post = std::function<void(std::function<void()>)>;
@@ -58,4 +58,4 @@ class WorkerThreads final : public broker::Background {
   std::vector<std::thread> threads_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::inline base

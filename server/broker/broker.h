@@ -15,6 +15,7 @@
 #include "gantry/v1/route.pb.h"
 #include "gantry/v1/trace.pb.h"
 #include "gantry/v1/transaction.pb.h"
+#include "server/base/agenda.h"
 #include "server/base/calls.h"
 #include "server/broker/checker.h"
 #include "server/broker/environment.h"
@@ -24,7 +25,6 @@
 
 namespace gantry::broker {
 
-class Agenda;
 class Consumers;
 class GzipSizes;
 class Journal;

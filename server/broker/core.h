@@ -11,6 +11,7 @@
 
 #include "server/base/agenda.h"
 #include "server/base/calls.h"
+#include "server/base/errors.h"
 #include "server/broker/journal/journal.h"
 #include "server/broker/retention/oldest_segment.h"
 #include "wire/errors.h"
@@ -100,10 +101,6 @@ struct Core {
         [result, then = std::move(then)]() mutable { then(std::move(**result)); });
   }
 };
-
-inline Error invalidArgument(std::string message) {
-  return {ErrorCode::kInvalidArgument, std::move(message)};
-}
 
 /// The limits of a call that waits for messages.
 inline Status checkPoll(std::uint32_t maxMessages, std::int64_t waitMs) {

@@ -9,6 +9,9 @@
 /// more, and never for none. The topics that the broker makes for groups are not counted.
 namespace gantry::broker {
 
+/// For one Settle call. A protocol checks it before it builds a larger one.
+inline constexpr int kMaxSettleEntries = 16'384;
+
 Status checkRoomForTopic(const Core& core, std::string_view topic, std::uint32_t queues);
 /// For queues that are added to a topic, and so to each subscription to it.
 Status checkRoomForQueues(const Core& core, const Topic& topic, std::uint32_t queues);

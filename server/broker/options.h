@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "server/model/defaults.h"
+#include "server/model/quota.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -13,16 +15,6 @@ namespace gantry::broker {
 enum class FlushMode {
   kSync,   ///< Acknowledge once the disk has the record.
   kAsync,  ///< Acknowledge once the kernel has it: a power cut can lose the last flushInterval.
-};
-
-std::vector<std::chrono::milliseconds> defaultDelayLevels();
-
-/// How much may be sent in a second. 0 is no limit.
-struct Quota {
-  std::uint64_t messages = 0;
-  std::uint64_t bytes = 0;
-
-  bool operator==(const Quota&) const = default;
 };
 
 struct Options {
@@ -79,11 +71,5 @@ struct Options {
   /// The memory for the views that a replay builds while the disk has no room for them.
   std::uint64_t maxUnsavedReplayBytes = 256 << 20;
 };
-
-inline std::vector<std::chrono::milliseconds> defaultDelayLevels() {
-  using namespace std::chrono_literals;
-  return {1s,   5s,   10s,  30s,  1min,  2min,  3min,  4min, 5min,
-          6min, 7min, 8min, 9min, 10min, 20min, 30min, 1h,   2h};
-}
 
 }  // namespace gantry::broker

@@ -14,12 +14,11 @@
 #include "wire/rules.h"
 #include "wire/small_file.h"
 
-namespace gantry::cli {
+namespace gantry::config {
 namespace {
 
 using Text = std::string_view;
 
-constexpr std::size_t kMaxFileBytes = 1 << 20;
 constexpr Text kLettersOfKeys = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 constexpr Text kLiteral =
     "Quotes, and a # with what follows it, are part of a value: a comment needs its own line";
@@ -54,7 +53,7 @@ struct UnknownKey {
 /// Unless it is `assigned` a value and has no foreign sign in it, the "name" may hold a password.
 UnknownKey judgeKey(Text name, bool assigned) {
   const Text word = name.substr(0, name.find_first_not_of(kLettersOfKeys));
-  const acl::Spelling nearest = acl::nearestName(word, knownKeys());
+  const Spelling nearest = nearestName(word, knownKeys());
   const std::string hint = nearest.close ? fmt::format(". The nearest is {}", nearest.name) : "";
   if (word != name || word.empty() || !assigned) {
     return {
@@ -87,32 +86,6 @@ std::string readSmallFile(const std::string& path, std::size_t maxBytes) {
   return std::move(*text);
 }
 
-std::vector<Option> Configuration::commandOptions() {
-  return {{"-c,--config", "FILE", "Read settings from a broker.conf"},
-          {"--set", "KEY=VALUE", "A setting, which overrides the file. May be repeated",
-           Option::kRepeated}};
-}
-
-Configuration Configuration::from(const Arguments& arguments, ServerKind kind) {
-  Configuration configuration(kind);
-  if (arguments.has("--config")) {
-    const std::string path = arguments.text("--config");
-    configuration.read(path, readSmallFile(path, kMaxFileBytes));
-  }
-  for (const Text text : arguments.list("--set")) {
-    const std::size_t equals = text.find('=');
-    // The text is not repeated, since it may be a password.
-    if (equals == Text::npos) throw UsageError("--set: it is not of the form KEY=VALUE");
-    configuration.set("--set", text.substr(0, equals), text.substr(equals + 1));
-  }
-  if (arguments.has("--data")) {
-    configuration.set("--data", "storePathRootDir", arguments.text("--data"));
-  }
-  if (arguments.has("--namesrv"))
-    configuration.set("--namesrv", "namesrvAddr", arguments.endpoint());
-  return configuration;
-}
-
 void Configuration::read(Text file, Text text) {
   // Looking for the nearest key is slow, and a file with more faults than this is no broker.conf.
   constexpr std::size_t kMaxFindings = 1000;
@@ -136,9 +109,9 @@ void Configuration::read(Text file, Text text) {
     }
   });
   const std::string ignored =
-      "these keys are unknown, and are ignored: " + acl::joinFindings(unknown, ", ");
+      "these keys are unknown, and are ignored: " + joinFindings(unknown, ", ");
   if (!faults.empty()) {
-    throw UsageError(acl::joinFindings(faults, "; ") + (unknown.empty() ? "" : "; " + ignored));
+    throw UsageError(joinFindings(faults, "; ") + (unknown.empty() ? "" : "; " + ignored));
   }
   if (!unknown.empty()) warnings_.push_back(ignored);
 }
@@ -238,16 +211,16 @@ void Configuration::checkAccess() {
   }
   constexpr Text kOff = "contradicts tlsMode=off";
   for (const Text name : {"tlsCertificateFile", "tlsKeyFile", "tlsCaFile"}) {
-    require(tls.mode != rpc::TlsMode::kOff, name, kOff);
+    require(tls.mode != net::TlsMode::kOff, name, kOff);
   }
-  require(tls.mode != rpc::TlsMode::kOff || !tls.dialsWithTls(), "tlsBetweenServers", kOff);
+  require(tls.mode != net::TlsMode::kOff || !tls.dialsWithTls(), "tlsBetweenServers", kOff);
   require(!tls.keyFile.empty(), "tlsCertificateFile", "needs tlsKeyFile");
   require(!tls.certificateFile.empty(), "tlsKeyFile", "needs tlsCertificateFile");
   require(!options_.http.tls || !tls.certificateFile.empty(), "httpTls",
           "needs tlsCertificateFile");
   if (tls.clientAuth) {
     require(!tls.caFile.empty(), "tlsClientAuth", "needs tlsCaFile, to vouch for the clients");
-    require(tls.mode == rpc::TlsMode::kRequired, "tlsClientAuth",
+    require(tls.mode == net::TlsMode::kRequired, "tlsClientAuth",
             "needs tlsMode=required, or a client could get in by plaintext");
   } else if (!tls.caFile.empty() && !tls.dialsWithTls()) {
     warnings_.push_back(fmt::format(
@@ -293,4 +266,4 @@ void Configuration::checkReplication() const {
           "above 1 needs brokerRole=SYNC_MASTER or etcdEndpoints");
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

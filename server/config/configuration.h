@@ -6,21 +6,16 @@
 #include <string_view>
 #include <vector>
 
-#include "server/cli/command.h"
 #include "server/config/settings.h"
+#include "server/text/values.h"
 
-namespace gantry::cli {
+namespace gantry::config {
 
 /// A server's settings, gathered from its broker.conf and then from its command line. Whatever
 /// fails throws a UsageError that begins with the place: "file:line", or the option.
 class Configuration {
  public:
   explicit Configuration(ServerKind kind) : kind_(kind) {}
-
-  /// Reads -c, then --set, --data and -n.
-  static Configuration from(const Arguments& arguments, ServerKind kind);
-  /// The first two of those, for a Command.
-  static std::vector<Option> commandOptions();
 
   /// `text` has the syntax of Java properties. A name server checks the settings that only brokers
   /// have, and passes over them. One error names all bad values and unknown keys. An unknown key
@@ -63,4 +58,4 @@ class Configuration {
 /// Throws UsageError if the file cannot be read, or is longer than `maxBytes`.
 std::string readSmallFile(const std::string& path, std::size_t maxBytes);
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

@@ -12,7 +12,7 @@
 #include "server/text/values.h"
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::config {
 namespace {
 
 constexpr std::string_view kBlanks = " \t\f";
@@ -81,4 +81,4 @@ void readProperties(std::string_view file, std::string_view text, const Property
   }
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-namespace gantry::cli {
+namespace gantry::config {
 
 struct Property {
   std::string_view place;  ///< "file:line".
@@ -23,4 +23,4 @@ using PropertyVisitor = std::function<void(const Property&)>;
 /// no value, which may be a password.
 void readProperties(std::string_view file, std::string_view text, const PropertyVisitor& visit);
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

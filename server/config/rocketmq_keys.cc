@@ -8,7 +8,7 @@
 #include "server/config/configuration.h"
 #include "server/text/values.h"
 
-namespace gantry::cli {
+namespace gantry::config {
 namespace {
 
 using Text = std::string_view;
@@ -255,4 +255,4 @@ const RiskyKey* findRiskyKey(Text name) {
   return key == kRiskyKeys.end() ? nullptr : key;
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

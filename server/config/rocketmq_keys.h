@@ -6,7 +6,7 @@
 #include <vector>
 
 /// The keys of RocketMQ's broker.conf that are not settings here.
-namespace gantry::cli {
+namespace gantry::config {
 
 class Configuration;
 
@@ -32,4 +32,4 @@ std::span<const ReplacedKey> replacedKeys();
 /// All the others.
 const std::vector<std::string>& ignoredKeys();
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

@@ -14,15 +14,14 @@
 #include "wire/proof.h"
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::config {
 namespace {
 
 using std::chrono::milliseconds;
 using Text = std::string_view;
 
 std::string parseBrokerName(Text text) {
-  if (Status valid = broker::checkBrokerName(text); !valid)
-    throw UsageError(valid.error().message());
+  if (Status valid = checkBrokerName(text); !valid) throw UsageError(valid.error().message());
   return std::string(text);
 }
 
@@ -180,7 +179,7 @@ Setting secret(Setting setting) {
   return setting;
 }
 
-using Access = rpc::AccessOptions;
+using Access = access::AccessOptions;
 using Broker = broker::Options;
 constexpr auto kAccess = &ServerOptions::access;
 constexpr auto kBroker = &ServerOptions::broker;
@@ -263,10 +262,10 @@ std::vector<Setting> limitSettings() {
   return {
       setting<kBroker, &Broker::maxBodyBytes>("maxMessageSize", integer(1, wire::kLargestBodyBytes),
                                               "Bytes in the largest body"),
-      setting<kBroker, &Broker::topicQuota, &broker::Quota::messages>(
+      setting<kBroker, &Broker::topicQuota, &Quota::messages>(
           "topicMessagesPerSecond", integer(0, kLargestRate),
           "The quota of each topic that has none of its own. 0 is no limit"),
-      setting<kBroker, &Broker::topicQuota, &broker::Quota::bytes>(
+      setting<kBroker, &Broker::topicQuota, &Quota::bytes>(
           "topicBytesPerSecond", integer(0, kLargestRate), "The same in bytes"),
       setting<kBroker, &Broker::maxTopics>(
           "maxTopics", integer(1, INT32_MAX),
@@ -356,14 +355,14 @@ std::vector<std::string> parseHosts(Text text) {
 }
 
 std::string parseAddressPatterns(Text text) {
-  if (Status valid = acl::AddressList().add(text); !valid)
+  if (Status valid = net::AddressList().add(text); !valid)
     throw UsageError(valid.error().message());
   return std::string(text);
 }
 
 std::vector<Setting> accessSettings() {
-  using Acl = rpc::AclOptions;
-  using Tls = rpc::TlsOptions;
+  using Acl = access::AclOptions;
+  using Tls = net::TlsOptions;
   return {
       setting<kAccess, &Access::acl, &Acl::enabled>("aclEnable", boolean(),
                                                     "Allow only what `aclFile` grants"),
@@ -375,7 +374,7 @@ std::vector<Setting> accessSettings() {
           "The admin account with which this server calls others. Unset: the file's first admin. "
           "Needs `aclEnable=true`"),
       setting<kAccess, &Access::tls, &Tls::mode>(
-          "tlsMode", oneOf<rpc::TlsMode>({"off", "permissive", "required"}),
+          "tlsMode", oneOf<net::TlsMode>({"off", "permissive", "required"}),
           "The port takes plaintext only, both, or TLS only"),
       setting<kAccess, &Access::tls, &Tls::certificateFile>(
           "tlsCertificateFile", path(kPem),
@@ -419,7 +418,7 @@ std::vector<Setting> accessSettings() {
 }
 
 std::vector<Setting> logSettings() {
-  using Log = broker::LogOptions;
+  using Log = LogOptions;
   return {
       setting<&ServerOptions::log, &Log::level>(
           "logLevel", oneOf<Log::Level>({"debug", "info", "warning", "error"}),
@@ -466,4 +465,4 @@ std::string describeSettings(ServerKind kind) {
   return help;
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

@@ -5,13 +5,11 @@
 #include <string_view>
 #include <vector>
 
-#include "server/app/server.h"
+#include "server/config/server_options.h"
 
 /// The one table of the servers' settings, under the names of RocketMQ's broker.conf where it has
 /// one. Validation, --help, `gantry config` and docs/configuration.md all come from it.
-namespace gantry::cli {
-
-using ServerOptions = rpc::Server::Options;
+namespace gantry::config {
 
 enum class ServerKind { kBroker, kNameServer };
 
@@ -43,4 +41,4 @@ const Setting* findSetting(std::string_view name, ServerKind kind = ServerKind::
 /// Every setting with its default and meaning, for --help.
 std::string describeSettings(ServerKind kind);
 
-}  // namespace gantry::cli
+}  // namespace gantry::config

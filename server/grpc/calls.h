@@ -25,16 +25,16 @@ class RequestCall : public Call {
   struct Method {
     AwaitCall await;
     Handler handle;
-    const Rule& rule;
+    const MethodRule& rule;
   };
 
-  static void accept(EventLoop& loop, const std::shared_ptr<const Method>& method) {
+  static void accept(GrpcLoop& loop, const std::shared_ptr<const Method>& method) {
     const std::shared_ptr<RequestCall> call = std::make_shared<Derived>(loop, method->rule);
     call->method_ = method;
     method->await(&call->context_, &call->writer_, call->await());
   }
 
-  [[nodiscard]] broker::CallerGone callerGone() {
+  [[nodiscard]] CallerGone callerGone() {
     return [call = self()] { return call->gone(); };
   }
 
@@ -44,7 +44,7 @@ class RequestCall : public Call {
   std::shared_ptr<Derived> self() { return std::static_pointer_cast<Derived>(shared_from_this()); }
   /// The tag for the call's last operation.
   void* last() {
-    settle();
+    markAnswered();
     return begin(finished_);
   }
 
@@ -52,7 +52,7 @@ class RequestCall : public Call {
 
  private:
   friend Derived;
-  RequestCall(EventLoop& loop, const Rule& rule) : Call(loop, rule) {}
+  RequestCall(GrpcLoop& loop, const MethodRule& rule) : Call(loop, rule) {}
 
   void started() override {
     if (loop_.stopping) {
@@ -70,8 +70,8 @@ class RequestCall : public Call {
     if (gone()) return;
     if (loop_.stopping) return context_.TryCancel();
     if (!passes(bytes ? permit(request) : Status(bytes.error()))) return;
-    if (!passes(hold(*bytes, /*fetches=*/rule_.revocation == Rule::kEnds))) return;
-    expose();
+    if (!passes(hold(*bytes, /*fetches=*/rule_.revocation == MethodRule::kEnds))) return;
+    makeInterruptible();
     method_->handle(self());
   }
   void onRead(bool ok) {
@@ -98,14 +98,14 @@ class RequestCall : public Call {
 template <typename Request, typename Response>
 class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request, Response> {
  public:
-  UnaryCall(EventLoop& loop, const Rule& rule) : UnaryCall::RequestCall(loop, rule) {}
+  UnaryCall(GrpcLoop& loop, const MethodRule& rule) : UnaryCall::RequestCall(loop, rule) {}
 
   void respond(const Response& response) {
     if (this->gone()) return;
-    if (!this->censors()) return finish(response);
-    Response censored = response;
-    this->censor(censored);
-    finish(censored);
+    if (!this->redacts()) return finish(response);
+    Response redacted = response;
+    this->redact(redacted);
+    finish(redacted);
   }
   void fail(const grpc::Status& status) {
     if (!this->gone()) this->writer_.Finish(status, this->last());
@@ -114,7 +114,7 @@ class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request
     fail(this->interruption());
     this->giveUp();
   }
-  [[nodiscard]] broker::Reply<Response> reply() {
+  [[nodiscard]] Reply<Response> reply() {
     return [call = this->self()](const Response& response) { call->respond(response); };
   }
 
@@ -125,9 +125,9 @@ class UnaryCall final : public RequestCall<UnaryCall<Request, Response>, Request
   }
 
   void turnAway(const Error& why, const grpc::Status& status) override {
-    if (this->rule_.word != nullptr) {
+    if (this->rule_.encodeRefusal != nullptr) {
       Response response;
-      this->rule_.word(why, response);
+      this->rule_.encodeRefusal(why, response);
       respond(response);
     } else {
       fail(status);
@@ -143,11 +143,12 @@ class ServerStreamCall final
  public:
   using Source = Frames<Response>;
 
-  ServerStreamCall(EventLoop& loop, const Rule& rule) : ServerStreamCall::RequestCall(loop, rule) {}
+  ServerStreamCall(GrpcLoop& loop, const MethodRule& rule)
+      : ServerStreamCall::RequestCall(loop, rule) {}
 
   /// Writes all that `source` has, and ends the call.
   void respond(Source source) {
-    this->settle();
+    this->markAnswered();
     source_ = std::move(source);
     // The headers go with the first response, and gRPC would wait forever if that were held back.
     writeNext(grpc::WriteOptions());
@@ -160,7 +161,7 @@ class ServerStreamCall final
     if (!this->gone()) this->writer_.Finish(this->interruption(), this->last());
     this->giveUp();
   }
-  [[nodiscard]] broker::Reply<Source> reply() {
+  [[nodiscard]] Reply<Source> reply() {
     return [call = this->self()](Source source) { call->respond(std::move(source)); };
   }
 
@@ -182,9 +183,9 @@ class ServerStreamCall final
   }
 
   void turnAway(const Error& why, const grpc::Status& status) override {
-    if (this->rule_.word != nullptr) {
+    if (this->rule_.encodeRefusal != nullptr) {
       respond({[&](Response& frame) {
-        this->rule_.word(why, frame);
+        this->rule_.encodeRefusal(why, frame);
         return false;
       }});
     } else {
@@ -204,27 +205,27 @@ class ServerStreamCall final
 /// A call with a stream in each direction. It stops reading while the client leaves too many
 /// responses unread, so a client cannot make it grow.
 template <typename Request, typename Response>
-class StreamCall final : public Call, public broker::Peer<Response> {
+class StreamCall final : public Call, public Peer<Response> {
  public:
-  using Handler = std::function<std::unique_ptr<broker::Conversation<Request>>(
-      const std::shared_ptr<StreamCall>&)>;
+  using Handler =
+      std::function<std::unique_ptr<Conversation<Request>>(const std::shared_ptr<StreamCall>&)>;
   struct Method {
     AwaitCall await;
     Handler open;
-    const Rule& rule;
+    const MethodRule& rule;
   };
 
-  StreamCall(EventLoop& loop, std::shared_ptr<const Method> method)
+  StreamCall(GrpcLoop& loop, std::shared_ptr<const Method> method)
       : Call(loop, method->rule), method_(std::move(method)) {}
 
-  static void accept(EventLoop& loop, const std::shared_ptr<const Method>& method) {
+  static void accept(GrpcLoop& loop, const std::shared_ptr<const Method>& method) {
     const auto call = std::make_shared<StreamCall>(loop, method);
     method->await(&call->context_, &call->stream_, call->await());
   }
 
   void write(Response response) override {
     if (gone() || closing_) return;
-    if (censors()) censor(response);
+    if (redacts()) redact(response);
     unwrittenBytes_ += response.ByteSizeLong();
     unwritten_.push_back(std::move(response));
     pump();
@@ -271,14 +272,14 @@ class StreamCall final : public Call, public broker::Peer<Response> {
     }
     accept(loop_, method_);
     if (gone() || !enter()) return;
-    expose();
+    makeInterruptible();
     conversation_ = method_->open(std::static_pointer_cast<StreamCall>(shared_from_this()));
     pump();
   }
   void turnAway(const Error& why, const grpc::Status& status) override {
-    if (rule_.word != nullptr) {
+    if (rule_.encodeRefusal != nullptr) {
       Response response;
-      rule_.word(why, response);
+      rule_.encodeRefusal(why, response);
       write(std::move(response));
     }
     closeWith(status);
@@ -326,7 +327,7 @@ class StreamCall final : public Call, public broker::Peer<Response> {
       return turnAway(bytes.error(), {grpc::INTERNAL, bytes.error().message()});
     }
     requestBytes_ = *bytes;
-    if (rule_.revocation == Rule::kRefusesRequests || passes(permit(request_))) {
+    if (rule_.revocation == MethodRule::kRefusesRequests || passes(permit(request_))) {
       conversation_->read(request_);
     }
   }
@@ -356,7 +357,7 @@ class StreamCall final : public Call, public broker::Peer<Response> {
 
   std::shared_ptr<const Method> method_;
   grpc::ServerAsyncReaderWriter<Response, Incoming> stream_{&context_};
-  std::unique_ptr<broker::Conversation<Request>> conversation_;
+  std::unique_ptr<Conversation<Request>> conversation_;
   Request request_;
   Incoming incoming_{request_, rule_};
   std::size_t requestBytes_ = 0;
@@ -375,17 +376,18 @@ class StreamCall final : public Call, public broker::Peer<Response> {
 };
 
 template <typename Served, typename Request, typename Service>
-void acceptCalls(EventLoop& loop, Service& service, std::string_view name,
+void acceptCalls(GrpcLoop& loop, Service& service, std::string_view name,
                  typename Served::Handler handler, std::size_t atOnce) {
-  const auto method = std::make_shared<const typename Served::Method>(typename Served::Method{
-      service.awaiting(name, loop.queue()), std::move(handler), findRule(name, typeid(Request))});
+  const auto method = std::make_shared<const typename Served::Method>(
+      typename Served::Method{service.awaiting(name, loop.queue()), std::move(handler),
+                              findRule(service.rules(), name, typeid(Request))});
   for (std::size_t i = 0; i < atOnce; ++i) Served::accept(loop, method);
 }
 
 /// Serves the unary method `name` of a StreamedService. The generated function gives its types.
 template <typename Service, typename Base, typename Request,
-          std::derived_from<Rule::Message> Response>
-void serve(EventLoop& loop, Service& service,
+          std::derived_from<MethodRule::Message> Response>
+void serve(GrpcLoop& loop, Service& service,
            grpc::Status (Base::* /*method*/)(grpc::ServerContext*, const Request*, Response*),
            std::string_view name, typename UnaryCall<Request, Response>::Handler handle) {
   acceptCalls<UnaryCall<Request, Response>, Request>(loop, service, name, std::move(handle),
@@ -394,7 +396,7 @@ void serve(EventLoop& loop, Service& service,
 
 /// Serves a method that streams its responses.
 template <typename Service, typename Base, typename Request, typename Response>
-void serve(EventLoop& loop, Service& service,
+void serve(GrpcLoop& loop, Service& service,
            grpc::Status (Base::* /*method*/)(grpc::ServerContext*, const Request*,
                                              grpc::ServerWriter<Response>*),
            std::string_view name, typename ServerStreamCall<Request, Response>::Handler handle) {
@@ -404,7 +406,7 @@ void serve(EventLoop& loop, Service& service,
 
 /// Serves a method with a stream in each direction.
 template <typename Service, typename Base, typename Request, typename Response>
-void serve(EventLoop& loop, Service& service,
+void serve(GrpcLoop& loop, Service& service,
            grpc::Status (Base::* /*method*/)(grpc::ServerContext*,
                                              grpc::ServerReaderWriter<Response, Request>*),
            std::string_view name, typename StreamCall<Request, Response>::Handler open) {

@@ -99,11 +99,11 @@ Result<std::size_t> Incoming::parse() {
   grpc::ByteBuffer bytes;
   bytes.Swap(&bytes_);
   const std::size_t length = bytes.Length();
-  if (rule_.entry < Rule::kAccount && length > kMaxOpenRequestBytes) {
+  if (rule_.entry < MethodRule::kAccount && length > kMaxOpenRequestBytes) {
     return Error(ErrorCode::kMessageTooLarge, "this call takes requests of at most 1 KiB");
   }
   const std::size_t limit =
-      rule_.entry == Rule::kServer ? kMaxObjectBytesOfServer : kMaxObjectBytes;
+      rule_.entry == MethodRule::kServer ? kMaxObjectBytesOfServer : kMaxObjectBytes;
   ObjectMeter meter(bytes, limit);
   if (meter.walk(*request_.GetDescriptor(), static_cast<int>(length))) {
     grpc::ProtoBufferReader reader(&bytes);

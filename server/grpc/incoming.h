@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "server/grpc/rule.h"
+#include "server/grpc/method_rule.h"
 
 namespace gantry::rpc {
 
@@ -15,7 +15,7 @@ namespace gantry::rpc {
 class Incoming {
  public:
   /// Both must outlive it.
-  Incoming(Rule::Message& request, const Rule& rule) : request_(request), rule_(rule) {}
+  Incoming(MethodRule::Message& request, const MethodRule& rule) : request_(request), rule_(rule) {}
   Incoming(const Incoming&) = delete;
   Incoming& operator=(const Incoming&) = delete;
   ~Incoming() { uncount(); }
@@ -31,8 +31,8 @@ class Incoming {
   Result<std::size_t> parse();
   void uncount();
 
-  Rule::Message& request_;
-  const Rule& rule_;
+  MethodRule::Message& request_;
+  const MethodRule& rule_;
   grpc::ByteBuffer bytes_;
   std::optional<Result<std::size_t>> parsed_;  ///< Between arrive() and take().
 };

@@ -8,7 +8,6 @@
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "grpc/reflection/v1/reflection.grpc.pb.h"
 #include "grpc/reflection/v1alpha/reflection.grpc.pb.h"
-#include "server/access/door.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/protocol.h"
 #include "wire/proof.h"
@@ -37,12 +36,12 @@ void addWithImports(const FileDescriptor* file, reflection::FileDescriptorRespon
   }
 }
 
-class Reflection final : public broker::Conversation<reflection::ServerReflectionRequest> {
+class Reflection final : public Conversation<reflection::ServerReflectionRequest> {
  public:
   using Request = reflection::ServerReflectionRequest;
   using Response = reflection::ServerReflectionResponse;
 
-  Reflection(std::span<const std::string> services, std::shared_ptr<broker::Peer<Response>> peer)
+  Reflection(std::span<const std::string> services, std::shared_ptr<Peer<Response>> peer)
       : services_(services), peer_(std::move(peer)) {}
 
   void read(const Request& request) override {
@@ -84,8 +83,19 @@ class Reflection final : public broker::Conversation<reflection::ServerReflectio
   }
 
   std::span<const std::string> services_;
-  std::shared_ptr<broker::Peer<Response>> peer_;
+  std::shared_ptr<Peer<Response>> peer_;
 };
+
+const std::vector<MethodRule>& introspectionRules() {
+  using enum access::Rule::Entry;
+  static const std::vector<MethodRule> kRules = {
+      {{"/grpc.health.v1.Health/Check", kProbe}, &typeid(health::HealthCheckRequest)},
+      {{"/grpc.health.v1.Health/Watch", kAnyone}, &typeid(health::HealthCheckRequest)},
+      {{"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", kAnyone},
+       &typeid(reflection::ServerReflectionRequest)},
+      {{"/gantry.v1.AuthService/Challenge", kProbe}, &typeid(v1::ChallengeRequest)}};
+  return kRules;
+}
 
 class Introspection final : public Protocol {
  public:
@@ -103,7 +113,7 @@ class Introspection final : public Protocol {
     return own;
   }
 
-  void serve(EventLoop& loop) override {
+  void serve(GrpcLoop& loop) override {
     using Health = StreamedService<health::Health>;
     rpc::serve(loop, health_, &Health::Check, "Check", [this](const auto& call) {
       const health::HealthCheckResponse response = check(call->request);
@@ -116,7 +126,7 @@ class Introspection final : public Protocol {
     rpc::serve(loop, auth_, &v1::AuthService::Service::Challenge, "Challenge",
                [&loop](const auto& call) {
                  v1::ChallengeResponse response;
-                 if (acl::Guard* guard = loop.door->guard()) {
+                 if (access::Guard* guard = loop.access().authenticator.guard()) {
                    response.set_challenge(guard->challenge());
                    call->addTrailer(wire::kRelayedProofsTrailer);
                  }
@@ -145,10 +155,10 @@ class Introspection final : public Protocol {
   }
 
   std::vector<std::string> services_;
-  StreamedService<health::Health> health_;
-  StreamedService<Current> reflection_;
-  StreamedService<Alpha, Current> alpha_;
-  StreamedService<v1::AuthService> auth_;
+  StreamedService<health::Health> health_{introspectionRules()};
+  StreamedService<Current> reflection_{introspectionRules()};
+  StreamedService<Alpha, Current> alpha_{introspectionRules()};
+  StreamedService<v1::AuthService> auth_{introspectionRules()};
 };
 
 }  // namespace

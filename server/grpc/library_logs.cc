@@ -35,7 +35,7 @@ void takeLibraryLine(std::string_view library, std::string_view file, int line,
     return log->warn(cause, "a TLS handshake failed: " + cause);
   }
   const std::string named = fmt::format("{}: {}", library, text);
-  if (!isTrouble) return broker::logDebug(named);
+  if (!isTrouble) return logDebug(named);
   log->warn(fmt::format("{}:{}", file, line), named);
 }
 

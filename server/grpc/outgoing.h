@@ -12,20 +12,12 @@
 #include <utility>
 
 #include "gantry/v1/auth.pb.h"
-#include "server/grpc/event_loop.h"
+#include "server/grpc/grpc_loop.h"
+#include "server/grpc/peer_credentials.h"
 #include "wire/proof.h"
 
 /// Calls from one server to another.
 namespace gantry::rpc {
-
-/// A connection of its own to `host:port`. While a stream waits for it, it tries to
-/// connect at least twice a second. A peer that stays silent for 25 s is taken for gone.
-std::shared_ptr<grpc::Channel> channelTo(const Door& door, const std::string& address);
-
-/// Signs a call to `address` with the server's own account, if it has one.
-void sign(Door& door, const std::string& address, const std::string& challenge, const char* method,
-          grpc::ClientContext& context);
-bool signsCalls(const Door& door);
 
 /// The client's end of a call with a stream in each direction. It waits for as long as the server
 /// is out of reach. Destroying it cancels the call, and may be done in a handler. That must happen
@@ -43,14 +35,14 @@ class OutgoingStream {
 
   /// `method` is a literal such as "/gantry.v1.RegistryService/Register". Each stream has a
   /// connection of its own, since the last one may be what has failed.
-  OutgoingStream(EventLoop& loop, const std::string& address, const char* method, Handlers handlers)
+  OutgoingStream(GrpcLoop& loop, const std::string& address, const char* method, Handlers handlers)
       : call_(std::make_shared<State>(loop, std::move(handlers))) {
     call_->address = address;
     call_->method = method;
-    call_->channel = channelTo(*loop.door, address);
+    call_->channel = loop.peers().channelTo(address);
     call_->self = call_;
     ++loop.openCalls;
-    signsCalls(*loop.door) ? call_->askForChallenge() : call_->start();
+    loop.peers().signsCalls() ? call_->askForChallenge() : call_->start();
   }
   OutgoingStream(const OutgoingStream&) = delete;
   OutgoingStream& operator=(const OutgoingStream&) = delete;
@@ -79,7 +71,7 @@ class OutgoingStream {
  private:
   /// Owns itself until gRPC has finished with it.
   struct State {
-    State(EventLoop& on, Handlers given) : loop(on), handlers(std::move(given)) {}
+    State(GrpcLoop& on, Handlers given) : loop(on), handlers(std::move(given)) {}
 
     void* begin(MethodCompletion<State>& completion) {
       ++operations;
@@ -125,7 +117,7 @@ class OutgoingStream {
 
     void onChallenged(bool /*ok*/) {
       if (!abandoned && (status.ok() || status.error_code() == grpc::UNIMPLEMENTED)) {
-        sign(*loop.door, address, challenge.challenge(), method, context);
+        loop.peers().sign(address, challenge.challenge(), method, context);
         start();
       } else {
         broken = finishing = true;
@@ -168,7 +160,7 @@ class OutgoingStream {
       end();
     }
 
-    EventLoop& loop;
+    GrpcLoop& loop;
     Handlers handlers;
     std::shared_ptr<State> self;
     std::string address;

@@ -18,21 +18,21 @@ namespace {
 class GrpcPort final : public Port {
  public:
   explicit GrpcPort(const Options& options)
-      : census_(options.access.maxConnections),
-        transportMemory_(std::max<std::size_t>(options.access.maxBytesInFlight / 2,
+      : transportMemory_(std::max<std::size_t>(options.access.maxBytesInFlight / 2,
                                                4 * options.maxRequestBytes)) {}
 
-  Status launch(const Options& options, std::vector<std::unique_ptr<Protocol>> protocols) {
-    if (Status listed = proxiedClients_.trust(options.access.proxyProtocolFrom); !listed)
-      return listed;
-    auto bound = Listener::bind(options.listen, options.access, proxiedClients_, census_);
+  Status launch(const Options& options, access::AccessControl& control, PeerCredentials& peers,
+                std::vector<std::unique_ptr<Protocol>> protocols) {
+    auto bound = net::Listener::bind(
+        options.listen, {options.access.tls.mode, options.access.maxHandshakesPerSecond},
+        control.proxiedClients, control.connections);
     if (!bound) return bound.error();
     loopback_ = (*bound)->isLoopback();
 
     grpc::ServerBuilder builder;
     constexpr auto kFromSocket =
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD;
-    if (options.access.tls.mode != TlsMode::kOff) {
+    if (options.access.tls.mode != net::TlsMode::kOff) {
       const auto credentials =
           portCredentials(options.access.tls, options.certificateDirectory, (*bound)->host());
       if (!credentials) return credentials.error();
@@ -56,11 +56,8 @@ class GrpcPort final : public Port {
       std::ranges::move(protocol->registerWith(builder), std::back_inserter(services));
     }
     protocols_.emplace_back(makeIntrospection(std::move(services)))->registerWith(builder);
-    loop_ = std::make_unique<EventLoop>(builder.AddCompletionQueue());
-    loop_->door = options.door;
-    loop_->proxiedClients = &proxiedClients_;
-    loop_->census = &census_;
-    loop_->transportMemory = &transportMemory_;
+    loop_ = std::make_unique<GrpcLoop>(builder.AddCompletionQueue(),
+                                       GrpcLoop::Services{control, peers, transportMemory_});
     loop_->offload = options.offload;
     server_ = builder.BuildAndStart();
     if (!server_) {
@@ -82,7 +79,7 @@ class GrpcPort final : public Port {
     return {};
   }
 
-  [[nodiscard]] EventLoop& loop() override { return *loop_; }
+  [[nodiscard]] GrpcLoop& loop() override { return *loop_; }
   [[nodiscard]] const std::string& address() const override { return address_; }
   [[nodiscard]] bool isLoopback() const override { return loopback_; }
 
@@ -107,15 +104,13 @@ class GrpcPort final : public Port {
  private:
   using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
-  ProxiedClients proxiedClients_;
-  Census census_;
   TransportMemory transportMemory_;
-  std::unique_ptr<EventLoop> loop_;
+  std::unique_ptr<GrpcLoop> loop_;
   std::vector<std::unique_ptr<Protocol>> protocols_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Acceptor> tls_;
   std::unique_ptr<Acceptor> plaintext_;
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<net::Listener> listener_;
   std::string address_;
   bool loopback_ = false;
 };
@@ -129,10 +124,11 @@ void raiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-Result<std::unique_ptr<Port>> Port::open(const Options& options,
+Result<std::unique_ptr<Port>> Port::open(const Options& options, access::AccessControl& control,
+                                         PeerCredentials& peers,
                                          std::vector<std::unique_ptr<Protocol>> protocols) {
   auto port = std::make_unique<GrpcPort>(options);
-  if (Status started = port->launch(options, std::move(protocols)); !started) {
+  if (Status started = port->launch(options, control, peers, std::move(protocols)); !started) {
     return started.error();
   }
   return std::unique_ptr<Port>(std::move(port));

@@ -9,13 +9,11 @@
 #include <vector>
 
 #include "server/access/options.h"
-#include "server/grpc/event_loop.h"
+#include "server/grpc/grpc_loop.h"
 #include "server/grpc/protocol.h"
 #include "server/grpc/tls.h"
 
 namespace gantry::rpc {
-
-class Door;
 
 /// Raises the process's soft limit on descriptors to the hard one, as each connection takes one.
 void raiseDescriptorLimit();
@@ -26,21 +24,21 @@ class Port {
  public:
   struct Options {
     std::string listen;  ///< `host:port`. Port 0 takes a free one.
-    AccessOptions access;
+    access::AccessOptions access;
     /// Where a self-signed certificate is kept. If empty, each start makes a new one.
     std::filesystem::path certificateDirectory;
     std::size_t maxRequestBytes = 0;
-    Door* door = nullptr;
-    unsigned pollers = 0;  ///< As in EventLoop::startPollers().
+    unsigned pollers = 0;  ///< As in GrpcLoop::startPollers().
     Offload offload;
   };
 
-  /// Serves health and reflection besides `protocols`.
-  static Result<std::unique_ptr<Port>> open(const Options& options,
+  /// Serves health and reflection besides `protocols`. `control` and `peers` must outlive the port.
+  static Result<std::unique_ptr<Port>> open(const Options& options, access::AccessControl& control,
+                                            PeerCredentials& peers,
                                             std::vector<std::unique_ptr<Protocol>> protocols);
   virtual ~Port() = default;
 
-  [[nodiscard]] virtual EventLoop& loop() = 0;
+  [[nodiscard]] virtual GrpcLoop& loop() = 0;
   /// `host:port`, with the port that was bound.
   [[nodiscard]] virtual const std::string& address() const = 0;
   /// Whether only this machine can connect.

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/grpc/method_rule.h"
+
 namespace gantry::rpc {
 
 /// Asks gRPC for the next call of one method. `tag` completes once its headers have come.
@@ -20,12 +22,15 @@ using AwaitCall = std::function<void(grpc::ServerContext*,
 template <typename Generated, typename Schema = Generated>
 class StreamedService final : public Generated::Service {
  public:
-  StreamedService() {
+  /// `rules` must outlive the service.
+  explicit StreamedService(std::span<const MethodRule> rules) : rules_(rules) {
     for (int index = 0; index < schema_->method_count(); ++index) {
       this->MarkMethodStreamed(index, nullptr);
       this->MarkMethodRaw(index);
     }
   }
+
+  [[nodiscard]] std::span<const MethodRule> rules() const { return rules_; }
 
   AwaitCall awaiting(std::string_view method, grpc::ServerCompletionQueue* queue) {
     const int index = schema_->FindMethodByName(std::string(method))->index();
@@ -36,6 +41,7 @@ class StreamedService final : public Generated::Service {
   }
 
  private:
+  std::span<const MethodRule> rules_;
   const google::protobuf::ServiceDescriptor* schema_ =
       google::protobuf::DescriptorPool::generated_pool()->FindServiceByName(
           Schema::service_full_name());

@@ -11,13 +11,13 @@
 namespace gantry::rpc {
 namespace {
 
-Status checkSettings(const TlsOptions& options) {
+Status checkSettings(const net::TlsOptions& options) {
   const auto wrong = [](const char* text) { return Error(ErrorCode::kInvalidArgument, text); };
   if (options.certificateFile.empty() != options.keyFile.empty()) {
     return wrong("set both tlsCertificateFile and tlsKeyFile, or neither");
   }
   if (!options.clientAuth) return {};
-  if (options.mode == TlsMode::kOff) {
+  if (options.mode == net::TlsMode::kOff) {
     return wrong("tlsClientAuth needs TLS, and tlsMode is off. Set tlsMode=required");
   }
   if (options.caFile.empty()) {
@@ -28,23 +28,25 @@ Status checkSettings(const TlsOptions& options) {
 
 }  // namespace
 
-Status checkTls(const TlsOptions& options) {
+Status checkTls(const net::TlsOptions& options) {
   if (Status fitting = checkSettings(options); !fitting) return fitting;
   const Result<TlsFiles> files = TlsFiles::load(options);
   if (!files) return files.error();
   if (!options.certificateFile.empty() && wire::hasExpired(files->certificate)) {
-    broker::logWarning("the TLS certificate in " + wire::quoted(options.certificateFile.string()) +
-                       " has expired, so clients that verify it cannot connect");
+    logWarning("the TLS certificate in " + wire::quoted(options.certificateFile.string()) +
+               " has expired, so clients that verify it cannot connect");
   }
   return {};
 }
 
 Result<std::shared_ptr<grpc::ServerCredentials>> portCredentials(
-    const TlsOptions& options, const std::filesystem::path& directory, const std::string& host) {
+    const net::TlsOptions& options, const std::filesystem::path& directory,
+    const std::string& host) {
   if (Status fitting = checkSettings(options); !fitting) return fitting.error();
   wire::Certificate selfSigned;
   if (options.certificateFile.empty()) {
-    auto made = directory.empty() ? selfSignedCertificate(host) : keptCertificate(directory, host);
+    auto made = directory.empty() ? net::selfSignedCertificate(host)
+                                  : net::keptCertificate(directory, host);
     if (!made) return made.error();
     selfSigned = std::move(*made);
     if (!options.clientAuth) {  // Nothing can change.
@@ -64,7 +66,8 @@ Result<std::shared_ptr<grpc::ServerCredentials>> portCredentials(
   return grpc::experimental::TlsServerCredentials(tls);
 }
 
-Result<std::shared_ptr<grpc::ChannelCredentials>> peerCredentials(const TlsOptions& options) {
+Result<std::shared_ptr<grpc::ChannelCredentials>> channelCredentials(
+    const net::TlsOptions& options) {
   if (!options.dialsWithTls()) return grpc::InsecureChannelCredentials();
   if (Status fitting = checkSettings(options); !fitting) return fitting.error();
   grpc::experimental::TlsChannelCredentialsOptions tls;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "server/access/options.h"
+#include "server/net/tls_options.h"
 
 namespace grpc {
 class ChannelCredentials;
@@ -18,14 +18,16 @@ class ServerCredentials;
 namespace gantry::rpc {
 
 /// Fails unless the settings fit together and their files can be used.
-Status checkTls(const TlsOptions& options);
+Status checkTls(const net::TlsOptions& options);
 
 /// For the port at `host`. A self-signed certificate is kept in `directory` unless that is empty.
 Result<std::shared_ptr<grpc::ServerCredentials>> portCredentials(
-    const TlsOptions& options, const std::filesystem::path& directory, const std::string& host);
+    const net::TlsOptions& options, const std::filesystem::path& directory,
+    const std::string& host);
 
 /// For calling other servers: plaintext unless `options.dialsWithTls()`. With TLS the other is
 /// verified against `caFile`, and is shown `certificateFile`.
-Result<std::shared_ptr<grpc::ChannelCredentials>> peerCredentials(const TlsOptions& options);
+Result<std::shared_ptr<grpc::ChannelCredentials>> channelCredentials(
+    const net::TlsOptions& options);
 
 }  // namespace gantry::rpc

@@ -60,11 +60,11 @@ class GoodCopy {
     Status status = loaded.status();
     if (status && found != stored_) {
       status = store(found);
-      if (status) broker::logInfo(fmt::format("reloaded {}", subject_));
+      if (status) logInfo(fmt::format("reloaded {}", subject_));
     }
     const std::string fault = status ? "" : status.error().message();
     if (std::exchange(lastFault_, fault) != fault && !status) {
-      broker::logWarning(fmt::format("cannot reload {}, and keeps the old: {}", subject_, fault));
+      logWarning(fmt::format("cannot reload {}, and keeps the old: {}", subject_, fault));
     }
   }
 
@@ -82,7 +82,8 @@ std::string joined(const wire::Certificate& certificate) {
   return certificate.chain + "\n" + certificate.key;
 }
 
-Result<std::string> reloadCertificate(const TlsOptions& options, const wire::Certificate& first) {
+Result<std::string> reloadCertificate(const net::TlsOptions& options,
+                                      const wire::Certificate& first) {
   const auto loaded = wire::loadCertificate(options.certificateFile, options.keyFile);
   if (!loaded) return loaded.error();
   if (*loaded != first && wire::hasExpired(*loaded)) {
@@ -92,7 +93,7 @@ Result<std::string> reloadCertificate(const TlsOptions& options, const wire::Cer
   return joined(*loaded);
 }
 
-Result<Provider> startFollowing(const TlsOptions& options, const wire::Certificate& standIn) {
+Result<Provider> startFollowing(const net::TlsOptions& options, const wire::Certificate& standIn) {
   const Result<TlsFiles> files = TlsFiles::load(options);
   if (!files) return files.error();
   const bool hasOwn = !options.certificateFile.empty();
@@ -125,7 +126,7 @@ Result<Provider> startFollowing(const TlsOptions& options, const wire::Certifica
 
 }  // namespace
 
-Result<TlsFiles> TlsFiles::load(const TlsOptions& options) {
+Result<TlsFiles> TlsFiles::load(const net::TlsOptions& options) {
   TlsFiles files;
   if (!options.certificateFile.empty()) {
     auto loaded = wire::loadCertificate(options.certificateFile, options.keyFile);
@@ -140,7 +141,7 @@ Result<TlsFiles> TlsFiles::load(const TlsOptions& options) {
   return files;
 }
 
-Result<Provider> followTlsFiles(const TlsOptions& options, const wire::Certificate& standIn) {
+Result<Provider> followTlsFiles(const net::TlsOptions& options, const wire::Certificate& standIn) {
   struct Followed {
     std::mutex mutex;
     std::map<std::tuple<std::string, std::string, std::string, std::string>, Provider> providers;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "server/access/options.h"
+#include "server/net/tls_options.h"
 #include "wire/pem.h"
 
 namespace gantry::rpc {
@@ -16,12 +16,12 @@ struct TlsFiles {
   wire::Certificate certificate;
   std::string authorities;
 
-  static Result<TlsFiles> load(const TlsOptions& options);
+  static Result<TlsFiles> load(const net::TlsOptions& options);
 };
 
 /// Gives gRPC what the files hold, from now until the process ends. `standIn`, which may be empty,
 /// is presented if `options` names no certificate.
 Result<std::shared_ptr<grpc::experimental::CertificateProviderInterface>> followTlsFiles(
-    const TlsOptions& options, const wire::Certificate& standIn);
+    const net::TlsOptions& options, const wire::Certificate& standIn);
 
 }  // namespace gantry::rpc

@@ -22,7 +22,7 @@ Appointment::Appointment(const Context& context, store::FileSystem& files, std::
     : context_(context), file_(context, files), random_(seed) {
   if (context.hasNameServers) uninformedSinceMs_ = context.nowMs();
   const Result<LogOffset> lost = context.healing.readLostEnd();
-  if (!lost) broker::logWarning(lost.error().message());
+  if (!lost) logWarning(lost.error().message());
   lostEnd_ = lost ? *lost : context.log().end() + 1;
 }
 

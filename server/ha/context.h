@@ -31,7 +31,7 @@ struct Context {
   const Options& options;
   const std::string& address;  ///< As advertised.
   broker::Broker& broker;
-  broker::Background& background;
+  Background& background;
   Network& network;
   Identity& identity;
   Healing& healing;

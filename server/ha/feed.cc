@@ -68,7 +68,7 @@ void Feed::copyInBackground(LogOffset until) {
   copying_ = true;
   const auto stretch = std::make_shared<std::optional<Result<store::Stretch>>>();
   context_.background.run(
-      broker::Background::Urgency::kNormal,
+      Background::Urgency::kNormal,
       [stretch, &log = context_.log(), from = shipped_, until] {
         stretch->emplace(log.copyRecords(from, until, true));
       },
@@ -111,7 +111,7 @@ void Feed::confirm(LogOffset offset) {
 }
 
 void Feed::fail(const Error& cause) {
-  broker::logWarning("a slave cannot be sent the log: " + cause.message());
+  logWarning("a slave cannot be sent the log: " + cause.message());
   end(wire::refusal<v1::FollowResponse>(cause));
 }
 

@@ -14,9 +14,9 @@ v1::FollowResponse welcomeOf(const Context& context);
 /// The master's end of one Follow stream: it ships the log, and knows how far the slave is.
 class Feed : public std::enable_shared_from_this<Feed> {
  public:
-  using Peer = broker::Peer<v1::FollowResponse>;
+  using Writer = Peer<v1::FollowResponse>;
 
-  Feed(const Context& context, std::shared_ptr<Peer> peer)
+  Feed(const Context& context, std::shared_ptr<Writer> peer)
       : context_(context), peer_(std::move(peer)) {}
 
   /// Writes what is due, and tells the slave whether it is `inSync`. Call it after every event.
@@ -49,7 +49,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
   void fail(const Error& cause);
 
   const Context& context_;
-  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<Writer> peer_;
   bool welcomed_ = false;
   bool copying_ = false;
   bool inSync_ = false;

@@ -10,19 +10,18 @@ namespace {
 constexpr std::int64_t kFileWatchMs = 1000;
 }  // namespace
 
-FileWatch::FileWatch(broker::Broker& broker, store::FileSystem& files,
-                     broker::Background& background)
+FileWatch::FileWatch(broker::Broker& broker, store::FileSystem& files, Background& background)
     : broker_(broker),
       files_(files),
       background_(background),
-      alarm_(broker.agenda(), broker::Timeline::kSteady, [this] { look(); }) {
+      alarm_(broker.agenda(), Timeline::kSteady, [this] { look(); }) {
   alarm_.ringBy(broker.steadyMs() + kFileWatchMs);
 }
 
 void FileWatch::look() {
   const broker::Journal& journal = broker_.journal();
   background_.run(
-      broker::Background::Urgency::kNormal,
+      Background::Urgency::kNormal,
       [&log = journal.log(), &files = files_, terms = journal.quarantineTerms(),
        directory = broker_.options().dataDirectory / "commitlog"] {
         log.checkFiles();

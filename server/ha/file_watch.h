@@ -11,15 +11,15 @@ namespace gantry::ha {
 class FileWatch {
  public:
   /// No task of `background` may finish after it is destroyed.
-  FileWatch(broker::Broker& broker, store::FileSystem& files, broker::Background& background);
+  FileWatch(broker::Broker& broker, store::FileSystem& files, Background& background);
 
  private:
   void look();
 
   broker::Broker& broker_;
   store::FileSystem& files_;
-  broker::Background& background_;
-  broker::Alarm alarm_;
+  Background& background_;
+  Alarm alarm_;
 };
 
 }  // namespace gantry::ha

@@ -9,11 +9,11 @@
 namespace gantry::ha {
 
 /// The serving end of `ReplicationService.Follow`: a hello, and then confirmations for its feed.
-class FollowStream final : public broker::Conversation<v1::FollowRequest> {
+class FollowStream final : public Conversation<v1::FollowRequest> {
  public:
   using Admit = std::function<Result<std::shared_ptr<Feed>>(const v1::FollowRequest::Hello&)>;
 
-  FollowStream(std::shared_ptr<Feed::Peer> peer, Admit admit)
+  FollowStream(std::shared_ptr<Feed::Writer> peer, Admit admit)
       : peer_(std::move(peer)), admit_(std::move(admit)) {}
   ~FollowStream() override {
     if (feed_) feed_->lose();
@@ -39,7 +39,7 @@ class FollowStream final : public broker::Conversation<v1::FollowRequest> {
   }
 
  private:
-  std::shared_ptr<Feed::Peer> peer_;
+  std::shared_ptr<Feed::Writer> peer_;
   Admit admit_;
   std::shared_ptr<Feed> feed_;
 };

@@ -135,13 +135,13 @@ Status Follower::makeLogFit() {
       return {};
     }
     if (startsOver && hadRecords) {
-      broker::logWarning("this replica has dropped its log, and copies its master's afresh");
+      logWarning("this replica has dropped its log, and copies its master's afresh");
       hangUp("", 0);  // The master knows it by its former id.
       return {};
     }
     if (cut_ && !startsOver) {
-      broker::logInfo(fmt::format("cut {} bytes off the commit log, where the master's differs",
-                                  end - cut_->from));
+      logInfo(fmt::format("cut {} bytes off the commit log, where the master's differs",
+                          end - cut_->from));
     }
     cut_.reset();
     heardMs_ = context_.nowMs();
@@ -149,8 +149,8 @@ Status Follower::makeLogFit() {
   if (!hasRoom(refusedBytes_)) return {};
   // The first confirmation says where to go on from.
   if (context_.journal().flushed() < context_.log().end()) return {};
-  broker::logInfo(fmt::format("following the master at {} in epoch {}, from log offset {}",
-                              wire::quoted(address_), highestEpoch_, raw(context_.log().end())));
+  logInfo(fmt::format("following the master at {} in epoch {}, from log offset {}",
+                      wire::quoted(address_), highestEpoch_, raw(context_.log().end())));
   stage_ = Stage::kFollowing;
   deadlineMs_ = context_.nowMs() + context_.options.lagLimit.count();
   lastFailure_.clear();
@@ -208,7 +208,7 @@ void Follower::hangUp(std::string why, std::int64_t pauseMs) {
   deadlineMs_ = context_.nowMs() + pauseMs;
   const bool news = !why.empty() && why != lastFailure_;
   lastFailure_ = std::move(why);
-  if (news) broker::logWarning(trouble());
+  if (news) logWarning(trouble());
   link_.reset();
 }
 

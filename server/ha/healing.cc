@@ -26,7 +26,7 @@ bool Healing::poll() {
   const bool blank = broker_.journal().blank();
   const bool newlyBlank = !std::exchange(wasBlank_, blank) && blank;
   if (newlyBlank) remains_ = readRemains();
-  if (!std::exchange(reported_, damaged) && damaged) broker::logError(trouble());
+  if (!std::exchange(reported_, damaged) && damaged) logError(trouble());
   return newlyBlank;
 }
 
@@ -106,7 +106,7 @@ void Healing::openWithoutTail(std::uint64_t logId) {
   if ((!noted && !evidence.save(*extent)) || !file.save({logId, extent->begin})) return;
   const std::string lost = damage()->message();
   if (broker_.reopen(std::nullopt) && !broker_.journal().blank()) {
-    broker::logWarning(lost + ". This master waits for a slave to copy that back from");
+    logWarning(lost + ". This master waits for a slave to copy that back from");
   } else {
     static_cast<void>(file.save(*extent));  // It has other damage, for which it is refused anyway.
   }

@@ -21,7 +21,7 @@ namespace gantry::ha {
 /// that the log shows to be committed. It is then set aside, and the master's is copied.
 class Healing {
  public:
-  Healing(broker::Broker& broker, store::FileSystem& files, broker::Background& background,
+  Healing(broker::Broker& broker, store::FileSystem& files, Background& background,
           std::uint64_t scrubBytesPerSecond)
       : broker_(broker),
         files_(files),

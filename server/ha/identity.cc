@@ -58,7 +58,7 @@ Status Identity::load(std::uint64_t logId, bool fragile) {
   demoted_ = text->ends_with("copy\n");
   unsynced_ = *text == textOf(id_, logId, true);
   if (unsynced_) {
-    broker::logWarning(
+    logWarning(
         "this replica stopped uncleanly under ASYNC_FLUSH, so it leads only once its log has been "
         "compared with the others");
   } else if (*text != textOf(id_, logId, false, demoted_)) {
@@ -81,7 +81,7 @@ Status Identity::close() {
 void Identity::noticeTear() {
   torn_ = files_.open(directory_ / store::kTornMark, OpenMode::kExisting).ok();
   unproven_ |= torn_;
-  if (torn_) broker::logWarning("recovery has cut a torn tail off the commit log");
+  if (torn_) logWarning("recovery has cut a torn tail off the commit log");
 }
 
 // A mark that stays or comes back only makes the next start cautious.

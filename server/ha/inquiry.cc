@@ -53,8 +53,8 @@ void Inquiry::hear(Peer& peer, const v1::FollowResponse& response) {
     peer.answer = judge(response.welcome());
     const LogOffset end = context_.log().end();
     if (source_ == nullptr && peer.answer->lostEnd > end && context_.journal().flushed() == end) {
-      broker::logWarning(fmt::format("a slave has {} more bytes of this master's log; copying them",
-                                     peer.answer->lostEnd - end));
+      logWarning(fmt::format("a slave has {} more bytes of this master's log; copying them",
+                             peer.answer->lostEnd - end));
       source_ = &peer;
       return confirm();
     }

@@ -83,7 +83,7 @@ Master::~Master() {
 }
 
 Result<std::shared_ptr<Feed>> Master::admit(const v1::FollowRequest::Hello& hello,
-                                            std::shared_ptr<Feed::Peer> peer) {
+                                            std::shared_ptr<Feed::Writer> peer) {
   const auto known = slaves_.find(hello.replica());
   if (hello.replica() == context_.identity.id() ||
       (known != slaves_.end() && known->second.connected() && keepsUp(known->second) &&
@@ -354,7 +354,7 @@ void Master::reviewDisk() {
   if (!context_.elects || context_.nowMs() - diskAliveMs_ < kHungMs) return;
   const Result<std::uint64_t> successor = chooseSuccessor("");
   if (!successor) return;
-  broker::logWarning(fmt::format("the disk has finished no write for {} s", kHungMs / 1000));
+  logWarning(fmt::format("the disk has finished no write for {} s", kHungMs / 1000));
   successor_ = *successor;
   diskAliveMs_ = context_.nowMs();
 }
@@ -410,8 +410,8 @@ void Master::stored(v1::Roster roster) {
     const bool inSync = vouchesFor(roster_, id);
     if (inSync != slave.inSync) {
       const std::string address = wire::quoted(slave.address);
-      inSync ? broker::logInfo(fmt::format("the slave at {} is in sync", address))
-             : broker::logWarning(fmt::format("the slave at {} is no longer in sync", address));
+      inSync ? logInfo(fmt::format("the slave at {} is in sync", address))
+             : logWarning(fmt::format("the slave at {} is no longer in sync", address));
     }
     slave.inSync = inSync;
     inSync_ += inSync ? 1 : 0;

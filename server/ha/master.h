@@ -31,7 +31,7 @@ class Master {
   ~Master();
 
   Result<std::shared_ptr<Feed>> admit(const v1::FollowRequest::Hello& hello,
-                                      std::shared_ptr<Feed::Peer> peer);
+                                      std::shared_ptr<Feed::Writer> peer);
   /// Looks at the slaves, and may make a proposal.
   void review();
   /// Commits what the slaves allow, and ships. Call it once the broker's duty fits the roster.

@@ -16,7 +16,6 @@ namespace gantry::ha {
 namespace {
 
 using broker::Duty;
-using broker::Reply;
 
 /// How long a slave is without a master before it lends messages. An election is given time.
 constexpr std::int64_t kStandInMs = 1000;
@@ -52,7 +51,7 @@ class ReplicaNode final : public Node {
                  environment.coordinator != nullptr,
                  environment.hasNameServers},
         highestEpoch_(context_.epoch().number()),
-        tick_(broker_.agenda(), broker::Timeline::kSteady, [this] { ticked_ = true; }) {
+        tick_(broker_.agenda(), Timeline::kSteady, [this] { ticked_ = true; }) {
     if (environment.coordinator != nullptr) {
       succession_ = &election_.emplace(context_, *environment.coordinator, ~environment.seed);
     } else {
@@ -89,7 +88,7 @@ class ReplicaNode final : public Node {
     steer();  // Before, so that what slaves have confirmed is delivered in this round.
     broker_.poll();
     steer();
-    if (!health()) return broker::kNever;
+    if (!health()) return kNever;
     if (context_.journal().viewsDamaged()) return kTickMs;  // No alarm rings until the rebuild.
     const bool upgrading = context_.journal().state().formatLevel() < broker::kNewestFormatLevel;
     if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading ||
@@ -164,8 +163,8 @@ class ReplicaNode final : public Node {
     route.mutable_slaves()->Add(others.begin(), std::unique(others.begin(), others.end()));
   }
 
-  std::unique_ptr<broker::Conversation<v1::FollowRequest>> follow(
-      std::shared_ptr<Feed::Peer> peer) override {
+  std::unique_ptr<Conversation<v1::FollowRequest>> follow(
+      std::shared_ptr<Feed::Writer> peer) override {
     return std::make_unique<FollowStream>(
         peer, [this, peer](const v1::FollowRequest::Hello& hello) { return admit(hello, peer); });
   }
@@ -290,7 +289,7 @@ class ReplicaNode final : public Node {
       return;
     }
     if (const Result<std::uint64_t> successor = master_->chooseSuccessor("")) {
-      broker::logWarning("this master hands over to a slave, so that its log can heal");
+      logWarning("this master hands over to a slave, so that its log can heal");
       handover_ = {*successor, context_.nowMs() + kHandoverMs};
       nextYieldMs_ = context_.nowMs() + kYieldPauseMs;
     }
@@ -327,7 +326,7 @@ class ReplicaNode final : public Node {
   }
 
   void stepDown() {
-    broker::logInfo(fmt::format("stepping down as master of epoch {}", context_.epoch().number()));
+    logInfo(fmt::format("stepping down as master of epoch {}", context_.epoch().number()));
     master_.reset();
     follower_.emplace(context_, highestEpoch_);
     endHandover({});
@@ -362,8 +361,8 @@ class ReplicaNode final : public Node {
     identity_.prove();
     highestEpoch_ = mandate_->epoch.number();
     if (identity_.id() != 0) {
-      broker::logInfo(fmt::format("master of broker group {} in epoch {}, from log offset {}",
-                                  context_.group(), highestEpoch_, raw(context_.log().end())));
+      logInfo(fmt::format("master of broker group {} in epoch {}, from log offset {}",
+                          context_.group(), highestEpoch_, raw(context_.log().end())));
     }
     broker_.relieveReads("", 0);
     context_.journal().lead(std::move(mandate_->epoch));
@@ -403,7 +402,7 @@ class ReplicaNode final : public Node {
     const bool done = master_ && !master_->knows(forgetting_->address);
     if (!done && master_ && context_.nowMs() < forgetting_->deadlineMs) return;
     const Forgetting ended = *std::exchange(forgetting_, std::nullopt);
-    if (done) broker::logInfo(fmt::format("forgot the slave at {}", wire::quoted(ended.address)));
+    if (done) logInfo(fmt::format("forgot the slave at {}", wire::quoted(ended.address)));
     answer(ended.reply,
            done ? Status()
                 : Error(ErrorCode::kDeadlineExceeded,
@@ -412,7 +411,7 @@ class ReplicaNode final : public Node {
   }
 
   /// Answers a master that checks its log. Only a log that stands still is lent.
-  Result<std::shared_ptr<Feed>> lend(std::shared_ptr<Feed::Peer> peer) {
+  Result<std::shared_ptr<Feed>> lend(std::shared_ptr<Feed::Writer> peer) {
     if (context_.logEmpty()) return Error(ErrorCode::kUnavailable, "it has no log to show");
     auto feed = std::make_shared<Feed>(context_, std::move(peer));
     if (settled()) {
@@ -454,7 +453,7 @@ class ReplicaNode final : public Node {
     if (duty == broker_.duty() && sameStanding && !std::exchange(ticked_, false)) return;
     // A follower logs its own failures.
     const std::string news = master_ ? master_->trouble() : obstacle();
-    if (!news.empty() && news != loggedTrouble_) broker::logWarning(news);
+    if (!news.empty() && news != loggedTrouble_) logWarning(news);
     loggedTrouble_ = news;
     broker_.assume(duty, refusalText());
   }
@@ -495,7 +494,7 @@ class ReplicaNode final : public Node {
   }
 
   Result<std::shared_ptr<Feed>> admit(const v1::FollowRequest::Hello& hello,
-                                      std::shared_ptr<Feed::Peer> peer) {
+                                      std::shared_ptr<Feed::Writer> peer) {
     if (hello.broker() != context_.group()) {
       return Error(ErrorCode::kInvalidArgument,
                    fmt::format("it is of broker group {}, not of {}", context_.group(),
@@ -545,7 +544,7 @@ class ReplicaNode final : public Node {
   std::string loggedTrouble_;
   bool wasSettled_ = false;
   bool ticked_ = true;
-  broker::Alarm tick_;
+  Alarm tick_;
 };
 
 }  // namespace

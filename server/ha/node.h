@@ -26,7 +26,7 @@ class Node {
   struct Environment {
     broker::Broker& broker;
     store::FileSystem& files;
-    broker::Background& background;
+    Background& background;
     Network& network;
     Coordinator* coordinator = nullptr;  ///< Null for fixed roles.
     bool hasNameServers = false;
@@ -72,14 +72,14 @@ class Node {
   /// Adds who is master to a route that the broker has given.
   virtual void locate(v1::Route& route) const = 0;
 
-  virtual std::unique_ptr<broker::Conversation<v1::FollowRequest>> follow(
-      std::shared_ptr<broker::Peer<v1::FollowResponse>> peer) = 0;
+  virtual std::unique_ptr<Conversation<v1::FollowRequest>> follow(
+      std::shared_ptr<Peer<v1::FollowResponse>> peer) = 0;
   virtual void describeReplica(const v1::DescribeReplicaRequest& request,
-                               broker::Reply<v1::DescribeReplicaResponse> reply) = 0;
-  virtual void transfer(const v1::TransferRequest& request, broker::Reply<v1::Done> reply) = 0;
-  virtual void promote(const v1::PromoteRequest& request, broker::Reply<v1::Done> reply) = 0;
-  virtual void rejoin(const v1::RejoinRequest& request, broker::Reply<v1::Done> reply) = 0;
-  virtual void forget(const v1::ForgetRequest& request, broker::Reply<v1::Done> reply) = 0;
+                               Reply<v1::DescribeReplicaResponse> reply) = 0;
+  virtual void transfer(const v1::TransferRequest& request, Reply<v1::Done> reply) = 0;
+  virtual void promote(const v1::PromoteRequest& request, Reply<v1::Done> reply) = 0;
+  virtual void rejoin(const v1::RejoinRequest& request, Reply<v1::Done> reply) = 0;
+  virtual void forget(const v1::ForgetRequest& request, Reply<v1::Done> reply) = 0;
 };
 
 }  // namespace gantry::ha

@@ -20,7 +20,7 @@ RosterFile::RosterFile(const Context& context, store::FileSystem& files)
     : context_(context), files_(files) {
   const Status loaded = read();
   unreadable_ = !loaded;
-  if (!loaded) broker::logWarning("the list of slaves is lost: " + loaded.error().message());
+  if (!loaded) logWarning("the list of slaves is lost: " + loaded.error().message());
   const auto vouches = [this](const v1::Roster::Member& member) {
     return member.in_sync() && member.id() != roster().master();
   };
@@ -78,11 +78,11 @@ void RosterFile::close() {
 void RosterFile::save() {
   if (!exists_) return;
   const Status written = write();
-  if (!written && retryMs_ == broker::kNever) {
-    broker::logWarning("the list of slaves cannot be saved, which is tried again: " +
-                       written.error().message());
+  if (!written && retryMs_ == kNever) {
+    logWarning("the list of slaves cannot be saved, which is tried again: " +
+               written.error().message());
   }
-  retryMs_ = written ? broker::kNever : context_.nowMs() + kRosterRetryMs;
+  retryMs_ = written ? kNever : context_.nowMs() + kRosterRetryMs;
 }
 
 }  // namespace gantry::ha

@@ -44,7 +44,7 @@ class RosterFile {
   bool exists_ = false;
   bool unreadable_ = false;
   std::uint64_t crashedWithSlave_ = 0;
-  std::int64_t retryMs_ = broker::kNever;
+  std::int64_t retryMs_ = kNever;
 };
 
 }  // namespace gantry::ha

@@ -18,12 +18,11 @@ constexpr std::int64_t kRetryMs = 60'000;
 
 }  // namespace
 
-Scrubber::Scrubber(broker::Broker& broker, broker::Background& background,
-                   std::uint64_t bytesPerSecond)
+Scrubber::Scrubber(broker::Broker& broker, Background& background, std::uint64_t bytesPerSecond)
     : broker_(broker),
       background_(background),
       bytesPerSecond_(bytesPerSecond),
-      alarm_(broker.agenda(), broker::Timeline::kSteady, [this] { step(); }) {
+      alarm_(broker.agenda(), Timeline::kSteady, [this] { step(); }) {
   if (bytesPerSecond > 0) beginPass(broker.steadyMs() + kFirstPassMs);
 }
 
@@ -43,7 +42,7 @@ void Scrubber::step() {
   }
   const auto reached = std::make_shared<Result<store::LogOffset>>(from);
   background_.run(
-      broker::Background::Urgency::kNormal,
+      Background::Urgency::kNormal,
       [&log, from, reached, until = std::min(end, from + kScrubStepBytes)] {
         *reached = log.scan(from, until, [](const auto&) { return Status(); });
       },
@@ -51,8 +50,8 @@ void Scrubber::step() {
         // The log keeps any damage, and the next step starts past a trim.
         if (!*reached && reached->error().code() != ErrorCode::kCorruption &&
             reached->error().code() != ErrorCode::kNotFound) {
-          broker::logWarning(fmt::format("the scrub tries log offset {} again in a minute: {}",
-                                         raw(from), reached->error().message()));
+          logWarning(fmt::format("the scrub tries log offset {} again in a minute: {}", raw(from),
+                                 reached->error().message()));
           return alarm_.ringBy(broker_.steadyMs() + kRetryMs);
         }
         next_ = *reached ? **reached : from;

@@ -13,7 +13,7 @@ namespace gantry::ha {
 class Scrubber {
  public:
   /// No task of `background` may finish after it is destroyed.
-  Scrubber(broker::Broker& broker, broker::Background& background, std::uint64_t bytesPerSecond);
+  Scrubber(broker::Broker& broker, Background& background, std::uint64_t bytesPerSecond);
 
   /// Starts a new pass. Call it when the log may have been cut, which moves its records.
   void restart();
@@ -23,11 +23,11 @@ class Scrubber {
   void beginPass(std::int64_t timeMs);
 
   broker::Broker& broker_;
-  broker::Background& background_;
+  Background& background_;
   const std::uint64_t bytesPerSecond_;
   store::LogOffset next_{};
   std::int64_t passStartMs_ = 0;
-  broker::Alarm alarm_;
+  Alarm alarm_;
 };
 
 }  // namespace gantry::ha

@@ -1,1 +1,1 @@
-gantry_library(gantry_model gantry_wire)
+gantry_library(gantry_model gantry_base)

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "server/broker/options.h"
+#include "server/model/quota.h"
 
-namespace gantry::broker {
+namespace gantry::inline model {
 
 /// Who makes a call. The caller has checked the names in a request; this is for what only the
 /// broker knows. The default may do everything.
@@ -20,4 +20,4 @@ struct Actor {
   std::function<bool(std::string_view topic)> mayPublish;
 };
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline model

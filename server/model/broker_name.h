@@ -9,7 +9,7 @@
 
 #include "wire/rules.h"
 
-namespace gantry::broker {
+namespace gantry::inline model {
 
 /// For the name of a broker group or of a cluster.
 inline Status checkBrokerName(std::string_view name) {
@@ -23,4 +23,4 @@ inline Status checkBrokerName(std::string_view name) {
                                                 " letters, digits, _, - and .");
 }
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline model

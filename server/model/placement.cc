@@ -8,7 +8,7 @@
 
 #include "server/model/broker_name.h"
 
-namespace gantry::broker {
+namespace gantry::inline model {
 
 bool lists(const v1::Placement& placement, const std::string& broker) {
   return std::ranges::find(placement.brokers(), broker) != placement.brokers().end();
@@ -83,4 +83,4 @@ bool covers(const v1::Placement& one, const v1::Placement& other) {
                              [&](const std::string& name) { return lists(one, name); });
 }
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline model

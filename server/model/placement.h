@@ -8,7 +8,7 @@
 #include "gantry/v1/admin.pb.h"
 
 /// The rules of `v1::Placement`. `holder` names the broker group that stores it.
-namespace gantry::broker {
+namespace gantry::inline model {
 
 inline constexpr int kMaxBrokerGroups = 256;
 
@@ -31,4 +31,4 @@ Result<v1::Placement> updatePlacement(v1::Placement stored, const v1::Placement&
 /// Whether `one` lists every broker group that `other` does.
 [[nodiscard]] bool covers(const v1::Placement& one, const v1::Placement& other);
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline model

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <span>
 
-#include "server/broker/core.h"
-#include "server/broker/options.h"
+#include "server/base/errors.h"
+#include "server/model/defaults.h"
 #include "wire/rules.h"
 
-namespace gantry::broker {
+namespace gantry::inline model {
 namespace {
 
 constexpr std::uint32_t kMaxPriorityLevels = 32;
@@ -83,4 +83,4 @@ v1::GroupSettings merged(v1::GroupSettings settings, const v1::GroupSettings& gi
   return settings;
 }
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline model

@@ -8,7 +8,7 @@
 
 /// The rules of `v1::TopicSettings` and `v1::GroupSettings`. A topic's placement has rules of its
 /// own, and is neither checked nor changed here.
-namespace gantry::broker {
+namespace gantry::inline model {
 
 inline constexpr std::uint32_t kMaxQueues = 65'536;
 inline constexpr std::uint32_t kDefaultPriorityLevels = 10;
@@ -24,4 +24,4 @@ v1::GroupSettings defaultGroupSettings();
 v1::TopicSettings merged(v1::TopicSettings settings, v1::TopicSettings given);
 v1::GroupSettings merged(v1::GroupSettings settings, const v1::GroupSettings& given);
 
-}  // namespace gantry::broker
+}  // namespace gantry::inline model

@@ -54,7 +54,7 @@ void BrokerGroup::elect(const Registrant* toTell) {
     } else if (replica.epoch() == route.epoch() && master_ == nullptr) {
       master_ = member;
     } else if (replica.epoch() == route.epoch()) {
-      broker::logWarning(fmt::format(
+      logWarning(fmt::format(
           "{} and {} both claim to be the master of broker group {}, and only the first is in the "
           "routes. Give each master a brokerName of its own",
           master_->replica.address(), replica.address(), route.broker()));

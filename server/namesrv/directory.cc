@@ -4,19 +4,14 @@
 
 #include <algorithm>
 
+#include "server/base/errors.h"
 #include "server/base/logging.h"
-#include "server/broker/core.h"
 #include "wire/errors.h"
 #include "wire/rules.h"
 
 namespace gantry::namesrv {
 
-using broker::Alarm;
-using broker::Peer;
-using broker::Reply;
-using broker::Timeline;
-
-class Directory::Registration final : public broker::Conversation<v1::RegisterRequest> {
+class Directory::Registration final : public Conversation<v1::RegisterRequest> {
  public:
   Registration(Directory& directory, std::shared_ptr<Peer<v1::RegisterResponse>> peer)
       : directory_(directory),
@@ -68,8 +63,8 @@ class Directory::Registration final : public broker::Conversation<v1::RegisterRe
     silence_.ringBy(directory_.steadyMs() + kSilenceMs);
   }
   void refuse(const Error& error) {
-    broker::logWarning(fmt::format("the registration of {} is ended: {}",
-                                   wire::quoted(member_->replica.address()), error.message()));
+    logWarning(fmt::format("the registration of {} is ended: {}",
+                           wire::quoted(member_->replica.address()), error.message()));
     peer_->write(wire::refusal<v1::RegisterResponse>(error));
     drained();
   }
@@ -87,7 +82,7 @@ class Directory::Registration final : public broker::Conversation<v1::RegisterRe
   Alarm silence_;
 };
 
-class Directory::Watch final : public broker::Conversation<v1::WatchRoutesRequest> {
+class Directory::Watch final : public Conversation<v1::WatchRoutesRequest> {
  public:
   Watch(Directory& directory, std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer)
       : directory_(directory),
@@ -183,7 +178,7 @@ class Directory::Lookup : public std::enable_shared_from_this<Lookup> {
   std::optional<Error> refusal_;
 };
 
-Directory::Directory(const broker::Clock& clock, bool guarded)
+Directory::Directory(const Clock& clock, bool guarded)
     : clock_(clock),
       guarded_(guarded),
       agenda_(clock),
@@ -221,7 +216,7 @@ void Directory::endWarmUp() {
 
 std::int64_t Directory::poll() {
   constexpr std::size_t kTopicsInResponse = 4096;
-  if (!open_) return broker::kNever;
+  if (!open_) return kNever;
   agenda_.ringDue();
   Changes changes = table_.takeChanges();
   const auto broadcast = [&](const v1::WatchRoutesResponse& news) {
@@ -255,13 +250,13 @@ v1::WatchRoutesResponse Directory::brokerNews() const {
   return news;
 }
 
-std::unique_ptr<broker::Conversation<v1::RegisterRequest>> Directory::enrol(
+std::unique_ptr<Conversation<v1::RegisterRequest>> Directory::enrol(
     std::shared_ptr<Peer<v1::RegisterResponse>> peer) {
   open();
   return std::make_unique<Registration>(*this, std::move(peer));
 }
 
-std::unique_ptr<broker::Conversation<v1::WatchRoutesRequest>> Directory::watchRoutes(
+std::unique_ptr<Conversation<v1::WatchRoutesRequest>> Directory::watchRoutes(
     std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer) {
   return std::make_unique<Watch>(*this, std::move(peer));
 }
@@ -303,7 +298,7 @@ void Directory::recall(const v1::RecallRequest& request, Reply<v1::RecallRespons
   const std::string& handle = request.recall_handle();
   const std::size_t at = handle.rfind('@');
   if (at == std::string::npos || handle.size() > kMaxHandleBytes) {
-    return reply(refusal(broker::invalidArgument(wire::quoted(handle) + " is no recall handle")));
+    return reply(refusal(invalidArgument(wire::quoted(handle) + " is no recall handle")));
   }
   Registrant* master = table_.master(handle.substr(at + 1));
   if (master == nullptr && !warm_) {

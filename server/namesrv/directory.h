@@ -23,7 +23,7 @@ class Directory {
   static constexpr std::int64_t kWarmUpMs = 1000;
 
   /// `guarded` says that its callers have passed an ACL, which its orders then attest.
-  explicit Directory(const broker::Clock& clock, bool guarded = false);
+  explicit Directory(const Clock& clock, bool guarded = false);
   ~Directory();
 
   /// Starts the warm-up. The first registration does that too.
@@ -35,19 +35,19 @@ class Directory {
   /// Does what is due, and returns how many milliseconds may pass before the next call.
   std::int64_t poll();
   /// For a protocol's own alarms, which ring within poll().
-  [[nodiscard]] broker::Agenda& agenda() { return agenda_; }
+  [[nodiscard]] Agenda& agenda() { return agenda_; }
   [[nodiscard]] std::int64_t steadyMs() const { return clock_.steadyMs(); }
 
-  std::unique_ptr<broker::Conversation<v1::RegisterRequest>> enrol(
-      std::shared_ptr<broker::Peer<v1::RegisterResponse>> peer);
-  void getRoute(const v1::GetRouteRequest& request, broker::Reply<v1::GetRouteResponse> reply);
-  std::unique_ptr<broker::Conversation<v1::WatchRoutesRequest>> watchRoutes(
-      std::shared_ptr<broker::Peer<v1::WatchRoutesResponse>> peer);
+  std::unique_ptr<Conversation<v1::RegisterRequest>> enrol(
+      std::shared_ptr<Peer<v1::RegisterResponse>> peer);
+  void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
+  std::unique_ptr<Conversation<v1::WatchRoutesRequest>> watchRoutes(
+      std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer);
   /// Passes it on to the master of the broker group that the handle names.
-  void recall(const v1::RecallRequest& request, broker::Reply<v1::RecallResponse> reply,
+  void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
               const v1::OnBehalf& onBehalf = {});
   /// Only the group's settings, from the first master that has it.
-  void describeGroup(const std::string& name, broker::Reply<v1::GroupResponse> reply);
+  void describeGroup(const std::string& name, Reply<v1::GroupResponse> reply);
   /// The broker groups that have a registered replica, by name.
   [[nodiscard]] RouteTable::Routes brokers() const { return table_.brokers(); }
   [[nodiscard]] bool isOrdered(const std::string& topic) const {
@@ -61,20 +61,19 @@ class Directory {
   class Lookup;
 
   template <typename Response>
-  void afterWarmUp(broker::Reply<Response> reply,
-                   std::function<void(broker::Reply<Response>)> resume);
+  void afterWarmUp(Reply<Response> reply, std::function<void(Reply<Response>)> resume);
   void endWarmUp();
   [[nodiscard]] v1::GetRouteResponse responseOf(RouteTable::Routes routes) const;
   [[nodiscard]] v1::WatchRoutesResponse brokerNews() const;
 
-  const broker::Clock& clock_;
+  const Clock& clock_;
   bool guarded_;
-  broker::Agenda agenda_;
+  Agenda agenda_;
   RouteTable table_;
   std::string ownAddress_;
   bool open_ = false;
   bool warm_ = false;
-  broker::Alarm warmUp_;
+  Alarm warmUp_;
   std::deque<std::function<void()>> held_;
   std::set<std::string> answeredEarly_;  ///< Topics, whose routes may have grown since.
   std::list<Watch*> watches_;

@@ -6,11 +6,11 @@
 
 namespace gantry::namesrv {
 
-Registrant::Registrant(broker::Agenda& agenda, const broker::Clock& clock,
-                       std::shared_ptr<broker::Peer<v1::RegisterResponse>> peer)
+Registrant::Registrant(Agenda& agenda, const Clock& clock,
+                       std::shared_ptr<Peer<v1::RegisterResponse>> peer)
     : clock_(clock),
       peer_(std::move(peer)),
-      expiry_(agenda, broker::Timeline::kSteady, [this] { expire(); }) {}
+      expiry_(agenda, Timeline::kSteady, [this] { expire(); }) {}
 
 void Registrant::ask(Order order, std::function<void(const Outcome&)> then) {
   constexpr std::size_t kMaxOrders = 4096;
@@ -27,12 +27,12 @@ void Registrant::ask(Order order, std::function<void(const Outcome&)> then) {
 
 void Registrant::answered(const Outcome& outcome) {
   const auto asked = asked_.extract(outcome.order());
-  owingSinceMs_ = asked_.empty() ? broker::kNever : clock_.steadyMs();
+  owingSinceMs_ = asked_.empty() ? kNever : clock_.steadyMs();
   if (asked) asked.mapped().then(outcome);
 }
 
 void Registrant::abandonOrders() {
-  owingSinceMs_ = broker::kNever;
+  owingSinceMs_ = kNever;
   for (const auto& [id, asked] : std::exchange(asked_, {})) asked.then(noAnswer());
 }
 

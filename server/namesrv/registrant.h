@@ -25,8 +25,7 @@ class Registrant {
   static constexpr std::int64_t kPatienceMs = 700;
   static constexpr std::int64_t kOrderTimeoutMs = 5000;
 
-  Registrant(broker::Agenda& agenda, const broker::Clock& clock,
-             std::shared_ptr<broker::Peer<v1::RegisterResponse>> peer);
+  Registrant(Agenda& agenda, const Clock& clock, std::shared_ptr<Peer<v1::RegisterResponse>> peer);
 
   void tell(v1::RegisterResponse response) { peer_->write(std::move(response)); }
   /// Calls `then` once, perhaps within this call. Without an answer, its error is
@@ -53,12 +52,12 @@ class Registrant {
   [[nodiscard]] Outcome noAnswer() const;
   void expire();
 
-  const broker::Clock& clock_;
-  std::shared_ptr<broker::Peer<v1::RegisterResponse>> peer_;
+  const Clock& clock_;
+  std::shared_ptr<Peer<v1::RegisterResponse>> peer_;
   std::map<std::uint64_t, Asked> asked_;  ///< By id, so the oldest is first.
   std::uint64_t lastOrder_ = 0;
-  std::int64_t owingSinceMs_ = broker::kNever;
-  broker::Alarm expiry_;
+  std::int64_t owingSinceMs_ = kNever;
+  Alarm expiry_;
 };
 
 }  // namespace gantry::namesrv

@@ -57,7 +57,7 @@ Definition Reporter::definitionOf(const std::string& name, const v1::TopicSettin
   topic.set_name(name);
   *topic.mutable_settings() = settings;
   *topic.mutable_settings()->mutable_placement() =
-      broker::completePlacement(settings.placement(), broker_.options().brokerName, 0);
+      completePlacement(settings.placement(), broker_.options().brokerName, 0);
   topic.set_initial_queues(initialQueues);
   return topic;
 }
@@ -69,7 +69,7 @@ void Reporter::meet(v1::BrokerNames brokers) {
 std::int64_t Reporter::poll() {
   constexpr std::int64_t kWhileCommittingMs = 100;
   if (met_ && broker_.rememberBrokers(*met_)) met_.reset();
-  if (version_ == broker_.topicsVersion()) return broker::kNever;
+  if (version_ == broker_.topicsVersion()) return kNever;
   if (!scanned_.expired()) return kWhileCommittingMs;
   const std::int64_t nowMs = broker_.steadyMs();
   if (nowMs < nextScanMs_) return nextScanMs_ - nowMs;
@@ -134,8 +134,8 @@ void Reporter::carryOut(const Order& order, std::function<void(const Outcome&)> 
   outcome->set_order(order.id());
   const auto finish = [outcome, done = std::move(done)] { done(*outcome); };
   if (order.has_recall()) {
-    const broker::Actor actor{.account = order.on_behalf().account(),
-                              .admin = !order.has_on_behalf() || order.on_behalf().admin()};
+    const Actor actor{.account = order.on_behalf().account(),
+                      .admin = !order.has_on_behalf() || order.on_behalf().admin()};
     const auto take = [outcome, finish](v1::RecallResponse response) {
       *outcome->mutable_recall() = std::move(response);
       finish();

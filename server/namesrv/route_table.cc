@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "server/base/errors.h"
 #include "server/base/logging.h"
-#include "server/broker/core.h"
 #include "server/model/broker_name.h"
 #include "server/model/placement.h"
 #include "server/model/settings.h"
@@ -20,18 +20,15 @@ constexpr std::size_t kMaxAbsentGroups = 1024;
 Status checkDefinition(const Definition& topic) {
   if (Status valid = wire::checkTopicName(topic.name()); !valid) return valid;
   const std::uint32_t queues = topic.settings().queues();
-  if (topic.initial_queues() == 0 || topic.initial_queues() > queues ||
-      queues > broker::kMaxQueues) {
-    return broker::invalidArgument(fmt::format("topic {} cannot have {} queues, {} of them initial",
-                                               wire::quoted(topic.name()), queues,
-                                               topic.initial_queues()));
+  if (topic.initial_queues() == 0 || topic.initial_queues() > queues || queues > kMaxQueues) {
+    return invalidArgument(fmt::format("topic {} cannot have {} queues, {} of them initial",
+                                       wire::quoted(topic.name()), queues, topic.initial_queues()));
   }
   const v1::Placement& placement = topic.settings().placement();
   if (placement.brokers().empty() || placement.initial_brokers() == 0) {
-    return broker::invalidArgument(
-        fmt::format("topic {} has no placement", wire::quoted(topic.name())));
+    return invalidArgument(fmt::format("topic {} has no placement", wire::quoted(topic.name())));
   }
-  return broker::checkPlacement(placement, placement.brokers(0));
+  return checkPlacement(placement, placement.brokers(0));
 }
 
 void setQueues(const Definition& topic, v1::Route& route) {
@@ -42,29 +39,28 @@ void setQueues(const Definition& topic, v1::Route& route) {
 }
 
 void logRole(const v1::Replica& replica) {
-  broker::logInfo(fmt::format("{} is {} of broker group {}, in epoch {}", replica.address(),
-                              replica.master() ? "the master" : "a slave", replica.broker(),
-                              replica.epoch()));
+  logInfo(fmt::format("{} is {} of broker group {}, in epoch {}", replica.address(),
+                      replica.master() ? "the master" : "a slave", replica.broker(),
+                      replica.epoch()));
 }
 
 }  // namespace
 
-RouteTable::RouteTable(broker::Agenda& agenda, const broker::Clock& clock)
-    : clock_(clock), forgetting_(agenda, broker::Timeline::kSteady, [this] { forgetAbsent(); }) {}
+RouteTable::RouteTable(Agenda& agenda, const Clock& clock)
+    : clock_(clock), forgetting_(agenda, Timeline::kSteady, [this] { forgetAbsent(); }) {}
 
 Status RouteTable::admit(const Registrant& member, const v1::Replica& replica) const {
-  if (Status valid = broker::checkBrokerName(replica.broker()); !valid) return valid;
+  if (Status valid = checkBrokerName(replica.broker()); !valid) return valid;
   if (!wire::Address::parse(replica.address())) {
-    return broker::invalidArgument(wire::quoted(replica.address()) +
-                                   " is not of the form HOST:PORT");
+    return invalidArgument(wire::quoted(replica.address()) + " is not of the form HOST:PORT");
   }
   if (!member.replica.broker().empty() && member.replica.broker() != replica.broker()) {
-    return broker::invalidArgument("a replica cannot change its broker group");
+    return invalidArgument("a replica cannot change its broker group");
   }
   const bool present = groups_.contains(replica.broker()) && groups_.at(replica.broker()).present();
-  if (!present && groups_.size() - absentSinceMs_.size() >= broker::kMaxBrokerGroups) {
+  if (!present && groups_.size() - absentSinceMs_.size() >= kMaxBrokerGroups) {
     return Error(ErrorCode::kResourceExhausted,
-                 fmt::format("a cluster has at most {} broker groups", broker::kMaxBrokerGroups));
+                 fmt::format("a cluster has at most {} broker groups", kMaxBrokerGroups));
   }
   return {};
 }
@@ -116,7 +112,7 @@ void RouteTable::noteDeletion(BrokerGroup& group, const std::string& topic) {
 void RouteTable::remove(const Registrant& member) {
   const std::string& name = member.replica.broker();
   if (name.empty()) return;
-  broker::logInfo(fmt::format("{} has left broker group {}", member.replica.address(), name));
+  logInfo(fmt::format("{} has left broker group {}", member.replica.address(), name));
   BrokerGroup& group = groups_.at(name);
   group.remove(member);
   if (group.present()) return;
@@ -189,8 +185,8 @@ const Definition* RouteTable::ruling(const std::string& topic) const {
   const Definition* best = nullptr;
   for (const auto& [name, group] : groups_) {
     const Definition* own = group.topic(topic);
-    if (own != nullptr && (best == nullptr || broker::outranks(own->settings().placement(),
-                                                               best->settings().placement()))) {
+    if (own != nullptr &&
+        (best == nullptr || outranks(own->settings().placement(), best->settings().placement()))) {
       best = own;
     }
   }
@@ -226,7 +222,7 @@ RouteTable::Routes RouteTable::routes(const std::string& topic) const {
     const Definition* own = group.topic(topic);
     if (own == nullptr) continue;
     bodyBytes = std::max(bodyBytes, group.route().max_body_bytes());
-    if (broker::lists(placement, name)) continue;
+    if (lists(placement, name)) continue;
     v1::Route& route = *routes.Add() = group.route();
     setQueues(*own, route);
     route.set_added(placed);
@@ -251,7 +247,7 @@ Definition RouteTable::newTopic(const v1::GetRouteRequest& request) const {
   placement.set_initial_brokers(placement.brokers_size());
   placement.set_create_time_ms(clock_.nowMs());
   if (request.create_with_priorities()) {
-    settings.set_priority_levels(broker::kDefaultPriorityLevels);
+    settings.set_priority_levels(kDefaultPriorityLevels);
     settings.set_queues(settings.priority_levels());
   }
   topic.set_initial_queues(settings.queues());
@@ -274,7 +270,7 @@ RouteTable::Errand RouteTable::errandFor(const v1::GetRouteRequest& request) con
     if (group.master() == nullptr || group.topic(topic) != nullptr) continue;
     // A group that missed a topic's creation gets it now. One that has deleted it is ahead of the
     // others, and keeps it deleted unless it is asked for anew.
-    if (completes && (!broker::lists(rule->settings().placement(), name) ||
+    if (completes && (!lists(rule->settings().placement(), name) ||
                       (!creates && group.deleted.contains(topic)))) {
       continue;
     }

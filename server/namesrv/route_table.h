@@ -27,7 +27,7 @@ class RouteTable {
 
   static constexpr std::int64_t kMemoryMs = 3'600'000;
 
-  RouteTable(broker::Agenda& agenda, const broker::Clock& clock);
+  RouteTable(Agenda& agenda, const Clock& clock);
 
   /// Applies all but the outcome. After a failure the member must be removed.
   Status apply(Registrant& member, const v1::RegisterRequest& request);
@@ -56,11 +56,11 @@ class RouteTable {
   [[nodiscard]] Status checkAllListed(const std::string& topic) const;
   void forgetAbsent();
 
-  const broker::Clock& clock_;
+  const Clock& clock_;
   Changes changes_;
   std::map<std::string, BrokerGroup> groups_;
   std::map<std::string, std::int64_t> absentSinceMs_;
-  broker::Alarm forgetting_;
+  Alarm forgetting_;
 };
 
 }  // namespace gantry::namesrv

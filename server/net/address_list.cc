@@ -12,7 +12,7 @@
 
 #include "server/text/spelling.h"
 
-namespace gantry::acl {
+namespace gantry::net {
 namespace {
 
 using Bits = absl::uint128;
@@ -199,4 +199,4 @@ std::vector<std::string> AddressList::describe() const {
   return texts;
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::net

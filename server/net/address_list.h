@@ -10,7 +10,7 @@
 
 #include "gantry/result.h"
 
-namespace gantry::acl {
+namespace gantry::net {
 
 /// Patterns of IP addresses.
 class AddressList {
@@ -41,4 +41,4 @@ class AddressList {
   std::map<Address, Address> ranges_;  ///< From first to last. None overlap.
 };
 
-}  // namespace gantry::acl
+}  // namespace gantry::net

@@ -17,7 +17,7 @@
 #include "wire/openssl.h"
 #include "wire/rules.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 namespace {
 
 using Path = std::filesystem::path;
@@ -108,8 +108,8 @@ Result<Certificate> keptCertificate(const Path& directory, const std::string& ho
   if (std::filesystem::exists(chainFile, ignored)) {
     Result<Certificate> kept = wire::loadCertificate(chainFile, keyFile);
     if (kept && !wire::hasExpired(*kept)) return kept;
-    broker::logWarning("the self-signed TLS certificate is replaced: " +
-                       (kept ? "it has expired" : kept.error().message()));
+    logWarning("the self-signed TLS certificate is replaced: " +
+               (kept ? "it has expired" : kept.error().message()));
   }
   Result<Certificate> fresh = selfSignedCertificate(host);
   if (!fresh) return fresh;
@@ -118,10 +118,10 @@ Result<Certificate> keptCertificate(const Path& directory, const std::string& ho
   if (saved) saved = writePem(chainFile, fresh->chain, 0644);
   // A full disk must not keep consumers from draining it.
   if (!saved) {
-    broker::logWarning("the self-signed TLS certificate lasts only for this run: " +
-                       saved.error().message());
+    logWarning("the self-signed TLS certificate lasts only for this run: " +
+               saved.error().message());
   }
   return fresh;
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -7,7 +7,7 @@
 
 #include "wire/pem.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 /// A new one for the loopback addresses, this machine's name and `host`.
 Result<wire::Certificate> selfSignedCertificate(const std::string& host);
@@ -17,4 +17,4 @@ Result<wire::Certificate> selfSignedCertificate(const std::string& host);
 Result<wire::Certificate> keptCertificate(const std::filesystem::path& directory,
                                           const std::string& host);
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -20,7 +20,7 @@
 
 #include "wire/rules.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 namespace {
 
 using namespace std::chrono_literals;
@@ -120,14 +120,14 @@ std::string whyNotBound(int error) {
 
 }  // namespace
 
-Result<std::unique_ptr<Listener>> Listener::bind(const std::string& address,
-                                                 const AccessOptions& access,
-                                                 ProxiedClients& proxiedClients, Census& census) {
+Result<std::unique_ptr<Listener>> Listener::bind(const std::string& address, const Options& options,
+                                                 ProxiedClients& proxiedClients,
+                                                 ConnectionCounter& connections) {
   const auto failure = [&](std::string_view cause) {
     return Error(ErrorCode::kUnavailable,
                  fmt::format("cannot listen on {}: {}", wire::quoted(address), cause));
   };
-  std::unique_ptr<Listener> listener(new Listener(access, proxiedClients, census));
+  std::unique_ptr<Listener> listener(new Listener(options, proxiedClients, connections));
   const std::size_t colon = address.rfind(':');
   const char* const end = address.data() + address.size();
   if (colon == std::string::npos ||
@@ -179,10 +179,10 @@ void Listener::run() {
     plan_ = DescriptorPlan::current();
     while (!silent_.empty() && silent_.front().since + kPatience <= now) silent_.pop_front();
     while (!refused_.empty() && refused_.front().since + kPatience <= now) refused_.pop_front();
-    const bool full = census_.tidy();
+    const bool full = connections_.tidy();
 
     // While it does not accept, clients wait in the kernel's backlog.
-    const bool closing = census_.awaitsClosing(plan_);
+    const bool closing = connections_.awaitsClosing(plan_);
     const bool accepts = now >= pausedUntil_ && !closing;
     std::vector<pollfd> watched = {{.fd = stop_.get(), .events = POLLIN}};
     for (const Refused& refused : refused_) watched.push_back({refused.socket.get(), POLLIN});
@@ -269,41 +269,41 @@ bool Listener::readHeader(Silent& silent) {
 void Listener::decide(Silent& silent, bool tls) {
   const int socket = silent.socket.get();
   if (silent.header && !silent.fromBalancer) {
-    refuse(silent, tls, grpc::UNAUTHENTICATED,
+    refuse(silent, tls, Refusal::kUnauthenticated,
            "the connection begins with a PROXY header, and the server's proxyProtocolFrom does not "
            "list its sender");
   } else if (silent.header && silent.header->state() == ProxyHeader::State::kAbsent) {
     // Guessing would let a client write its own header, through a balancer that adds none.
-    refuse(silent, tls, grpc::UNAUTHENTICATED,
+    refuse(silent, tls, Refusal::kUnauthenticated,
            "the connection has no PROXY header, though the server's proxyProtocolFrom lists its "
            "address");
   } else if (mode_ == (tls ? TlsMode::kOff : TlsMode::kRequired)) {
-    refuse(silent, tls, grpc::UNAUTHENTICATED,
+    refuse(silent, tls, Refusal::kUnauthenticated,
            tls ? "the client uses TLS, and the server has tlsMode=off"
                : "the client uses plaintext, and the server requires TLS (tlsMode=required)");
   } else if (tls && !handshakes_.take(wire::rateKeyOf(silent.clientAddress()),
                                       Clock::now().time_since_epoch() / 1ms)) {
-    refuse(silent, tls, grpc::RESOURCE_EXHAUSTED,
+    refuse(silent, tls, Refusal::kResourceExhausted,
            "its address is past the server's maxHandshakesPerSecond");
   } else if (silent.header && !proxiedClients_.add(socket, silent.peer, silent.clientAddress())) {
-    refuse(silent, tls, grpc::UNAVAILABLE,
+    refuse(silent, tls, Refusal::kUnavailable,
            "the load balancer has another connection from the same port. Let it dial only one "
            "address of this server");
-  } else if (const Status placed = census_.admit(socket, silent.peer, plan_); !placed) {
-    refuse(silent, tls, grpc::RESOURCE_EXHAUSTED, placed.error().message());
+  } else if (const Status placed = connections_.admit(socket, silent.peer, plan_); !placed) {
+    refuse(silent, tls, Refusal::kResourceExhausted, placed.error().message());
   } else {
     handOver_(std::move(silent.socket), tls);
   }
 }
 
-void Listener::refuse(Silent& silent, bool tls, grpc::StatusCode code, const std::string& cause) {
-  census_.noteRefusal();
+void Listener::refuse(Silent& silent, bool tls, Refusal::Code code, const std::string& cause) {
+  connections_.noteRefusal();
   log_.warn(cause, fmt::format("refused a connection from {}: {}", silent.clientAddress(), cause));
   while (refused_.size() >= plan_.spare) refused_.pop_front();
   Refused& refused = refused_.emplace_back(Refused{std::move(silent.socket), Clock::now()});
   if (tls) {
     const std::string_view otherwise = mode_ == TlsMode::kOff ? kTlsIsOff : kTlsIsDenied;
-    sendAll(refused.socket, code == grpc::RESOURCE_EXHAUSTED ? kTlsIsFull : otherwise);
+    sendAll(refused.socket, code == Refusal::kResourceExhausted ? kTlsIsFull : otherwise);
   } else {
     refused.plaintext.emplace(code, cause);
   }
@@ -317,4 +317,4 @@ bool Listener::answer(Refused& refused) {
          !sendAll(refused.socket, refused.plaintext->answer({bytes.data(), bytes.data() + size}));
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -11,31 +11,35 @@
 #include <thread>
 #include <vector>
 
-#include "server/access/options.h"
 #include "server/base/descriptor.h"
 #include "server/base/sparse_log.h"
-#include "server/net/census.h"
+#include "server/net/connection_counter.h"
 #include "server/net/proxied_clients.h"
 #include "server/net/proxy_header.h"
 #include "server/net/refusal.h"
+#include "server/net/tls_options.h"
 #include "wire/rate_limits.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 /// Accepts connections on one port, takes the PROXY header of those from a listed load balancer,
 /// tells TLS from plaintext by the first byte that each client sends, and turns away those that
-/// `tlsMode`, `maxHandshakesPerSecond` or the Census rule out. It has a thread of its own, which
-/// plays no part in a connection that it has handed over.
+/// `tlsMode`, `maxHandshakesPerSecond` or the ConnectionCounter rule out. It has a thread of its
+/// own, which plays no part in a connection that it has handed over.
 class Listener {
  public:
+  struct Options {
+    TlsMode tlsMode = TlsMode::kPermissive;
+    std::uint32_t maxHandshakesPerSecond = 0;  ///< From one address.
+  };
   /// Takes over a non-blocking socket, from which nothing but a PROXY header has been read.
   using HandOver = std::function<void(Descriptor socket, bool tls)>;
 
   /// `address` is `host:port`, with an IPv6 address in brackets. A name is bound at each of its
   /// addresses that this machine has.
-  static Result<std::unique_ptr<Listener>> bind(const std::string& address,
-                                                const AccessOptions& access,
-                                                ProxiedClients& proxiedClients, Census& census);
+  static Result<std::unique_ptr<Listener>> bind(const std::string& address, const Options& options,
+                                                ProxiedClients& proxiedClients,
+                                                ConnectionCounter& connections);
   /// Closes the port. Nothing is handed over once it returns.
   ~Listener();
 
@@ -69,10 +73,10 @@ class Listener {
     std::optional<Refusal> plaintext;
   };
 
-  Listener(const AccessOptions& access, ProxiedClients& proxiedClients, Census& census)
-      : mode_(access.tls.mode),
-        handshakes_(access.maxHandshakesPerSecond, 3.0 * access.maxHandshakesPerSecond),
-        census_(census),
+  Listener(const Options& options, ProxiedClients& proxiedClients, ConnectionCounter& connections)
+      : mode_(options.tlsMode),
+        handshakes_(options.maxHandshakesPerSecond, 3.0 * options.maxHandshakesPerSecond),
+        connections_(connections),
         proxiedClients_(proxiedClients) {}
   void run();
   void accept(int listening);
@@ -82,13 +86,13 @@ class Listener {
   bool readHeader(Silent& silent);
   /// Hands over or refuses a connection whose client has begun to speak.
   void decide(Silent& silent, bool tls);
-  void refuse(Silent& silent, bool tls, grpc::StatusCode code, const std::string& cause);
+  void refuse(Silent& silent, bool tls, Refusal::Code code, const std::string& cause);
   /// Returns whether the connection is done with.
   static bool answer(Refused& refused);
 
   TlsMode mode_;
   wire::RateLimits handshakes_;
-  Census& census_;
+  ConnectionCounter& connections_;
   DescriptorPlan plan_;
   ProxiedClients& proxiedClients_;
   SparseLog log_;
@@ -103,4 +107,4 @@ class Listener {
   std::thread thread_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -7,9 +7,9 @@
 #include <array>
 #include <utility>
 
-#include "server/net/census.h"
+#include "server/net/connection_counter.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 namespace {
 
 std::string bareHost(std::string_view host) {
@@ -52,8 +52,7 @@ bool ProxiedClients::add(int socket, const TcpPeer& balancer, std::string client
   return true;
 }
 
-std::string ProxiedClients::addressOf(const std::string& peerName) const {
-  const TcpPeer peer = TcpPeer::named(peerName);
+std::string ProxiedClients::addressOf(const TcpPeer& peer) const {
   if (!trusts(peer.host)) return peer.host;
   const std::lock_guard lock(mutex_);
   const auto found = connections_.find(peer);
@@ -61,4 +60,4 @@ std::string ProxiedClients::addressOf(const std::string& peerName) const {
   return found == connections_.end() ? "a client that has left" : found->second.client;
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

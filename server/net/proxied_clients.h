@@ -12,7 +12,7 @@
 
 #include "server/net/address_list.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 /// The far end of a TCP connection.
 struct TcpPeer {
@@ -41,8 +41,8 @@ class ProxiedClients {
 
   /// Fails if an open connection has the same peer, since their calls could not be told apart.
   [[nodiscard]] bool add(int socket, const TcpPeer& balancer, std::string client);
-  /// The address of the client whose call has the peer that gRPC names `peerName`.
-  [[nodiscard]] std::string addressOf(const std::string& peerName) const;
+  /// The address of the client behind the connection from `peer`.
+  [[nodiscard]] std::string addressOf(const TcpPeer& peer) const;
 
  private:
   struct Connection {
@@ -55,11 +55,11 @@ class ProxiedClients {
 
   static constexpr std::size_t kFewestToSweep = 1024;
 
-  acl::AddressList balancers_;
+  AddressList balancers_;
   mutable std::mutex mutex_;
   /// gRPC does not tell when it closes one, so they are swept whenever their number has doubled.
   std::map<TcpPeer, Connection> connections_;
   std::size_t sweepAt_ = kFewestToSweep;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace gantry::rpc {
+namespace gantry::net {
 namespace {
 
 constexpr std::string_view kTextSignature = "PROXY ";
@@ -114,4 +114,4 @@ std::size_t ProxyHeader::reject(std::string_view fault) {
   return 0;
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 /// Reads the header of HAProxy's PROXY protocol, version 1 or 2, in which a load balancer names
 /// the client of a connection. It does no I/O.
@@ -47,4 +47,4 @@ class ProxyHeader {
   std::string_view fault_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

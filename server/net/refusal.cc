@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace gantry::rpc {
+namespace gantry::net {
 namespace {
 
 using namespace std::string_view_literals;
@@ -38,7 +38,7 @@ std::string field(std::string_view name, std::string_view value) {
 
 }  // namespace
 
-Refusal::Refusal(grpc::StatusCode code, std::string_view cause)
+Refusal::Refusal(Code code, std::string_view cause)
     : trailers_(field(":status", "200") + field("content-type", "application/grpc") +
                 field("grpc-status", std::to_string(code)) + field("grpc-message", cause)) {}
 
@@ -65,4 +65,4 @@ std::string Refusal::answer(std::string_view received) {
   return reply;
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

@@ -1,19 +1,20 @@
 #pragma once
 
-#include <grpcpp/support/status_code_enum.h>
-
 #include <cstddef>
 #include <string>
 #include <string_view>
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 /// Just enough HTTP/2 to end a plaintext connection's calls with a status. Every gRPC client shows
 /// that to its user, whereas the text of a GOAWAY frame is dropped. It does no I/O.
 class Refusal {
  public:
+  /// gRPC's status codes.
+  enum Code { kResourceExhausted = 8, kUnavailable = 14, kUnauthenticated = 16 };
+
   /// `cause` is printable ASCII without `%`, and shorter than 127 bytes.
-  Refusal(grpc::StatusCode code, std::string_view cause);
+  Refusal(Code code, std::string_view cause);
 
   /// Takes the client's next bytes, and returns what to send to it.
   std::string answer(std::string_view received);
@@ -35,4 +36,4 @@ inline constexpr std::string_view kTlsIsFull{"\x15\x03\x03\x00\x02\x02\x50", 7};
 /// The alert "access denied", for any other cause.
 inline constexpr std::string_view kTlsIsDenied{"\x15\x03\x03\x00\x02\x02\x31", 7};
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

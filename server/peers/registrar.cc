@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "server/access/door.h"
 #include "server/base/logging.h"
 #include "server/grpc/outgoing.h"
 #include "wire/errors.h"
@@ -36,7 +35,7 @@ v1::RegisterResponse::Answer noNameServer() {
 struct Registrar::Link {
   using Stream = OutgoingStream<v1::RegisterRequest, v1::RegisterResponse>;
 
-  EventLoop& loop;
+  GrpcLoop& loop;
   std::string address;
   std::int64_t expectedMs;  ///< When its first answer is overdue.
   std::shared_ptr<Stream> stream;
@@ -54,7 +53,7 @@ Registrar::Registrar(broker::Broker& broker)
 
 Registrar::~Registrar() = default;
 
-void Registrar::connect(EventLoop& loop, const std::string& nameServer) {
+void Registrar::connect(GrpcLoop& loop, const std::string& nameServer) {
   links_.push_back(std::make_unique<Link>(Link{
       .loop = loop, .address = nameServer, .expectedMs = broker_.steadyMs() + kFirstAnswerMs}));
 }
@@ -64,8 +63,7 @@ void Registrar::withdraw() {
   for (const auto& [id, question] : std::exchange(questions_, {})) question.reply(noNameServer());
 }
 
-void Registrar::getRoute(const v1::GetRouteRequest& request,
-                         broker::Reply<v1::GetRouteResponse> reply) {
+void Registrar::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply) {
   v1::RegisterRequest::Question question;
   *question.mutable_route() = request;
   // All of them, so that a frozen one costs no time.
@@ -73,7 +71,7 @@ void Registrar::getRoute(const v1::GetRouteRequest& request,
       [reply = std::move(reply)](const Answer& answer) { reply(answer.route()); });
 }
 
-void Registrar::recall(const v1::RecallRequest& request, broker::Reply<v1::RecallResponse> reply,
+void Registrar::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
                        const v1::OnBehalf& onBehalf) {
   v1::RegisterRequest::Question question;
   *question.mutable_recall() = request;
@@ -92,7 +90,7 @@ void Registrar::ping(std::function<void(std::int64_t askedMs)> then) {
 }
 
 void Registrar::ask(v1::RegisterRequest::Question question, std::size_t servers,
-                    broker::Reply<Answer> reply) {
+                    Reply<Answer> reply) {
   if (questions_.size() >= kMaxQuestions) return reply(noNameServer());
   question.set_id(++lastQuestion_);
   v1::RegisterRequest request;
@@ -136,7 +134,7 @@ v1::RegisterRequest Registrar::announcement() const {
 }
 
 std::int64_t Registrar::poll() {
-  if (links_.empty()) return broker::kNever;
+  if (links_.empty()) return kNever;
   std::int64_t idleMs = reporter_.poll();
   const std::int64_t nowMs = broker_.steadyMs();
   for (const auto& link : links_) {
@@ -155,7 +153,7 @@ std::int64_t Registrar::poll() {
     }
     if (!link->reached && link->trouble.empty() && nowMs >= link->expectedMs) {
       link->trouble = "it cannot be reached";
-      broker::logWarning(
+      logWarning(
           fmt::format("name server {} cannot be reached, and is tried again", link->address));
     }
     idleMs = std::min(idleMs, link->dueMs - nowMs);
@@ -189,7 +187,7 @@ void Registrar::hear(Link& link, const v1::RegisterResponse& response) {
   if (response.has_error()) return lose(link, response.error().message());
   std::ranges::stable_partition(links_, [&](const auto& other) { return other.get() != &link; });
   if (!response.replicas().empty()) {
-    if (link.replicas.empty()) broker::logInfo("registered with name server " + link.address);
+    if (link.replicas.empty()) logInfo("registered with name server " + link.address);
     link.trouble.clear();
     link.replicas.assign(response.replicas().begin(), response.replicas().end());
     groupStale_ = true;
@@ -207,7 +205,7 @@ void Registrar::hear(Link& link, const v1::RegisterResponse& response) {
   };
   const namesrv::Order& order = response.order();
   const bool writes = order.has_create() || order.has_recall();
-  if (!writes || order.has_on_behalf() || link.loop.door->guard() == nullptr) {
+  if (!writes || order.has_on_behalf() || link.loop.access().authenticator.guard() == nullptr) {
     return reporter_.carryOut(order, report);
   }
   auto refusal = wire::refusal<namesrv::Outcome>(
@@ -221,7 +219,7 @@ void Registrar::hear(Link& link, const v1::RegisterResponse& response) {
 
 void Registrar::lose(Link& link, const std::string& why) {
   if (std::exchange(link.trouble, why) != why) {
-    broker::logWarning(
+    logWarning(
         fmt::format("not registered with name server {}: {}", link.address, wire::escaped(why)));
   }
   groupStale_ = groupStale_ || !link.replicas.empty();

@@ -12,7 +12,7 @@
 
 namespace gantry::rpc {
 
-class EventLoop;
+class GrpcLoop;
 
 /// Keeps a broker registered: it has a stream to each name server, and reopens it for ever. It
 /// lives on the loop's thread.
@@ -23,7 +23,7 @@ class Registrar {
   explicit Registrar(broker::Broker& broker);
   ~Registrar();
 
-  void connect(EventLoop& loop, const std::string& nameServer);
+  void connect(GrpcLoop& loop, const std::string& nameServer);
   /// Takes the broker out of all routes. It must come before the port is shut down.
   void withdraw();
   /// Nothing is registered before the first call. It is cheap if nothing has changed.
@@ -42,8 +42,8 @@ class Registrar {
 
   /// These ask the name servers, so they cover the whole cluster. A master's address is never
   /// empty.
-  void getRoute(const v1::GetRouteRequest& request, broker::Reply<v1::GetRouteResponse> reply);
-  void recall(const v1::RecallRequest& request, broker::Reply<v1::RecallResponse> reply,
+  void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
+  void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
               const v1::OnBehalf& onBehalf);
 
   /// Call it after each of the broker's polls. Returns how many milliseconds may pass before the
@@ -56,7 +56,7 @@ class Registrar {
   struct Link;
   using Answer = v1::RegisterResponse::Answer;
   struct Question {
-    broker::Reply<Answer> reply;
+    Reply<Answer> reply;
     std::int64_t dueMs;
     std::size_t open;  ///< How many name servers have yet to answer.
   };
@@ -64,8 +64,7 @@ class Registrar {
   void open(Link& link);
   void hear(Link& link, const v1::RegisterResponse& response);
   /// Asks at most `servers` of them, and replies with the first answer that is no error.
-  void ask(v1::RegisterRequest::Question question, std::size_t servers,
-           broker::Reply<Answer> reply);
+  void ask(v1::RegisterRequest::Question question, std::size_t servers, Reply<Answer> reply);
   void takeAnswer(const Link& link, Answer answer);
   void lose(Link& link, const std::string& why);
   void send(Link& link, const v1::RegisterRequest& request);

@@ -6,7 +6,6 @@
 
 #include "gantry/v1/replication.pb.h"
 #include "server/etcd/etcd.h"
-#include "server/grpc/call.h"
 #include "server/grpc/outgoing.h"
 #include "wire/rules.h"
 
@@ -14,7 +13,7 @@ namespace gantry::rpc {
 
 class Replica::GrpcNetwork final : public ha::Network {
  public:
-  explicit GrpcNetwork(EventLoop& loop) : loop_(loop) {}
+  explicit GrpcNetwork(GrpcLoop& loop) : loop_(loop) {}
 
   std::unique_ptr<Link> dial(const std::string& address, Handlers handlers) override {
     return std::make_unique<GrpcLink>(loop_, address, std::move(handlers));
@@ -23,7 +22,7 @@ class Replica::GrpcNetwork final : public ha::Network {
  private:
   class GrpcLink final : public Link {
    public:
-    GrpcLink(EventLoop& loop, const std::string& address, Handlers handlers)
+    GrpcLink(GrpcLoop& loop, const std::string& address, Handlers handlers)
         : stream_(loop, address, "/gantry.v1.ReplicationService/Follow",
                   {.onMessage = std::move(handlers.onMessage),
                    .onClosed = [tell = std::move(handlers.onClosed)](const grpc::Status& status) {
@@ -37,14 +36,14 @@ class Replica::GrpcNetwork final : public ha::Network {
     OutgoingStream<v1::FollowRequest, v1::FollowResponse> stream_;
   };
 
-  EventLoop& loop_;
+  GrpcLoop& loop_;
 };
 
 Replica::Replica() = default;
 Replica::~Replica() = default;
 
-Status Replica::start(const Server::Options& options, Environment environment) {
-  EventLoop& loop = environment.loop;
+Status Replica::start(const config::ServerOptions& options, Environment environment) {
+  GrpcLoop& loop = environment.loop;
   if (!options.etcd.endpoints.empty()) {
     auto connected = etcd::connect(
         options.etcd, fmt::format("/gantry/{}/{}", options.clusterName, options.broker.brokerName),
@@ -54,7 +53,7 @@ Status Replica::start(const Server::Options& options, Environment environment) {
     coordinator_ = std::move(*connected);
   }
   network_ = std::make_unique<GrpcNetwork>(loop);
-  environment.broker.whenInterrupted([&loop] { interruptCalls(loop); });
+  environment.broker.whenInterrupted([&loop] { loop.access().requests.interruptAll(); });
 
   std::random_device random;
   auto started = ha::Node::start(options.replication,

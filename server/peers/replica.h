@@ -5,12 +5,12 @@
 #include <memory>
 #include <string>
 
-#include "server/app/server.h"
+#include "server/config/server_options.h"
 #include "server/ha/node.h"
 
 namespace gantry::rpc {
 
-class EventLoop;
+class GrpcLoop;
 
 /// Gives a broker's ha::Node the real world: its master over gRPC, and etcd. It lives on the loop's
 /// thread.
@@ -19,8 +19,8 @@ class Replica {
   /// All of it must outlive the replica.
   struct Environment {
     broker::Broker& broker;
-    broker::Background& background;
-    EventLoop& loop;
+    Background& background;
+    GrpcLoop& loop;
     bool hasNameServers = false;
     std::string address;  ///< As advertised.
   };
@@ -28,7 +28,7 @@ class Replica {
   Replica();
   ~Replica();
 
-  Status start(const Server::Options& options, Environment environment);
+  Status start(const config::ServerOptions& options, Environment environment);
   /// From start() until close().
   [[nodiscard]] ha::Node& node() { return *node_; }
   /// Lets go of the master and of etcd, where the group sees at once that this replica has gone.

@@ -13,9 +13,9 @@ namespace gantry::rpc {
 /// thread to measure its gzip bodies.
 struct WaitingSend {
   std::shared_ptr<const v1::SendRequest> request;
-  broker::Reply<v1::SendResponse> reply;
-  broker::Actor actor;
-  broker::CallerGone gone;     ///< If so, it is dropped.
+  Reply<v1::SendResponse> reply;
+  Actor actor;
+  CallerGone gone;             ///< If so, it is dropped.
   std::function<void()> sent;  ///< Runs once the broker has taken it. It may be null.
   broker::GzipSizes gzipSizes;
 };

@@ -6,7 +6,7 @@
 
 #include "server/text/values.h"
 
-namespace gantry::cli {
+namespace gantry::inline text {
 
 void LineSplitter::append(std::string_view piece) {
   buffer_.erase(0, start_);
@@ -36,4 +36,4 @@ std::optional<std::string_view> LineSplitter::next() {
   return line;
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline text

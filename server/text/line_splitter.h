@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace gantry::cli {
+namespace gantry::inline text {
 
 /// Cuts text that arrives in pieces into lines. A line ends with LF or CRLF, the last one need
 /// not, and a UTF-8 byte-order mark is not part of the first.
@@ -35,4 +35,4 @@ class LineSplitter {
   bool closed_ = false;
 };
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline text

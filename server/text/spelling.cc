@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-namespace gantry::acl {
+namespace gantry::inline text {
 namespace {
 
 std::size_t editDistance(std::string_view from, std::string_view to) {
@@ -61,4 +61,4 @@ std::string joinFindings(const std::vector<std::string>& findings, std::string_v
   return text;
 }
 
-}  // namespace gantry::acl
+}  // namespace gantry::inline text

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gantry::acl {
+namespace gantry::inline text {
 
 /// Without the white space at its ends.
 std::string trimmed(std::string_view text);
@@ -23,4 +23,4 @@ Spelling nearestName(std::string_view written, std::span<const std::string_view>
 /// Joins the first hundred of a file's `findings`, and counts the rest.
 std::string joinFindings(const std::vector<std::string>& findings, std::string_view separator);
 
-}  // namespace gantry::acl
+}  // namespace gantry::inline text

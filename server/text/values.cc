@@ -11,7 +11,7 @@
 
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::inline text {
 namespace {
 
 using namespace std::chrono_literals;
@@ -159,4 +159,4 @@ std::string formatTime(std::chrono::system_clock::time_point time) {
   return absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(time), absl::UTCTimeZone());
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline text

@@ -11,7 +11,7 @@
 #include <vector>
 
 /// The values that people type in options and settings, and how they are shown again.
-namespace gantry::cli {
+namespace gantry::inline text {
 
 inline constexpr const char* kDefaultAddress = "127.0.0.1:8081";
 
@@ -57,4 +57,4 @@ std::int64_t epochMs(std::chrono::system_clock::time_point time);
 std::string formatDuration(std::chrono::milliseconds duration);
 std::string formatTime(std::chrono::system_clock::time_point time);
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline text

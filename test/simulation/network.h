@@ -39,7 +39,7 @@ class Network {
   }
 
   template <typename Response>
-  void call(Replica& replica, std::function<void(broker::Broker&, broker::Reply<Response>)> make,
+  void call(Replica& replica, std::function<void(broker::Broker&, Reply<Response>)> make,
             OnAnswer<Response> onAnswer) {
     const auto awaiting = std::make_shared<OnAnswer<Response>>(std::move(onAnswer));
     const auto answer = [this, awaiting](const std::optional<Response>& response,
@@ -103,12 +103,12 @@ class Network {
 
 /// Frames keep their order in each direction.
 template <typename Request, typename Response>
-class Network::Stream final : public broker::Peer<Response>,
+class Network::Stream final : public Peer<Response>,
                               public Breakable,
                               public std::enable_shared_from_this<Stream<Request, Response>> {
  public:
-  using Accept = std::function<std::unique_ptr<broker::Conversation<Request>>(
-      broker::Broker&, std::shared_ptr<broker::Peer<Response>>)>;
+  using Accept = std::function<std::unique_ptr<Conversation<Request>>(
+      broker::Broker&, std::shared_ptr<Peer<Response>>)>;
   using OnFrame = std::function<void(const Response&, History::Source)>;
 
   Stream(Network& network, Replica& replica, Accept accept, OnFrame onFrame)
@@ -184,7 +184,7 @@ class Network::Stream final : public broker::Peer<Response>,
   const OnFrame onFrame_;
   std::deque<Request> requests_;
   std::deque<std::pair<std::optional<Response>, History::Source>> responses_;
-  std::unique_ptr<broker::Conversation<Request>> conversation_;
+  std::unique_ptr<Conversation<Request>> conversation_;
   bool closed_ = false;
   bool ended_ = false;
 };

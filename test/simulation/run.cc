@@ -36,8 +36,7 @@ std::vector<GroupRules> membersOf(const GroupRules& group) {
 }
 
 template <typename Request, typename Response>
-Response mustSucceed(Replica& master,
-                     void (Broker::*method)(const Request&, broker::Reply<Response>),
+Response mustSucceed(Replica& master, void (Broker::*method)(const Request&, Reply<Response>),
                      const Request& request) {
   Response response = master.call(method, request);
   require(!response.has_error(), "with no fault, a call has failed: {}",
@@ -175,7 +174,7 @@ class Run {
   template <typename Response>
   static std::optional<Response> peek(Replica& master,
                                       void (Broker::*method)(const v1::NameRequest&,
-                                                             broker::Reply<Response>),
+                                                             Reply<Response>),
                                       const std::string& name) {
     v1::NameRequest request;
     request.set_name(name);

@@ -18,7 +18,7 @@ namespace {
 
 using broker::Outlook;
 using std::chrono::milliseconds;
-using Level = broker::LogOptions::Level;
+using Level = LogOptions::Level;
 
 [[noreturn]] void fail(std::string_view cause) {
   throw std::runtime_error(fmt::format("EmbeddedBroker: {}", cause));
@@ -32,7 +32,7 @@ void printLogLine(Level level, std::string_view text) {
   static_cast<void>(std::fputs(fmt::format("gantry broker: {}\n", text).c_str(), stderr));
 }
 
-rpc::Server::Options configure(std::map<std::string, std::string> settings) {
+config::ServerOptions configure(std::map<std::string, std::string> settings) {
   // A test needs a quick start and little space, and outlives no power cut.
   settings.insert({{"flushDiskType", "ASYNC_FLUSH"},
                    {"mappedFileSizeCommitLog", "16777216"},
@@ -41,7 +41,7 @@ rpc::Server::Options configure(std::map<std::string, std::string> settings) {
                    {"ioThreads", "0"},
                    {"logLevel", "warning"}});
   if (settings.contains("manualClock")) fail("set the option startTime in place of manualClock");
-  cli::Configuration configuration(cli::ServerKind::kBroker);
+  config::Configuration configuration(config::ServerKind::kBroker);
   for (const auto& [name, value] : settings) configuration.set("EmbeddedBroker", name, value);
   for (const std::string& warning : configuration.finish()) printLogLine(Level::kWarning, warning);
   return configuration.options();
@@ -57,16 +57,15 @@ class EmbeddedBroker::Impl {
     options.listen = port_.endpoint();
     if (!ownDirectory) options.broker.dataDirectory = directory_.path();
     if (given.manualClock) {
-      options.manualClockMs =
-          cli::epochMs(given.startTime.value_or(std::chrono::system_clock::now()));
+      options.manualClockMs = epochMs(given.startTime.value_or(std::chrono::system_clock::now()));
     }
     lowestLevel = options.log.level;
-    broker::divertLog(printLogLine);
+    divertLog(printLogLine);
   }
 
   void start() {
     if (server_) fail("start() was called while it runs");
-    auto started = rpc::Server::start(options);
+    auto started = app::Server::start(options);
     if (!started) fail(started.error().message());
     server_ = std::move(*started);
   }
@@ -83,16 +82,15 @@ class EmbeddedBroker::Impl {
   void refuseSends(const std::optional<Error>& refusal) {
     options.sendRefusal = refusal;
     if (!server_) return;
-    running().post([refusal](broker::Broker& broker, broker::ManualCalendar*) {
-      broker.refuseSends(refusal);
-    });
+    running().post(
+        [refusal](broker::Broker& broker, ManualCalendar*) { broker.refuseSends(refusal); });
     advance({});
   }
 
   /// The calendar time `duration` from now.
   [[nodiscard]] std::int64_t after(milliseconds duration) const {
     if (!options.manualClockMs) fail("the clock cannot be moved without the option manualClock");
-    const auto left = cli::kLatestTime.time_since_epoch() - milliseconds(*options.manualClockMs);
+    const auto left = kLatestTime.time_since_epoch() - milliseconds(*options.manualClockMs);
     if (duration.count() < 0 || duration > left) {
       fail("the clock moves only forward, and no further than the year 2200");
     }
@@ -103,7 +101,7 @@ class EmbeddedBroker::Impl {
   Outlook advance(milliseconds by) {
     auto promise = std::make_shared<std::promise<std::pair<std::int64_t, Outlook>>>();
     auto answer = promise->get_future();
-    running().post([by, promise](broker::Broker& broker, broker::ManualCalendar* calendar) {
+    running().post([by, promise](broker::Broker& broker, ManualCalendar* calendar) {
       if (calendar != nullptr) calendar->advance(by);
       broker.whenSettled([&broker, promise] {
         promise->set_value({broker.nowMs(), broker.outlook()});
@@ -125,7 +123,7 @@ class EmbeddedBroker::Impl {
       const std::string lack = lacking(outlook);
       if (lack.empty()) return outlook;
       if (std::chrono::floor<milliseconds>(std::chrono::steady_clock::now() - start) > patience_) {
-        fail(fmt::format("after {}, {}", cli::formatDuration(patience_), lack));
+        fail(fmt::format("after {}, {}", formatDuration(patience_), lack));
       }
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
@@ -139,13 +137,13 @@ class EmbeddedBroker::Impl {
     });
   }
 
-  rpc::Server::Options options;
+  config::ServerOptions options;
   std::size_t clientsAtStop = 0;
 
  private:
   static constexpr milliseconds kBrokerPatience = std::chrono::minutes(1);
 
-  rpc::Server& running() {
+  app::Server& running() {
     if (!server_) fail("it is stopped. Call restart()");
     return *server_;
   }
@@ -153,7 +151,7 @@ class EmbeddedBroker::Impl {
   const milliseconds patience_;
   const TemporaryDirectory directory_;
   const ReservedPort port_;
-  std::unique_ptr<rpc::Server> server_;
+  std::unique_ptr<app::Server> server_;
 };
 
 EmbeddedBroker::EmbeddedBroker(EmbeddedBrokerOptions options)
@@ -168,7 +166,7 @@ const std::string& EmbeddedBroker::endpoint() const { return impl_->options.list
 std::chrono::system_clock::time_point EmbeddedBroker::now() const {
   const std::optional<std::int64_t>& manualMs = impl_->options.manualClockMs;
   if (!manualMs) return std::chrono::system_clock::now();
-  return cli::Time(milliseconds(*manualMs));
+  return Time(milliseconds(*manualMs));
 }
 
 void EmbeddedBroker::runFor(milliseconds duration) {

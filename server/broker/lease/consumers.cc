@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "server/broker/limits.h"
 #include "server/model/settings.h"
 #include "wire/rules.h"
 

@@ -3,42 +3,44 @@
 #include "server/access/file_mode.h"
 #include "server/access/policy.h"
 #include "server/cli/output.h"
-#include "server/config/configuration.h"
+#include "server/cli/server_commands/configuration_options.h"
 #include "server/config/rocketmq_keys.h"
 
 namespace gantry::cli {
 namespace {
 
-std::string nameOf(acl::Permission permission) {
+std::string nameOf(access::Permission permission) {
   switch (permission) {
-    case acl::Permission::kDeny: return "DENY";
-    case acl::Permission::kPub: return "PUB";
-    case acl::Permission::kSub: return "SUB";
-    case acl::Permission::kPubSub: break;
+    case access::Permission::kDeny: return "DENY";
+    case access::Permission::kPub: return "PUB";
+    case access::Permission::kSub: return "SUB";
+    case access::Permission::kPubSub: break;
   }
   return "PUB|SUB";
 }
 
-JsonObject permissionsJson(const acl::Account::Permissions& permissions) {
+JsonObject permissionsJson(const access::Account::Permissions& permissions) {
   JsonObject object;
   for (const auto& [name, permission] : permissions) object.add(name, nameOf(permission));
   return object;
 }
 
-std::string permissionsText(acl::Permission byDefault, const acl::Account::Permissions& named) {
+std::string permissionsText(access::Permission byDefault,
+                            const access::Account::Permissions& named) {
   return nameOf(byDefault) + (named.empty() ? "" : fmt::format(", {} by name", named.size()));
 }
 
 std::string rateText(std::uint64_t rate) { return rate == 0 ? "-" : std::to_string(rate); }
 
-acl::Policy loadPolicy(const Configuration& configuration) {
-  const rpc::AclOptions& options = configuration.options().access.acl;
-  const std::string text =
-      about("aclFile", [&] { return readSmallFile(options.file, acl::Policy::kMaxFileBytes); });
-  if (Status guarded = acl::checkFileMode(options.file); !guarded) {
+access::Policy loadPolicy(const config::Configuration& configuration) {
+  const access::AclOptions& options = configuration.options().access.acl;
+  const std::string text = about("aclFile", [&] {
+    return config::readSmallFile(options.file, access::Policy::kMaxFileBytes);
+  });
+  if (Status guarded = access::checkFileMode(options.file); !guarded) {
     throw UsageError(guarded.error().message());
   }
-  Result<acl::Policy> policy = acl::Policy::parse(options.file.string(), text);
+  Result<access::Policy> policy = access::Policy::parse(options.file.string(), text);
   if (!policy) throw UsageError(policy.error().message());
   const auto own = policy->accounts.find(options.clusterAccessKey);
   if (!options.clusterAccessKey.empty() && (own == policy->accounts.end() || !own->second.admin)) {
@@ -48,11 +50,11 @@ acl::Policy loadPolicy(const Configuration& configuration) {
   return std::move(*policy);
 }
 
-void printSettings(const Arguments& arguments, const Configuration& configuration) {
+void printSettings(const Arguments& arguments, const config::Configuration& configuration) {
   // The value comes last, because it can be long.
   Table table({"SETTING", "FROM", "VALUE"});
-  for (const SettingGroup& group : settingGroups()) {
-    for (const Setting& setting : group.settings) {
+  for (const config::SettingGroup& group : config::settingGroups()) {
+    for (const config::Setting& setting : group.settings) {
       const std::string value = setting.show(configuration.options());
       const std::string origin = configuration.origin(setting.name);
       if (arguments.json()) {
@@ -65,7 +67,7 @@ void printSettings(const Arguments& arguments, const Configuration& configuratio
   if (!arguments.json()) table.print();
 }
 
-void printAccounts(const Arguments& arguments, const acl::Policy& policy) {
+void printAccounts(const Arguments& arguments, const access::Policy& policy) {
   if (arguments.json()) {
     printLine(JsonObject().add("global_white_addresses", policy.whiteAddresses.describe()));
   } else {
@@ -99,9 +101,9 @@ void printWarnings(const std::vector<std::string>& warnings) {
 }
 
 Status show(const Arguments& arguments) {
-  Configuration configuration = Configuration::from(arguments, ServerKind::kBroker);
+  config::Configuration configuration = configurationFrom(arguments, config::ServerKind::kBroker);
   printWarnings(configuration.finish());
-  std::optional<acl::Policy> policy;
+  std::optional<access::Policy> policy;
   if (configuration.options().access.acl.enabled) {
     policy = loadPolicy(configuration);
     printWarnings(policy->warnings);
@@ -114,12 +116,12 @@ Status show(const Arguments& arguments) {
 void printIgnoredKeys() {
   constexpr std::size_t kColumns = 100;
   printLine("\n### Ignored\n\n| Key | Use instead |\n|---|---|");
-  for (const ReplacedKey& key : replacedKeys()) {
+  for (const config::ReplacedKey& key : config::replacedKeys()) {
     printLine(fmt::format("| `{}` | `{}` |", key.name, key.replacement));
   }
   printLine("\nThese have no counterpart:\n\n```text");
   std::string line;
-  for (const std::string& key : ignoredKeys()) {
+  for (const std::string& key : config::ignoredKeys()) {
     if (line.size() + key.size() >= kColumns) printLine(std::exchange(line, ""));
     line += (line.empty() ? "" : " ") + key;
   }
@@ -127,12 +129,12 @@ void printIgnoredKeys() {
 }
 
 Status printReference(const Arguments& /*arguments*/) {
-  const ServerOptions defaults;
+  const config::ServerOptions defaults;
   printLine("\n## Settings");
-  for (const SettingGroup& group : settingGroups()) {
+  for (const config::SettingGroup& group : config::settingGroups()) {
     printLine(fmt::format("\n### {}\n\n| Setting | Default | Values | Meaning |\n|---|---|---|---|",
                           group.title));
-    for (const Setting& setting : group.settings) {
+    for (const config::Setting& setting : group.settings) {
       const std::string value = setting.show(defaults);
       printLine(fmt::format("| `{}` | {} | {} | {} |", setting.name,
                             value.empty() ? "Unset" : "`" + value + "`", setting.values,
@@ -141,7 +143,7 @@ Status printReference(const Arguments& /*arguments*/) {
   }
   printLine("\n## RocketMQ's other keys\n\n### Refused when it would be unsafe to ignore them\n");
   printLine("| Key | Stops start-up when | Instead |\n|---|---|---|");
-  for (const RiskyKey& key : riskyKeys()) {
+  for (const config::RiskyKey& key : config::riskyKeys()) {
     printLine(fmt::format("| `{}` | {} | {} |", key.name, key.when, key.remedy));
   }
   printIgnoredKeys();
@@ -151,7 +153,7 @@ Status printReference(const Arguments& /*arguments*/) {
 }  // namespace
 
 Command configCommand() {
-  std::vector<Option> options = Configuration::commandOptions();
+  std::vector<Option> options = configurationOptions();
   options.push_back({"--data", "DIR", "The data directory, as for serve"});
   options.push_back({"-n,--namesrv", "ADDR[;ADDR]", "The name servers, as for broker"});
   options.push_back({"--json", "", "Print one JSON object a line"});

@@ -12,17 +12,17 @@ namespace gantry::cli {
 namespace {
 
 /// The console is a client of the cluster, as the commands are.
-ClientOptions connectionTo(const rpc::Server& server, ServerKind kind,
-                           const ServerOptions& options) {
-  const bool isBroker = kind == ServerKind::kBroker;
+ClientOptions connectionTo(const app::Server& server, config::ServerKind kind,
+                           const config::ServerOptions& options) {
+  const bool isBroker = kind == config::ServerKind::kBroker;
   wire::Address own = wire::Address::parse(server.address()).value_or(wire::Address());
   if (own.isWildcard()) own.host = "127.0.0.1";
   ClientOptions connection{.endpoint = own.text()};
   const bool direct = !isBroker || options.nameServers.empty();
   if (!direct) connection.endpoint = fmt::to_string(fmt::join(options.nameServers, ";"));
 
-  const rpc::TlsOptions& tls = options.access.tls;
-  if (!tls.dialsWithTls() && !(direct && tls.mode == rpc::TlsMode::kRequired)) return connection;
+  const net::TlsOptions& tls = options.access.tls;
+  if (!tls.dialsWithTls() && !(direct && tls.mode == net::TlsMode::kRequired)) return connection;
   connection.tls = {.enabled = true,
                     .caFile = tls.caFile,
                     .certificateFile = tls.certificateFile,
@@ -38,16 +38,18 @@ ClientOptions connectionTo(const rpc::Server& server, ServerKind kind,
 
 }  // namespace
 
-Option httpOption(ServerKind kind) {
+Option httpOption(config::ServerKind kind) {
   return {"--http", "HOST:PORT|off",
           fmt::format("Where to serve the console, /metrics, /healthz and /readyz (default {})",
-                      kind == ServerKind::kBroker ? console::Options().listen : "off")};
+                      kind == config::ServerKind::kBroker ? console::Options().listen : "off")};
 }
 
-Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments, ServerKind kind,
-                                                   const ServerOptions& options) {
+Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments,
+                                                   config::ServerKind kind,
+                                                   const config::ServerOptions& options) {
   const bool given = arguments.has("--http");
-  if (given ? arguments.text("--http") == "off" : kind != ServerKind::kBroker) return nullptr;
+  if (given ? arguments.text("--http") == "off" : kind != config::ServerKind::kBroker)
+    return nullptr;
   console::Options http{.hosts = options.http.hosts,
                         .needsLogin = options.access.acl.enabled,
                         .maxHandshakesPerSecond = options.access.maxHandshakesPerSecond};
@@ -62,31 +64,31 @@ Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments, S
   }
   auto bound = console::Console::bind(http);
   if (!bound && !given) {
-    broker::logWarning(bound.error().message() + ". There is no console: give --http another port");
+    logWarning(bound.error().message() + ". There is no console: give --http another port");
     return nullptr;
   }
   const bool local = http.listen.starts_with("127.") || http.listen.starts_with("[::1]:") ||
                      http.listen.starts_with("localhost:");
   if (bound && !local && !http.needsLogin) {
-    broker::logWarning(
+    logWarning(
         fmt::format("the console on {} has no login, as aclEnable is off: whoever "
                     "reaches it can read and send messages",
                     http.listen));
   } else if (bound && !local && !options.http.tls) {
-    broker::logWarning(
+    logWarning(
         fmt::format("logins to the console on {} travel in plaintext. Set httpTls", http.listen));
   }
   return bound;
 }
 
-void serveHttp(console::Console& console, rpc::Server& server, ServerKind kind,
-               const ServerOptions& options) {
+void serveHttp(console::Console& console, app::Server& server, config::ServerKind kind,
+               const config::ServerOptions& options) {
   console.serve({.api = std::bind_front(answerConsole, connectionTo(server, kind, options)),
-                 .logIn = std::bind_front(&rpc::Server::logIn, &server),
+                 .logIn = std::bind_front(&app::Server::logIn, &server),
                  .metrics = [&](bool named) { return server.metrics(named); },
                  .checkAlive = [&] { return server.checkAlive(); },
                  .checkReady = [&] { return server.checkReady(); }});
-  broker::logInfo("the console is at " + console.url());
+  logInfo("the console is at " + console.url());
 }
 
 }  // namespace gantry::cli

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "server/app/server.h"
 #include "server/cli/command.h"
 #include "server/config/settings.h"
 #include "server/console/console.h"
@@ -9,15 +10,16 @@
 /// Puts a server behind its --http port.
 namespace gantry::cli {
 
-Option httpOption(ServerKind kind);
+Option httpOption(config::ServerKind kind);
 
 /// Null if there is to be none. Without --http, a taken port is only warned of, since several
 /// brokers may share a machine.
-Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments, ServerKind kind,
-                                                   const ServerOptions& options);
+Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments,
+                                                   config::ServerKind kind,
+                                                   const config::ServerOptions& options);
 
 /// `server` must outlive `console`.
-void serveHttp(console::Console& console, rpc::Server& server, ServerKind kind,
-               const ServerOptions& options);
+void serveHttp(console::Console& console, app::Server& server, config::ServerKind kind,
+               const config::ServerOptions& options);
 
 }  // namespace gantry::cli

@@ -33,10 +33,10 @@ class JsonText final : public spdlog::custom_flag_formatter {
 
 }  // namespace
 
-void startLogging(const broker::LogOptions& options) {
+void startLogging(const LogOptions& options) {
   auto formatter = std::make_unique<spdlog::pattern_formatter>(spdlog::pattern_time_type::utc);
   formatter->add_flag<JsonText>('*').set_pattern(
-      options.format == broker::LogOptions::Format::kJson
+      options.format == LogOptions::Format::kJson
           ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%*})"
           : "%Y-%m-%dT%H:%M:%S.%eZ %^%l%$ %v");
   const std::shared_ptr<spdlog::logger> logger = spdlog::stderr_color_mt("gantry");

@@ -11,9 +11,9 @@
 #include "server/app/name_server.h"
 #include "server/cli/events.h"
 #include "server/cli/output.h"
+#include "server/cli/server_commands/configuration_options.h"
 #include "server/cli/server_commands/http_port.h"
 #include "server/cli/server_commands/logging.h"
-#include "server/config/configuration.h"
 #include "server/grpc/port.h"
 #include "server/store/data_directory.h"
 #include "server/store/shortage.h"
@@ -30,7 +30,7 @@ std::string listenAddress(const Arguments& arguments, const std::string& byDefau
   return about("--listen", [&] { return parseListen(arguments.text("--listen")); });
 }
 
-void checkAdvertisement(const ServerOptions& options) {
+void checkAdvertisement(const config::ServerOptions& options) {
   const auto address = wire::Address::parse(options.listen);
   if (!options.clustered() || !options.advertiseAddress.empty() || !options.advertiseHost.empty() ||
       (address && !address->isWildcard())) {
@@ -49,18 +49,19 @@ void prepareProcess() {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
 }
 
-using Starter = std::function<Result<std::unique_ptr<rpc::Server>>()>;
+using Starter = std::function<Result<std::unique_ptr<app::Server>>()>;
 
 /// `onReady` gets the server's address.
-Status runOnce(const Arguments& arguments, ServerKind kind, const ServerOptions& options,
-               const Starter& start, const StopSignal& stopSignal,
+Status runOnce(const Arguments& arguments, config::ServerKind kind,
+               const config::ServerOptions& options, const Starter& start,
+               const StopSignal& stopSignal,
                const std::function<Status(const std::string&)>& onReady) {
   Wakeup stopped;
   auto bound = bindHttp(arguments, kind, options);
   if (!bound) return bound.error();
   const auto started = start();
   if (!started) return started.error();
-  rpc::Server& server = **started;
+  app::Server& server = **started;
   const std::unique_ptr<console::Console> http = std::move(*bound);  // It must end first.
   if (http) serveHttp(*http, server, kind, options);
   if (Status told = onReady(server.address()); !told) return told;
@@ -83,16 +84,17 @@ Status runOnce(const Arguments& arguments, ServerKind kind, const ServerOptions&
 /// A server that fails for want of disk space or file descriptors is started again, since only
 /// recovery can tell what a failed sync has left. One that is told to stop may do so without
 /// either.
-Status runServer(const Arguments& arguments, ServerKind kind, const ServerOptions& options,
-                 const std::vector<std::string>& warnings, const Starter& start) {
+Status runServer(const Arguments& arguments, config::ServerKind kind,
+                 const config::ServerOptions& options, const std::vector<std::string>& warnings,
+                 const Starter& start) {
   prepareProcess();
   startLogging(options.log);
-  for (const std::string& warning : warnings) broker::logWarning(wire::escaped(warning));
+  for (const std::string& warning : warnings) logWarning(wire::escaped(warning));
   const StopSignal stopSignal;
   bool announced = false;
   const auto onReady = [&](const std::string& address) {
     if (std::exchange(announced, true)) {
-      broker::logInfo("the server has started again, on " + address);
+      logInfo("the server has started again, on " + address);
       return Status();
     }
     printLine("ready on " + address);
@@ -110,10 +112,10 @@ Status runServer(const Arguments& arguments, ServerKind kind, const ServerOption
       return waitReadable({stopSignal.descriptor()}, within)[0];
     };
     if (stops(std::chrono::seconds(0))) {
-      broker::logWarning(cause + ". The next start recovers from the commit log, as after a kill");
+      logWarning(cause + ". The next start recovers from the commit log, as after a kill");
       return {};
     }
-    broker::logError(
+    logError(
         fmt::format("{}. Nothing is served until a new start succeeds, which is tried in {} s. {}",
                     cause, pause.count(),
                     full ? "Free some space, but delete nothing in commitlog/"
@@ -123,28 +125,28 @@ Status runServer(const Arguments& arguments, ServerKind kind, const ServerOption
 }
 
 /// A command's failure is printed as text, which would be a stray line in a log of JSON objects.
-Status conclude(const broker::LogOptions& log, Status outcome) {
-  if (outcome || log.format == broker::LogOptions::Format::kText) return outcome;
-  broker::logError(outcome.error().message());
+Status conclude(const LogOptions& log, Status outcome) {
+  if (outcome || log.format == LogOptions::Format::kText) return outcome;
+  logError(outcome.error().message());
   std::exit(EXIT_FAILURE);
 }
 
-Status runWith(const Arguments& arguments, Configuration configuration) {
+Status runWith(const Arguments& arguments, config::Configuration configuration) {
   store::closeNewFilesToOthers();
   const std::vector<std::string> warnings = configuration.finish();
-  ServerOptions options = configuration.options();
+  config::ServerOptions options = configuration.options();
   options.listen = listenAddress(arguments, options.listen);
   checkAdvertisement(options);
-  return conclude(options.log, runServer(arguments, ServerKind::kBroker, options, warnings,
-                                         [&] { return rpc::Server::start(options); }));
+  return conclude(options.log, runServer(arguments, config::ServerKind::kBroker, options, warnings,
+                                         [&] { return app::Server::start(options); }));
 }
 
 Status serve(const Arguments& arguments) {
-  return runWith(arguments, Configuration::from(arguments, ServerKind::kBroker));
+  return runWith(arguments, configurationFrom(arguments, config::ServerKind::kBroker));
 }
 
 Status runBroker(const Arguments& arguments) {
-  Configuration configuration = Configuration::from(arguments, ServerKind::kBroker);
+  config::Configuration configuration = configurationFrom(arguments, config::ServerKind::kBroker);
   if (configuration.options().nameServers.empty()) {
     const char* const variable = std::getenv("NAMESRV_ADDR");
     if (variable == nullptr || *variable == '\0') {
@@ -158,13 +160,14 @@ Status runBroker(const Arguments& arguments) {
 }
 
 Status runNameServer(const Arguments& arguments) {
-  Configuration configuration = Configuration::from(arguments, ServerKind::kNameServer);
+  config::Configuration configuration =
+      configurationFrom(arguments, config::ServerKind::kNameServer);
   const std::vector<std::string> warnings = configuration.finish();
-  rpc::NameServerOptions options{.access = configuration.options().access};
+  app::NameServerOptions options{.access = configuration.options().access};
   options.listen = listenAddress(arguments, options.listen);
   return conclude(configuration.options().log,
-                  runServer(arguments, ServerKind::kNameServer, configuration.options(), warnings,
-                            [&] { return rpc::startNameServer(options); }));
+                  runServer(arguments, config::ServerKind::kNameServer, configuration.options(),
+                            warnings, [&] { return app::startNameServer(options); }));
 }
 
 Option listenOption(std::string_view byDefault) {
@@ -175,15 +178,15 @@ Option listenOption(std::string_view byDefault) {
 }  // namespace
 
 Command serveCommand() {
-  std::vector<Option> options = Configuration::commandOptions();
+  std::vector<Option> options = configurationOptions();
   options.push_back({"--data", "DIR", "The data directory (default ./gantry-data)"});
   options.push_back(listenOption(kDefaultAddress));
-  options.push_back(httpOption(ServerKind::kBroker));
+  options.push_back(httpOption(config::ServerKind::kBroker));
   return {.name = "serve",
           .summary = "Run a broker that is its own name server, until SIGTERM or SIGINT",
           .options = options,
           .run = serve,
-          .footer = describeSettings(ServerKind::kBroker)};
+          .footer = config::describeSettings(config::ServerKind::kBroker)};
 }
 
 Command brokerCommand() {
@@ -198,14 +201,14 @@ Command brokerCommand() {
 }
 
 Command namesrvCommand() {
-  std::vector<Option> options = Configuration::commandOptions();
-  options.push_back(listenOption(rpc::NameServerOptions().listen));
-  options.push_back(httpOption(ServerKind::kNameServer));
+  std::vector<Option> options = configurationOptions();
+  options.push_back(listenOption(app::NameServerOptions().listen));
+  options.push_back(httpOption(config::ServerKind::kNameServer));
   return {.name = "namesrv",
           .summary = "Run a name server, which tells clients where the brokers are",
           .options = options,
           .run = runNameServer,
-          .footer = describeSettings(ServerKind::kNameServer)};
+          .footer = config::describeSettings(config::ServerKind::kNameServer)};
 }
 
 }  // namespace gantry::cli

@@ -8,7 +8,7 @@
 #include "server/base/clock.h"
 #include "server/broker/broker.h"
 #include "server/grpc/calls.h"
-#include "server/grpc/protocol.h"
+#include "server/protocol/protocols.h"
 #include "server/protocol/waiting_send.h"
 #include "wire/errors.h"
 
@@ -18,11 +18,11 @@ namespace {
 using broker::Broker;
 
 /// The broker's end of `ProducerService.SendStream`.
-class SendStream final : public broker::Conversation<v1::SendRequest> {
+class SendStream final : public Conversation<v1::SendRequest> {
  public:
   using Stream = StreamCall<v1::SendRequest, v1::SendResponse>;
 
-  SendStream(Broker& broker, const EventLoop& loop, std::shared_ptr<Stream> stream)
+  SendStream(Broker& broker, const GrpcLoop& loop, std::shared_ptr<Stream> stream)
       : broker_(broker), loop_(loop), stream_(std::move(stream)) {}
 
   void read(const v1::SendRequest& request) override {
@@ -63,15 +63,14 @@ class SendStream final : public broker::Conversation<v1::SendRequest> {
   }
 
   Broker& broker_;
-  const EventLoop& loop_;
+  const GrpcLoop& loop_;
   std::shared_ptr<Stream> stream_;
   std::shared_ptr<bool> life_ = std::make_shared<bool>();  ///< A send that waits ends with it.
 };
 
 class GantryProtocol final : public Protocol {
  public:
-  GantryProtocol(Broker& broker, broker::ManualCalendar* calendar)
-      : broker_(broker), calendar_(calendar) {}
+  GantryProtocol(Broker& broker, ManualCalendar* calendar) : broker_(broker), calendar_(calendar) {}
 
   std::vector<std::string> registerWith(grpc::ServerBuilder& builder) override {
     builder.RegisterService(&producers_).RegisterService(&transactions_);
@@ -81,7 +80,7 @@ class GantryProtocol final : public Protocol {
             v1::TraceService::service_full_name()};
   }
 
-  void serve(EventLoop& loop) override {
+  void serve(GrpcLoop& loop) override {
     Broker& broker = broker_;
     const auto plain = [&](auto& service, auto request, std::string_view name, auto method) {
       rpc::serve(loop, service, request, name, [&broker, method](const auto& call) {
@@ -163,8 +162,7 @@ class GantryProtocol final : public Protocol {
   using Admin = StreamedService<v1::AdminService>;
   using Traces = StreamedService<v1::TraceService>;
 
-  void advanceClock(Broker& broker, std::int64_t byMs,
-                    broker::Reply<v1::AdvanceClockResponse> reply) {
+  void advanceClock(Broker& broker, std::int64_t byMs, Reply<v1::AdvanceClockResponse> reply) {
     constexpr std::chrono::milliseconds kLongestStep = std::chrono::years(10);
     const auto refusal = wire::refusal<v1::AdvanceClockResponse>;
     if (calendar_ == nullptr) {
@@ -180,17 +178,17 @@ class GantryProtocol final : public Protocol {
   }
 
   Broker& broker_;
-  broker::ManualCalendar* calendar_;
-  Producers producers_;
-  Transactions transactions_;
-  Consumers consumers_;
-  Admin admin_;
-  Traces traces_;
+  ManualCalendar* calendar_;
+  Producers producers_{gantryRules()};
+  Transactions transactions_{gantryRules()};
+  Consumers consumers_{gantryRules()};
+  Admin admin_{gantryRules()};
+  Traces traces_{gantryRules()};
 };
 
 }  // namespace
 
-std::unique_ptr<Protocol> makeGantryProtocol(Broker& broker, broker::ManualCalendar* calendar) {
+std::unique_ptr<Protocol> makeGantryProtocol(Broker& broker, ManualCalendar* calendar) {
   return std::make_unique<GantryProtocol>(broker, calendar);
 }
 

@@ -3,8 +3,8 @@
 #include "gantry/v1/cluster.grpc.pb.h"
 #include "gantry/v1/replication.grpc.pb.h"
 #include "server/grpc/calls.h"
-#include "server/grpc/protocol.h"
 #include "server/peers/replica.h"
+#include "server/protocol/protocols.h"
 
 namespace gantry::rpc {
 namespace {
@@ -19,10 +19,10 @@ class ClusterProtocol final : public Protocol {
     return {v1::ClusterService::service_full_name(), v1::ReplicationService::service_full_name()};
   }
 
-  void serve(EventLoop& loop) override {
+  void serve(GrpcLoop& loop) override {
     const auto plain = [&](auto request, std::string_view name, auto method) {
       rpc::serve(loop, cluster_, request, name, [this, method](const auto& call) {
-        call->shelter();
+        call->keepAcrossRoleChange();
         (replica_.node().*method)(call->request, call->reply());
       });
     };
@@ -32,7 +32,7 @@ class ClusterProtocol final : public Protocol {
     plain(&Cluster::Rejoin, "Rejoin", &ha::Node::rejoin);
     plain(&Cluster::Forget, "Forget", &ha::Node::forget);
     rpc::serve(loop, replication_, &Replication::Follow, "Follow", [this](const auto& call) {
-      call->shelter();
+      call->keepAcrossRoleChange();
       return replica_.node().follow(call);
     });
   }
@@ -42,8 +42,8 @@ class ClusterProtocol final : public Protocol {
   using Replication = StreamedService<v1::ReplicationService>;
 
   Replica& replica_;
-  Cluster cluster_;
-  Replication replication_;
+  Cluster cluster_{gantryRules()};
+  Replication replication_{gantryRules()};
 };
 
 }  // namespace

@@ -4,15 +4,15 @@
 #include "gantry/v1/route.grpc.pb.h"
 #include "server/broker/broker.h"
 #include "server/grpc/calls.h"
-#include "server/grpc/protocol.h"
 #include "server/namesrv/directory.h"
 #include "server/peers/replica.h"
+#include "server/protocol/protocols.h"
 
 namespace gantry::rpc {
 namespace {
 
 template <typename Request, typename Response>
-std::unique_ptr<broker::Conversation<Request>> turnAway(StreamCall<Request, Response>& call) {
+std::unique_ptr<Conversation<Request>> turnAway(StreamCall<Request, Response>& call) {
   call.closeWith({grpc::StatusCode::UNIMPLEMENTED, "this is a broker, and no name server"});
   return nullptr;
 }
@@ -27,10 +27,10 @@ class NameProtocol final : public Protocol {
     return {v1::RouteService::service_full_name(), v1::RegistryService::service_full_name()};
   }
 
-  void serve(EventLoop& loop) override {
+  void serve(GrpcLoop& loop) override {
     rpc::serve(loop, routes_, &Routes::GetRoute, "GetRoute", [this](const auto& call) {
       if (knowsCluster()) {
-        call->shelter();
+        call->keepAcrossRoleChange();
         return roles_.directory->getRoute(call->request, call->reply());
       }
       roles_.broker->getRoute(call->request, [this, call](v1::GetRouteResponse response) {
@@ -39,11 +39,11 @@ class NameProtocol final : public Protocol {
       });
     });
     rpc::serve(loop, routes_, &Routes::WatchRoutes, "WatchRoutes", [this](const auto& call) {
-      call->shelter();
+      call->keepAcrossRoleChange();
       return knowsCluster() ? roles_.directory->watchRoutes(call) : turnAway(*call);
     });
     rpc::serve(loop, registry_, &Registry::Register, "Register", [this](const auto& call) {
-      call->shelter();
+      call->keepAcrossRoleChange();
       return roles_.directory != nullptr ? roles_.directory->enrol(call) : turnAway(*call);
     });
   }
@@ -57,8 +57,8 @@ class NameProtocol final : public Protocol {
   }
 
   Roles roles_;
-  Routes routes_;
-  Registry registry_;
+  Routes routes_{gantryRules()};
+  Registry registry_{gantryRules()};
 };
 
 }  // namespace

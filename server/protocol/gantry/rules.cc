@@ -1,4 +1,4 @@
-// Who may call what, in gantry.v1 and gRPC's own services.
+// Who may call what, in gantry.v1.
 
 #include "wire/rules.h"
 
@@ -6,7 +6,6 @@
 #include <set>
 
 #include "gantry/v1/admin.pb.h"
-#include "gantry/v1/auth.pb.h"
 #include "gantry/v1/cluster.pb.h"
 #include "gantry/v1/consumer.pb.h"
 #include "gantry/v1/producer.pb.h"
@@ -15,30 +14,28 @@
 #include "gantry/v1/route.pb.h"
 #include "gantry/v1/trace.pb.h"
 #include "gantry/v1/transaction.pb.h"
-#include "grpc/health/v1/health.pb.h"
-#include "grpc/reflection/v1/reflection.pb.h"
-#include "server/grpc/rule.h"
+#include "server/protocol/protocols.h"
 
 namespace gantry::rpc {
 namespace {
 
-using acl::Need;
+using access::Need;
 
 template <typename Request>
-struct Method : Rule {
+struct Method : MethodRule {
   explicit Method(std::string_view path, Entry who = kAccount, Revocation when = kLetsFinish)
-      : Rule{.method = path, .entry = who, .revocation = when, .request = &typeid(Request)} {}
+      : MethodRule{{.method = path, .entry = who, .revocation = when}, &typeid(Request)} {}
 
-  Method& needing(Needs (*of)(const Request&)) {
-    needs = [of](const Message& request, std::string_view /*space*/, Needs& all) {
+  Method& needing(access::Needs (*of)(const Request&)) {
+    needs = [of](const Message& request, std::string_view /*space*/, access::Needs& all) {
       all = of(static_cast<const Request&>(request));
     };
     return *this;
   }
 
   template <typename Response>
-  Method& censoring(void (*cut)(const Rights&, Response&)) {
-    censor = [cut](const Rights& may, Message& response) {
+  Method& redacting(void (*cut)(const access::Rights&, Response&)) {
+    redact = [cut](const access::Rights& may, Message& response) {
       cut(may, static_cast<Response&>(response));
     };
     return *this;
@@ -47,17 +44,18 @@ struct Method : Rule {
 
 template <Need::Kind kKind>
 constexpr auto kTopic = [](const auto& request) {
-  return Needs{{kKind, request.topic()}};
+  return access::Needs{{kKind, request.topic()}};
 };
 template <Need::Kind kKind>
-constexpr auto kTopicIfNamed =
-    [](const auto& request) { return request.topic().empty() ? Needs() : kTopic<kKind>(request); };
+constexpr auto kTopicIfNamed = [](const auto& request) {
+  return request.topic().empty() ? access::Needs() : kTopic<kKind>(request);
+};
 template <Need::Kind kKind>
 constexpr auto kName = [](const auto& request) {
-  return Needs{{kKind, request.name()}};
+  return access::Needs{{kKind, request.name()}};
 };
 constexpr auto kTopicAndGroup = [](const auto& request) {
-  return Needs{{Need::kSubscribe, request.topic()}, {Need::kGroup, request.group()}};
+  return access::Needs{{Need::kSubscribe, request.topic()}, {Need::kGroup, request.group()}};
 };
 
 template <typename Element>
@@ -65,43 +63,43 @@ void keepIf(google::protobuf::RepeatedPtrField<Element>& all, const auto& keeps)
   all.erase(std::stable_partition(all.begin(), all.end(), keeps), all.end());
 }
 
-void cutSubscriptions(const Rights& may, v1::Group& group) {
+void cutSubscriptions(const access::Rights& may, v1::Group& group) {
   keepIf(*group.mutable_subscriptions(), [&](const auto& subscription) {
     return may({Need::kSubscribe, subscription.topic()});
   });
 }
 
-void cutGroup(const Rights& may, v1::GroupResponse& response) {
+void cutGroup(const access::Rights& may, v1::GroupResponse& response) {
   if (response.has_group()) cutSubscriptions(may, *response.mutable_group());
 }
 
-void cutGroups(const Rights& may, v1::ListGroupsResponse& response) {
+void cutGroups(const access::Rights& may, v1::ListGroupsResponse& response) {
   keepIf(*response.mutable_groups(), [&](const auto& group) {
     return may({Need::kGroup, group.name()});
   });
   for (v1::Group& group : *response.mutable_groups()) cutSubscriptions(may, group);
 }
 
-void cutTopics(const Rights& may, v1::ListTopicsResponse& response) {
+void cutTopics(const access::Rights& may, v1::ListTopicsResponse& response) {
   keepIf(*response.mutable_topics(), [&](const auto& topic) {
     return may({Need::kKnow, topic.name()});
   });
 }
 
-void cutHeld(const Rights& may, v1::ListHeldResponse& response) {
+void cutHeld(const access::Rights& may, v1::ListHeldResponse& response) {
   keepIf(*response.mutable_messages(), [&](const auto& held) {
     return may({Need::kPublish, held.topic()});
   });
 }
 
-void cutFound(const Rights& may, v1::QueryResponse& response) {
+void cutFound(const access::Rights& may, v1::QueryResponse& response) {
   if (may({Need::kSubscribe, may.granted.front().name})) return;
   keepIf(*response.mutable_messages(), [&](const auto& found) {
     return may({Need::kSubscribe, found.stored().origin().topic()});
   });
 }
 
-void cutTraces(const Rights& may, v1::TraceResponse& response) {
+void cutTraces(const access::Rights& may, v1::TraceResponse& response) {
   if (may({Need::kAdmin})) return;
   keepIf(*response.mutable_messages(), [&](const auto& trace) {
     return may({Need::kSubscribe, trace.topic()});
@@ -129,38 +127,33 @@ void cutTraces(const Rights& may, v1::TraceResponse& response) {
   }
 }
 
-Needs needsOfReport(const v1::ReportRequest& request) {
+access::Needs needsOfReport(const v1::ReportRequest& request) {
   std::set<std::pair<Need::Kind, std::string_view>> distinct;
   for (const v1::ClientEvent& event : request.events()) {
     const bool consumes = event.kind() == v1::ClientEvent::KIND_CONSUME;
     distinct.emplace(consumes ? Need::kSubscribe : Need::kPublish, event.topic());
     if (consumes) distinct.emplace(Need::kGroup, event.group());
   }
-  Needs needs;
+  access::Needs needs;
   for (const auto& [kind, name] : distinct) needs.push_back({kind, std::string(name)});
   return needs;
 }
 
-void cutNews(const Rights& may, v1::WatchRoutesResponse& response) {
+void cutNews(const access::Rights& may, v1::WatchRoutesResponse& response) {
   keepIf(*response.mutable_changed_topics(), [&](const std::string& topic) {
     return may({Need::kKnow, topic});
   });
 }
 
-std::vector<Rule> makeRules() {
-  using enum Rule::Entry;
-  using enum Rule::Revocation;
+std::vector<MethodRule> makeRules() {
+  using enum MethodRule::Entry;
+  using enum MethodRule::Revocation;
   return {
-      Method<grpc::health::v1::HealthCheckRequest>("/grpc.health.v1.Health/Check", kProbe),
-      Method<grpc::health::v1::HealthCheckRequest>("/grpc.health.v1.Health/Watch", kAnyone),
-      Method<grpc::reflection::v1::ServerReflectionRequest>(
-          "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", kAnyone),
-      Method<v1::ChallengeRequest>("/gantry.v1.AuthService/Challenge", kProbe),
 
       Method<v1::GetRouteRequest>("/gantry.v1.RouteService/GetRoute")
           .needing(kTopicIfNamed<Need::kKnow>),
       Method<v1::WatchRoutesRequest>("/gantry.v1.RouteService/WatchRoutes", kAccount, kEnds)
-          .censoring(cutNews),
+          .redacting(cutNews),
 
       // The broker itself checks the topic and the owner of each delayed or half message.
       Method<v1::SendRequest>("/gantry.v1.ProducerService/Send").needing(kTopic<Need::kPublish>),
@@ -175,14 +168,15 @@ std::vector<Rule> makeRules() {
 
       Method<v1::SubscribeRequest>("/gantry.v1.ConsumerService/Subscribe", kAccount, kEnds)
           .needing([](const auto& request) {
-            return request.has_join() ? kTopicAndGroup(request.join().membership()) : Needs();
+            return request.has_join() ? kTopicAndGroup(request.join().membership())
+                                      : access::Needs();
           }),
       Method<v1::ReceiveRequest>("/gantry.v1.ConsumerService/Receive", kAccount, kEnds)
           .needing([](const auto& request) { return kTopicAndGroup(request.membership()); }),
       Method<v1::SettleRequest>("/gantry.v1.ConsumerService/Settle").needing(kTopicAndGroup),
       Method<v1::HeartbeatRequest>("/gantry.v1.ConsumerService/Heartbeat")
           .needing([](const auto& request) {
-            return Needs{{Need::kGroup, request.group()}};
+            return access::Needs{{Need::kGroup, request.group()}};
           }),
       Method<v1::ReadRequest>("/gantry.v1.ConsumerService/Read", kAccount, kEnds)
           .needing(kTopic<Need::kSubscribe>),
@@ -199,35 +193,36 @@ std::vector<Rule> makeRules() {
       Method<v1::NameRequest>("/gantry.v1.AdminService/DeleteGroup", kAdmin),
       Method<v1::AdvanceClockRequest>("/gantry.v1.AdminService/AdvanceClock", kAdmin),
       Method<v1::NameRequest>("/gantry.v1.AdminService/DescribeTopic").needing(kName<Need::kKnow>),
-      Method<v1::ListRequest>("/gantry.v1.AdminService/ListTopics").censoring(cutTopics),
+      Method<v1::ListRequest>("/gantry.v1.AdminService/ListTopics").redacting(cutTopics),
       Method<v1::NameRequest>("/gantry.v1.AdminService/DescribeGroup")
           .needing(kName<Need::kGroup>)
-          .censoring(cutGroup),
-      Method<v1::ListRequest>("/gantry.v1.AdminService/ListGroups").censoring(cutGroups),
+          .redacting(cutGroup),
+      Method<v1::ListRequest>("/gantry.v1.AdminService/ListGroups").redacting(cutGroups),
       Method<v1::ResetGroupRequest>("/gantry.v1.AdminService/ResetGroup").needing(kTopicAndGroup),
       Method<v1::DeleteSubscriptionRequest>("/gantry.v1.AdminService/DeleteSubscription", kAdmin),
       Method<v1::SkipMessageRequest>("/gantry.v1.AdminService/SkipMessage").needing(kTopicAndGroup),
       Method<v1::QueryRequest>("/gantry.v1.AdminService/Query")
           .needing(kTopic<Need::kInspect>)
-          .censoring(cutFound),
+          .redacting(cutFound),
       Method<v1::ResendRequest>("/gantry.v1.AdminService/Resend").needing([](const auto& request) {
-        return Needs{{Need::kInspect, request.topic()}, {Need::kGroup, request.group()}};
+        return access::Needs{{Need::kInspect, request.topic()}, {Need::kGroup, request.group()}};
       }),
       Method<v1::DismissRequest>("/gantry.v1.AdminService/Dismiss")
           .needing([](const auto& request) {
-            return Needs{{Need::kGroup, request.group()},
-                         {Need::kInspect, std::string(wire::kDeadLetterPrefix) + request.group()}};
+            return access::Needs{
+                {Need::kGroup, request.group()},
+                {Need::kInspect, std::string(wire::kDeadLetterPrefix) + request.group()}};
           }),
       Method<v1::ListHeldRequest>("/gantry.v1.AdminService/ListTimers")
           .needing(kTopicIfNamed<Need::kPublish>)
-          .censoring(cutHeld),
+          .redacting(cutHeld),
       Method<v1::ListHeldRequest>("/gantry.v1.AdminService/ListTransactions")
           .needing(kTopicIfNamed<Need::kPublish>)
-          .censoring(cutHeld),
+          .redacting(cutHeld),
 
       Method<v1::QueryRequest>("/gantry.v1.TraceService/Trace")
           .needing(kTopicIfNamed<Need::kSubscribe>)
-          .censoring(cutTraces),
+          .redacting(cutTraces),
       Method<v1::ReportRequest>("/gantry.v1.TraceService/Report").needing(needsOfReport),
 
       Method<v1::DescribeReplicaRequest>("/gantry.v1.ClusterService/DescribeReplica"),
@@ -242,21 +237,9 @@ std::vector<Rule> makeRules() {
 
 }  // namespace
 
-const std::vector<Rule>& gantryRules() {
-  static const std::vector<Rule> kRules = makeRules();
+const std::vector<MethodRule>& gantryRules() {
+  static const std::vector<MethodRule> kRules = makeRules();
   return kRules;
-}
-
-const Rule& findRule(std::string_view name, const std::type_info& request) {
-  for (const std::vector<Rule>* rules : {&gantryRules(), &rocketMqRules()}) {
-    for (const Rule& rule : *rules) {
-      if (*rule.request == request && rule.method.substr(rule.method.rfind('/') + 1) == name) {
-        return rule;
-      }
-    }
-  }
-  static const Rule kNone;
-  return kNone;
 }
 
 }  // namespace gantry::rpc

@@ -44,7 +44,7 @@ void Cluster::getRoute(const v1::GetRouteRequest& request,
 }
 
 void Cluster::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
-                     const broker::Actor& actor) const {
+                     const Actor& actor) const {
   v1::OnBehalf onBehalf;
   onBehalf.set_account(actor.account);
   onBehalf.set_admin(actor.admin);

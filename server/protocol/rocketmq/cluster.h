@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/grpc/protocol.h"
+#include "server/protocol/protocols.h"
 #include "server/protocol/rocketmq/context.h"
 
 namespace gantry::rpc::rocketmq {
@@ -22,7 +22,7 @@ class Cluster {
   /// An empty address is that of this process, unless the route is `masterless`.
   void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply) const;
   void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
-              const broker::Actor& actor) const;
+              const Actor& actor) const;
   /// Calls `then` with the address of the master that holds a transaction, if that is of another
   /// broker group and is known, and otherwise with an empty one.
   void findTransaction(const Caller& caller, const mq::EndTransactionRequest& request,

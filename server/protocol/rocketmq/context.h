@@ -16,9 +16,6 @@ namespace gantry::rpc::rocketmq {
 
 namespace mq = apache::rocketmq::v2;
 
-using broker::CallerGone;
-using broker::Reply;
-
 class LastDeliveries;
 class Producers;
 
@@ -44,7 +41,7 @@ struct Caller {
   /// Up to 1.0.8, a Node.js producer sends by the first route that it got, for as long as it runs.
   bool keepsFirstRoute = false;
   std::optional<std::int64_t> msToDeadline;
-  broker::Actor actor;
+  Actor actor;
 
   /// Anyone can give any client id, so it counts only within an account.
   [[nodiscard]] std::string key() const { return actor.account + ' ' + clientId; }

@@ -65,10 +65,10 @@ void DeliveryFrames::withhold(const v1::LeasedMessage& leased, const Error& why)
   const bool giveUp = !subscription.topic().starts_with(wire::kDeadLetterPrefix);
   setFailure(broker, settle, leased.attempt(), giveUp, entry);
   const bool retried = entry.outcome() == v1::OUTCOME_FAIL;
-  broker::logWarning(fmt::format("message {} of topic {} {} for group {}: {}",
-                                 wire::quoted(leased.stored().message().id()), subscription.topic(),
-                                 retried ? "waits for a retry" : "becomes a dead letter",
-                                 subscription.group(), why.message()));
+  logWarning(fmt::format("message {} of topic {} {} for group {}: {}",
+                         wire::quoted(leased.stored().message().id()), subscription.topic(),
+                         retried ? "waits for a retry" : "becomes a dead letter",
+                         subscription.group(), why.message()));
   if (retried && broker.consumesInOrder(settle.group(), settle.topic())) {
     // Its successors may be among the rest. The next poll gets the others.
     releaseRest(settle);

@@ -8,7 +8,7 @@ v1::GroupSettings newGroupSettings(bool orderly) {
   v1::GroupSettings settings;
   settings.set_orderly(orderly);
   settings.set_max_retries(16);
-  for (const auto delay : broker::defaultDelayLevels()) settings.add_retry_delays_ms(delay.count());
+  for (const auto delay : defaultDelayLevels()) settings.add_retry_delays_ms(delay.count());
   return settings;
 }
 

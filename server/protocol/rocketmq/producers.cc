@@ -34,7 +34,7 @@ void askProducer(const Offload& offload, const Producers::Stream& stream,
 Producers::Producers(broker::Broker& broker, Offload offload)
     : broker_(broker),
       offload_(std::move(offload)),
-      sweeper_(broker.agenda(), broker::Timeline::kSteady, [this] { sweep(); }) {}
+      sweeper_(broker.agenda(), Timeline::kSteady, [this] { sweep(); }) {}
 
 void Producers::attach(const Caller& caller, const Stream& stream) {
   Producer& producer = producers_[caller.key()];

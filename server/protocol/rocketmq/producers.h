@@ -23,7 +23,7 @@ inline constexpr std::int64_t kClientTimeoutMs = 30'000;
 /// It must be destroyed before the broker, and after every stream has been detached.
 class Producers {
  public:
-  using Stream = std::shared_ptr<broker::Peer<mq::TelemetryCommand>>;
+  using Stream = std::shared_ptr<Peer<mq::TelemetryCommand>>;
 
   Producers(broker::Broker& broker, Offload offload);
 
@@ -43,7 +43,7 @@ class Producers {
   };
   struct Producer {
     std::string clientId;
-    broker::Actor actor;          ///< Of its last stream.
+    Actor actor;                  ///< Of its last stream.
     std::vector<Stream> streams;  ///< Checks go to the last.
     std::map<std::string, Publication> topics;
     std::int64_t heardMs = 0;
@@ -60,7 +60,7 @@ class Producers {
   std::unordered_map<std::string, Producer> producers_;  ///< By Caller::key().
   std::size_t streams_ = 0;
   std::deque<std::string> left_;
-  broker::Alarm sweeper_;
+  Alarm sweeper_;
 };
 
 }  // namespace gantry::rpc::rocketmq

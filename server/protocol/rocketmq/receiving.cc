@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "server/broker/limits.h"
 #include "server/filter/filter.h"
 #include "server/protocol/rocketmq/delivery_frames.h"
 #include "server/protocol/rocketmq/groups.h"

@@ -10,7 +10,6 @@
 #include <string>
 
 #include "apache/rocketmq/v2/messaging.grpc.pb.h"
-#include "server/access/door.h"
 #include "server/access/rocketmq_signature.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/outgoing.h"
@@ -35,7 +34,7 @@ class Relay {
 
   /// Answers `call` as `master` does. `prepare` is the generated `PrepareAsyncX` of the stub.
   template <typename Request, typename Response, typename Prepare>
-  void pass(EventLoop& loop, const std::string& master, Prepare prepare, const Caller& caller,
+  void pass(GrpcLoop& loop, const std::string& master, Prepare prepare, const Caller& caller,
             const std::shared_ptr<UnaryCall<Request, Response>>& call) {
     if (call->gone()) return;
     if (openBytes_ >= kMaxOpenBytes) {
@@ -47,7 +46,7 @@ class Relay {
     }
     if (links_.size() == kMaxLinks && !links_.contains(master)) links_.clear();
     std::shared_ptr<Link>& link = links_[master];
-    if (link == nullptr) link = std::make_shared<Link>(master, channelTo(*loop.door, master));
+    if (link == nullptr) link = std::make_shared<Link>(master, loop.peers().channelTo(master));
     std::make_shared<Passage<Request, Response, Prepare>>(*this, loop, link, prepare, caller, call)
         ->start();
   }
@@ -71,10 +70,11 @@ class Relay {
 
   /// Proves the client's account as gantry.v1 does, so that no one can use the header again. A
   /// client that has no account, since its address lets it in, goes on as this server.
-  static void prove(const Call& call, Door& door, Link& link, grpc::ClientContext& context) {
+  static void prove(const Call& call, access::Authenticator& accounts, Link& link,
+                    grpc::ClientContext& context) {
     const bool anonymous = call.identity()->accessKey.empty();
-    const acl::Account* account =
-        anonymous ? door.clusterAccount() : door.guard()->find(call.identity()->accessKey);
+    const access::Account* account =
+        anonymous ? accounts.clusterAccount() : accounts.guard()->find(call.identity()->accessKey);
     if (account == nullptr) return;
     // The master may trust this server's address, which must not rub off on the client.
     context.AddMetadata(anonymous ? kNoAccountHeader : wire::kStrictHeader, "1");
@@ -84,7 +84,7 @@ class Relay {
                                  proof.sign(account->secretKey, call.method()));
     }
     // A master of version 0.1 takes no proof here. It is shown the client's own signature.
-    for (const char* name : {wire::kAuthorizationHeader, acl::RocketMqSignature::kDateHeader}) {
+    for (const char* name : {wire::kAuthorizationHeader, access::RocketMqSignature::kDateHeader}) {
       const std::string_view value = call.header(name);
       if (std::ranges::all_of(value, absl::ascii_isprint))
         context.AddMetadata(name, std::string(value));
@@ -95,7 +95,7 @@ class Relay {
   template <typename Request, typename Response, typename Prepare>
   class Passage final : public std::enable_shared_from_this<Passage<Request, Response, Prepare>> {
    public:
-    Passage(Relay& relay, EventLoop& loop, std::shared_ptr<Link> link, Prepare prepare,
+    Passage(Relay& relay, GrpcLoop& loop, std::shared_ptr<Link> link, Prepare prepare,
             Caller caller, std::shared_ptr<UnaryCall<Request, Response>> call)
         : relay_(relay),
           loop_(loop),
@@ -146,7 +146,8 @@ class Relay {
       // As binary headers, since gRPC takes in text that it refuses to send.
       context_->AddMetadata(kClientIdHeader, caller_.clientId);
       context_->AddMetadata(kRelayedNamespaceHeader, caller_.space);
-      if (call_->identity() != nullptr) prove(*call_, *loop_.door, *link_, *context_);
+      if (call_->identity() != nullptr)
+        prove(*call_, loop_.access().authenticator, *link_, *context_);
       reader_ = (link_->stub.*prepare_)(context_.get(), call_->request, loop_.queue());
       reader_->StartCall();
       reader_->Finish(&response_, &status_, answered_.tag());
@@ -170,7 +171,7 @@ class Relay {
     }
 
     Relay& relay_;
-    EventLoop& loop_;
+    GrpcLoop& loop_;
     std::shared_ptr<Link> link_;
     Prepare prepare_;
     Caller caller_;

@@ -1,6 +1,6 @@
 // Who may call what, in RocketMQ's protocol.
 
-#include "server/grpc/rule.h"
+#include "server/protocol/protocols.h"
 #include "server/protocol/rocketmq/names.h"
 
 namespace gantry::rpc {
@@ -9,17 +9,17 @@ namespace {
 
 /// Collects needs under the broker's names. A bad name counts as it is, and is refused later.
 struct Wants {
-  void topic(acl::Need::Kind kind, const mq::Resource& resource) const {
-    std::string& name = needs.emplace_back(acl::Need{kind}).name;
+  void topic(access::Need::Kind kind, const mq::Resource& resource) const {
+    std::string& name = needs.emplace_back(access::Need{kind}).name;
     if (resolveTopic(caller, resource, name)) name = resource.name();
   }
   void group(const mq::Resource& resource) const {
-    std::string& name = needs.emplace_back(acl::Need{acl::Need::kGroup}).name;
+    std::string& name = needs.emplace_back(access::Need{access::Need::kGroup}).name;
     if (resolveGroup(caller, resource, name)) name = resource.name();
   }
 
   Caller caller;
-  Needs& needs;
+  access::Needs& needs;
 };
 
 mq::Code codeOfRefusal(ErrorCode code) {
@@ -32,34 +32,30 @@ mq::Code codeOfRefusal(ErrorCode code) {
 }
 
 template <typename Request, typename Response>
-Rule ruleFor(std::string_view method, void (*collect)(const Request&, const Wants&),
-             Rule::Revocation revocation = Rule::kLetsFinish) {
-  return {
-      .method = method,
-      .entry = Rule::kAccount,
-      .revocation = revocation,
-      .request = &typeid(Request),
-      .needs =
-          [collect](const Rule::Message& request, std::string_view space, Needs& needs) {
-            collect(static_cast<const Request&>(request), {{.space = std::string(space)}, needs});
-          },
-      .scheme = acl::Claim::Scheme::kRocketMq,
-      .word =
-          [](const Error& why, Rule::Message& response) {
-            *static_cast<Response&>(response).mutable_status() =
-                statusOf(codeOfRefusal(why.code()), why.message());
-          }};
+MethodRule ruleFor(std::string_view method, void (*collect)(const Request&, const Wants&),
+                   MethodRule::Revocation revocation = MethodRule::kLetsFinish) {
+  MethodRule rule{{method, MethodRule::kAccount, revocation, access::Claim::Scheme::kRocketMq},
+                  &typeid(Request)};
+  rule.needs = [collect](const MethodRule::Message& request, std::string_view space,
+                         access::Needs& needs) {
+    collect(static_cast<const Request&>(request), {{.space = std::string(space)}, needs});
+  };
+  rule.encodeRefusal = [](const Error& why, MethodRule::Message& response) {
+    *static_cast<Response&>(response).mutable_status() =
+        statusOf(codeOfRefusal(why.code()), why.message());
+  };
+  return rule;
 }
 
 constexpr auto kPublishes = [](const auto& request, const Wants& wants) {
-  wants.topic(acl::Need::kPublish, request.topic());
+  wants.topic(access::Need::kPublish, request.topic());
 };
 constexpr auto kConsumes = [](const auto& request, const Wants& wants) {
-  wants.topic(acl::Need::kSubscribe, request.topic());
+  wants.topic(access::Need::kSubscribe, request.topic());
   wants.group(request.group());
 };
 constexpr auto kConsumesQueue = [](const auto& request, const Wants& wants) {
-  wants.topic(acl::Need::kSubscribe, request.message_queue().topic());
+  wants.topic(access::Need::kSubscribe, request.message_queue().topic());
   wants.group(request.group());
 };
 constexpr auto kNamesAnyGroup = [](const auto& request, const Wants& wants) {
@@ -78,19 +74,19 @@ void wantsOfTelemetry(const mq::TelemetryCommand& command, const Wants& wants) {
   const mq::Subscription& subscription = command.settings().subscription();
   wants.group(subscription.group());
   for (const mq::SubscriptionEntry& entry : subscription.subscriptions()) {
-    wants.topic(acl::Need::kSubscribe, entry.topic());
+    wants.topic(access::Need::kSubscribe, entry.topic());
   }
 }
 
-std::vector<Rule> makeRules() {
+std::vector<MethodRule> makeRules() {
   return {
       ruleFor<mq::QueryRouteRequest, mq::QueryRouteResponse>(
           "/apache.rocketmq.v2.MessagingService/QueryRoute",
           [](const auto& request, const Wants& wants) {
-            wants.topic(acl::Need::kKnow, request.topic());
+            wants.topic(access::Need::kKnow, request.topic());
           }),
       ruleFor<mq::TelemetryCommand, mq::TelemetryCommand>(
-          "/apache.rocketmq.v2.MessagingService/Telemetry", wantsOfTelemetry, Rule::kEnds),
+          "/apache.rocketmq.v2.MessagingService/Telemetry", wantsOfTelemetry, MethodRule::kEnds),
       ruleFor<mq::HeartbeatRequest, mq::HeartbeatResponse>(
           "/apache.rocketmq.v2.MessagingService/Heartbeat", kNamesAnyGroup),
       ruleFor<mq::NotifyClientTerminationRequest, mq::NotifyClientTerminationResponse>(
@@ -106,7 +102,7 @@ std::vector<Rule> makeRules() {
       ruleFor<mq::QueryAssignmentRequest, mq::QueryAssignmentResponse>(
           "/apache.rocketmq.v2.MessagingService/QueryAssignment", kConsumes),
       ruleFor<mq::ReceiveMessageRequest, mq::ReceiveMessageResponse>(
-          "/apache.rocketmq.v2.MessagingService/ReceiveMessage", kConsumesQueue, Rule::kEnds),
+          "/apache.rocketmq.v2.MessagingService/ReceiveMessage", kConsumesQueue, MethodRule::kEnds),
       ruleFor<mq::AckMessageRequest, mq::AckMessageResponse>(
           "/apache.rocketmq.v2.MessagingService/AckMessage", kConsumes),
       ruleFor<mq::ChangeInvisibleDurationRequest, mq::ChangeInvisibleDurationResponse>(
@@ -117,7 +113,7 @@ std::vector<Rule> makeRules() {
       ruleFor<mq::SyncLiteSubscriptionRequest, mq::SyncLiteSubscriptionResponse>(
           "/apache.rocketmq.v2.MessagingService/SyncLiteSubscription", kConsumes),
       ruleFor<mq::PullMessageRequest, mq::PullMessageResponse>(
-          "/apache.rocketmq.v2.MessagingService/PullMessage", kConsumesQueue, Rule::kEnds),
+          "/apache.rocketmq.v2.MessagingService/PullMessage", kConsumesQueue, MethodRule::kEnds),
       ruleFor<mq::UpdateOffsetRequest, mq::UpdateOffsetResponse>(
           "/apache.rocketmq.v2.MessagingService/UpdateOffset", kConsumesQueue),
       ruleFor<mq::GetOffsetRequest, mq::GetOffsetResponse>(
@@ -125,7 +121,7 @@ std::vector<Rule> makeRules() {
       ruleFor<mq::QueryOffsetRequest, mq::QueryOffsetResponse>(
           "/apache.rocketmq.v2.MessagingService/QueryOffset",
           [](const auto& request, const Wants& wants) {
-            wants.topic(acl::Need::kSubscribe, request.message_queue().topic());
+            wants.topic(access::Need::kSubscribe, request.message_queue().topic());
           }),
   };
 }
@@ -133,8 +129,8 @@ std::vector<Rule> makeRules() {
 }  // namespace
 }  // namespace rocketmq
 
-const std::vector<Rule>& rocketMqRules() {
-  static const std::vector<Rule> kRules = rocketmq::makeRules();
+const std::vector<MethodRule>& rocketMqRules() {
+  static const std::vector<MethodRule> kRules = rocketmq::makeRules();
   return kRules;
 }
 

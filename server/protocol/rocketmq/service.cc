@@ -5,7 +5,7 @@
 
 #include "apache/rocketmq/v2/messaging.grpc.pb.h"
 #include "server/grpc/calls.h"
-#include "server/grpc/protocol.h"
+#include "server/protocol/protocols.h"
 #include "server/protocol/rocketmq/last_deliveries.h"
 #include "server/protocol/rocketmq/pulling.h"
 #include "server/protocol/rocketmq/receiving.h"
@@ -82,7 +82,7 @@ class MessagingProtocol final : public Protocol {
     return {mq::MessagingService::service_full_name()};
   }
 
-  void serve(EventLoop& loop) override {
+  void serve(GrpcLoop& loop) override {
     if (roles_.broker != nullptr) producers_.emplace(*roles_.broker, loop.offload);
     const auto general = [&](auto request, std::string_view name, auto handler) {
       rpc::serve(loop, service_, request, name, [this, handler](const auto& call) {
@@ -181,7 +181,7 @@ class MessagingProtocol final : public Protocol {
 
   Roles roles_;
   Cluster cluster_;
-  Service service_;
+  Service service_{rocketMqRules()};
   Relay relay_;
   LastDeliveries lastDeliveries_;
   std::optional<Producers> producers_;  ///< Unless this is a name server.

@@ -90,15 +90,15 @@ void completeConsumer(const v1::GroupSettings& group, mq::Settings& settings) {
 }
 
 /// Answers each of a client's Settings with the completed ones.
-class Telemetry : public broker::Conversation<mq::TelemetryCommand> {
+class Telemetry : public Conversation<mq::TelemetryCommand> {
  public:
   using Fail = std::function<void(const std::string&)>;
 
-  Telemetry(broker::Agenda& agenda, Caller caller, Producers::Stream stream, Fail fail)
+  Telemetry(Agenda& agenda, Caller caller, Producers::Stream stream, Fail fail)
       : caller_(std::move(caller)),
         stream_(std::move(stream)),
         fail_(std::move(fail)),
-        repeater_(agenda, broker::Timeline::kSteady, [this] { repeat(); }) {}
+        repeater_(agenda, Timeline::kSteady, [this] { repeat(); }) {}
 
   void read(const mq::TelemetryCommand& command) final {
     if (!command.has_settings()) return;  // The broker asks nothing that is answered this way.
@@ -153,7 +153,7 @@ class Telemetry : public broker::Conversation<mq::TelemetryCommand> {
   Fail fail_;
   mq::TelemetryCommand answer_;
   std::size_t repeats_ = 0;
-  broker::Alarm repeater_;
+  Alarm repeater_;
 };
 
 class BrokerTelemetry final : public Telemetry {
@@ -295,13 +295,13 @@ bool isEarlyNodeVersion(const std::string& text) {
   return version <= std::vector{1, 0, 8};
 }
 
-std::unique_ptr<broker::Conversation<mq::TelemetryCommand>> openTelemetry(
+std::unique_ptr<Conversation<mq::TelemetryCommand>> openTelemetry(
     const Context& context, Producers::Stream stream,
     std::function<void(const std::string&)> fail) {
   return std::make_unique<BrokerTelemetry>(context, std::move(stream), std::move(fail));
 }
 
-std::unique_ptr<broker::Conversation<mq::TelemetryCommand>> openTelemetry(
+std::unique_ptr<Conversation<mq::TelemetryCommand>> openTelemetry(
     namesrv::Directory& directory, const Caller& caller, Producers::Stream stream,
     std::function<void(const std::string&)> fail) {
   return std::make_unique<NameTelemetry>(directory, caller, std::move(stream), std::move(fail));

@@ -163,7 +163,7 @@ void filterBySql(benchmark::State& state) {
 BENCHMARK(filterBySql);
 
 /// The real broker on a disk in memory, with its background work on the caller's thread.
-class InlineBroker : private broker::Background {
+class InlineBroker : private Background {
  public:
   InlineBroker()
       : broker_(valueOf(broker::Broker::open({.dataDirectory = "/data", .diskReservedBytes = 0},
@@ -192,13 +192,13 @@ class InlineBroker : private broker::Background {
 
   testing::FaultyFileSystem files_{/*seed=*/1};
   testing::MemoryViewDisk views_;
-  broker::SystemClock clock_;
+  SystemClock clock_;
   std::vector<std::function<void()>> tasks_;
   std::unique_ptr<broker::Broker> broker_;
 };
 
 /// The client's end of a Subscribe stream. It drafts an acknowledgement of all that it is given.
-struct Acknowledger final : broker::Peer<v1::SubscribeResponse> {
+struct Acknowledger final : Peer<v1::SubscribeResponse> {
   void write(v1::SubscribeResponse response) override {
     require(!response.has_error(), response.error().message());
     if (!response.has_delivery()) return;

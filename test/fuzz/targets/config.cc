@@ -41,15 +41,15 @@ class Remarks {
 };
 
 /// What `gantry config` shows must mean the same when it is given back.
-void checkShownValues(const cli::Configuration& configuration) {
-  for (const cli::SettingGroup& group : cli::settingGroups()) {
-    for (const cli::Setting& setting : group.settings) {
+void checkShownValues(const config::Configuration& configuration) {
+  for (const config::SettingGroup& group : config::settingGroups()) {
+    for (const config::Setting& setting : group.settings) {
       if (setting.secret || configuration.origin(setting.name) == "default") continue;
       const std::string shown = setting.show(configuration.options());
-      cli::ServerOptions fresh;
+      config::ServerOptions fresh;
       try {
         setting.parse(shown, fresh);
-      } catch (const cli::UsageError& error) {
+      } catch (const UsageError& error) {
         require(false, "a setting is shown as a valid value", error.what());
       }
       require(setting.show(fresh) == shown, "a setting is read as it is shown", shown);
@@ -57,20 +57,20 @@ void checkShownValues(const cli::Configuration& configuration) {
   }
 }
 
-void checkBrokerConf(std::string_view text, cli::ServerKind kind) {
+void checkBrokerConf(std::string_view text, config::ServerKind kind) {
   const Remarks remarks(text, "\netcdPassword=");
-  cli::Configuration configuration(kind);
+  config::Configuration configuration(kind);
   try {
     configuration.read("file", text);
     checkShownValues(configuration);
     for (const std::string& warning : configuration.finish()) remarks.check(warning);
-  } catch (const cli::UsageError& error) {
+  } catch (const UsageError& error) {
     remarks.checkPlaced(error.what());
   }
 }
 
 /// A list that bypasses credentials must be in the log, as it is.
-void checkAddresses(const acl::AddressList& list, const acl::Policy& policy) {
+void checkAddresses(const net::AddressList& list, const access::Policy& policy) {
   const auto warns = [](const std::string& warning) { return mentions(warning, " bypasses "); };
   require(list.empty() || std::ranges::any_of(policy.warnings, warns), "a bypass is warned of");
   for (const std::string& range : list.describe()) {
@@ -82,7 +82,7 @@ void checkAddresses(const acl::AddressList& list, const acl::Policy& policy) {
 
 void checkAclFile(std::string_view text) {
   const Remarks remarks(text, "\n    secretKey: ");
-  const Result<acl::Policy> policy = acl::Policy::parse("file", text);
+  const Result<access::Policy> policy = access::Policy::parse("file", text);
   if (!policy) return remarks.checkPlaced(policy.error().message());
   for (const std::string& warning : policy->warnings) remarks.checkPlaced(warning);
   checkAddresses(policy->whiteAddresses, *policy);
@@ -103,8 +103,8 @@ void checkAclFile(std::string_view text) {
 
 void config(std::string_view input) {
   if (input.starts_with("#acl")) return checkAclFile(input);
-  checkBrokerConf(input, input.starts_with("#namesrv") ? cli::ServerKind::kNameServer
-                                                       : cli::ServerKind::kBroker);
+  checkBrokerConf(input, input.starts_with("#namesrv") ? config::ServerKind::kNameServer
+                                                       : config::ServerKind::kBroker);
 }
 
 }  // namespace gantry::fuzz

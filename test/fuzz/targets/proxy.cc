@@ -7,14 +7,14 @@
 namespace gantry::fuzz {
 
 void proxy(std::string_view input) {
-  using State = rpc::ProxyHeader::State;
-  rpc::ProxyHeader whole;
+  using State = net::ProxyHeader::State;
+  net::ProxyHeader whole;
   const std::size_t taken = whole.take(input);
-  require(taken <= std::min(input.size(), rpc::ProxyHeader::kMaxBytes), "a header is bounded");
-  require(whole.state() != State::kIncomplete || input.size() < rpc::ProxyHeader::kMaxBytes,
+  require(taken <= std::min(input.size(), net::ProxyHeader::kMaxBytes), "a header is bounded");
+  require(whole.state() != State::kIncomplete || input.size() < net::ProxyHeader::kMaxBytes,
           "no more is awaited past the limit");
 
-  rpc::ProxyHeader piecemeal;
+  net::ProxyHeader piecemeal;
   std::size_t at = 0;
   while (at < input.size() && piecemeal.state() == State::kIncomplete) {
     at += piecemeal.take(input.substr(at, 1));
@@ -23,7 +23,7 @@ void proxy(std::string_view input) {
               (whole.state() != State::kComplete || at == taken),
           "a header means the same however it is cut", input);
 
-  acl::AddressList all;
+  net::AddressList all;
   requireOk(all.add("*"), "a star is a pattern");
   require(whole.source().empty() || all.contains(whole.source()), "a client is an address",
           whole.source());

@@ -323,7 +323,7 @@ TEST(ClusterAclTest, ServersProveThemselvesToEachOther) {
   ASSERT_OK(producer.send(Message("orders", "paid")));  // It needs the slave.
 
   // A slave passes a send on to its master, and a recall through the name server, as the client.
-  const std::string due = std::to_string(broker::SystemClock().nowMs() / 1000 + 600);
+  const std::string due = std::to_string(SystemClock().nowMs() / 1000 + 600);
   const std::string send =
       "messages {topic {name: 'orders'} body: 'x' system_properties {"
       "message_id: 'a' message_type: DELAY delivery_timestamp {seconds: " +

@@ -16,7 +16,7 @@ class OfficialClientAccessTest : public ::testing::Test {
     const Headers headers = {
         {"x-mq-client-id", "host@1#0"},
         {"x-mq-date-time", date},
-        {"authorization", acl::RocketMqSignature::sign("billing", "secret-of-billing", date)}};
+        {"authorization", access::RocketMqSignature::sign("billing", "secret-of-billing", date)}};
     return RawCaller(broker.endpoint(), "")
         .open(methodNamed(method("Heartbeat")), "", headers)
         ->read();
@@ -38,7 +38,8 @@ TEST_F(OfficialClientAccessTest, ASignedDateMayBeByRfc3339AndOneThatDoesNotParse
 
 TEST_F(OfficialClientAccessTest, ASignatureLapsesWithinMinutes) {
   const auto signedAgo = [&](absl::Duration ago) {
-    return heartbeatSignedAt(acl::RocketMqSignature::dateAt(absl::ToUnixMillis(absl::Now() - ago)));
+    return heartbeatSignedAt(
+        access::RocketMqSignature::dateAt(absl::ToUnixMillis(absl::Now() - ago)));
   };
   EXPECT_THAT(signedAgo(absl::Minutes(2)), succeeds());
   EXPECT_THAT(signedAgo(absl::Hours(-8)), succeeds());  // Local time, east of UTC.

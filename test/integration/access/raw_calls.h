@@ -132,9 +132,9 @@ class RawCaller {
     Headers headers = {{"x-mq-client-id", "host@1@0@a"}};
     if (accessKey.empty()) return headers;
     if (method.full_name().starts_with("apache.")) {
-      const std::string date = acl::RocketMqSignature::dateAt(broker::SystemClock().nowMs());
+      const std::string date = access::RocketMqSignature::dateAt(SystemClock().nowMs());
       headers["x-mq-date-time"] = date;
-      headers["authorization"] = acl::RocketMqSignature::sign(accessKey, secretKey, date);
+      headers["authorization"] = access::RocketMqSignature::sign(accessKey, secretKey, date);
     } else {
       if (challenge_.empty()) {
         challenge_ =

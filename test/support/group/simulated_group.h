@@ -117,8 +117,8 @@ class SimulatedGroup {
   std::vector<std::unique_ptr<Replica>> replicas_;
 };
 
-class SimulatedGroup::Replica : public broker::Clock,
-                                private broker::Background,
+class SimulatedGroup::Replica : public Clock,
+                                private Background,
                                 private ha::Network,
                                 private ha::Coordinator {
  public:
@@ -173,7 +173,7 @@ class SimulatedGroup::Replica : public broker::Clock,
   /// Makes a call. The result is filled in when it is answered.
   template <typename Target, typename Request, typename Response, typename... Actor>
   std::shared_ptr<std::optional<Response>> begin(void (Target::*method)(const Request&,
-                                                                        broker::Reply<Response>,
+                                                                        Reply<Response>,
                                                                         const Actor&...),
                                                  const std::type_identity_t<Request>& request) {
     auto response = std::make_shared<std::optional<Response>>();
@@ -188,7 +188,7 @@ class SimulatedGroup::Replica : public broker::Clock,
   }
   /// Throws if it is not answered.
   template <typename Target, typename Request, typename Response, typename... Actor>
-  Response call(void (Target::*method)(const Request&, broker::Reply<Response>, const Actor&...),
+  Response call(void (Target::*method)(const Request&, Reply<Response>, const Actor&...),
                 const std::type_identity_t<Request>& request) {
     const auto response = begin(method, request);
     group_.runUntil([&] { return response->has_value(); });

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "server/access/budget.h"
 #include "server/access/challenges.h"
 #include "server/access/guess_limits.h"
+#include "server/access/request_budget.h"
 #include "server/access/rocketmq_signature.h"
 #include "server/access/signed_dates.h"
 #include "wire/proof.h"
@@ -11,7 +11,7 @@ namespace gantry {
 namespace {
 
 TEST(ChallengesTest, TakesEachCountOnceAndInAnyOrderWithinTheWindow) {
-  acl::Challenges challenges("secret");
+  access::Challenges challenges("secret");
   const std::string challenge = challenges.issue();
   for (const std::uint64_t count : {3, 1, 2, 1026}) EXPECT_TRUE(challenges.take(challenge, count));
   for (const std::uint64_t count : {3, 1, 2, 1026}) EXPECT_FALSE(challenges.take(challenge, count));
@@ -19,12 +19,12 @@ TEST(ChallengesTest, TakesEachCountOnceAndInAnyOrderWithinTheWindow) {
   EXPECT_TRUE(challenges.take(challenge, UINT64_MAX));
   EXPECT_FALSE(challenges.take(challenge, 5));
   EXPECT_FALSE(challenges.take("0" + challenge, UINT64_MAX - 1));
-  EXPECT_FALSE(challenges.take(acl::Challenges("other").issue(), UINT64_MAX - 1));
+  EXPECT_FALSE(challenges.take(access::Challenges("other").issue(), UINT64_MAX - 1));
   EXPECT_FALSE(challenges.take("", 1));
 }
 
 TEST(ChallengesTest, AForgottenChallengeStaysUnusable) {
-  acl::Challenges challenges("secret", /*capacity=*/2);
+  access::Challenges challenges("secret", /*capacity=*/2);
   const std::array all = {challenges.issue(), challenges.issue(), challenges.issue()};
   for (const std::string& challenge : all) EXPECT_TRUE(challenges.take(challenge, 1));
   for (const std::string& challenge : all) EXPECT_FALSE(challenges.take(challenge, 1));
@@ -33,7 +33,7 @@ TEST(ChallengesTest, AForgottenChallengeStaysUnusable) {
 }
 
 TEST(SignatureTest, ReadsWhatEachOfficialClientWrites) {
-  using Signature = acl::RocketMqSignature;
+  using Signature = access::RocketMqSignature;
   const std::string hex = "effcdf6ae5eb2fa2d27416d5f184df9c259a7c79";  // RFC 2202's second case.
   for (const std::string& header :
        {"MQv2-HMAC-SHA1 Credential=key, SignedHeaders=x-mq-date-time, Signature=" + hex,
@@ -54,19 +54,19 @@ TEST(SignedDatesTest, ADateMustBeNowInSomeTimeZone) {
   for (const char* date :
        {"20260102T020000Z", "20260101T000000Z", "20260101T174900Z", "20260101T115500Z",
         "2026-01-01T19:59:00+08:00", "2026-01-01T12:00:00.123456789Z"}) {
-    EXPECT_TRUE(acl::SignedDates().take("key", "10.0.0.1", date, kNoonMs).ok()) << date;
+    EXPECT_TRUE(access::SignedDates().take("key", "10.0.0.1", date, kNoonMs).ok()) << date;
   }
   for (const char* date :
        {"20251231T230000Z", "20260101T115459Z", "20260101T113000Z", "20260101T120501Z",
         "2026-01-01T11:00:00Z", "20260101T9", "infinite-future", ""}) {
-    EXPECT_FALSE(acl::SignedDates().take("key", "10.0.0.1", date, kNoonMs).ok()) << date;
+    EXPECT_FALSE(access::SignedDates().take("key", "10.0.0.1", date, kNoonMs).ok()) << date;
   }
 }
 
 TEST(SignedDatesTest, ARecordedDateDoesNotComeBackAsATimeZoneFurtherWest) {
   constexpr std::int64_t kLaterMs = kNoonMs + 11 * 3'600'000;
   constexpr const char* kNoon = "20260101T120000Z";
-  acl::SignedDates dates;
+  access::SignedDates dates;
   ASSERT_TRUE(dates.take("key", "10.0.0.1", kNoon, kNoonMs).ok());
   EXPECT_TRUE(dates.take("key", "10.0.0.2", kNoon, kNoonMs).ok());  // Its neighbours sign the same.
   EXPECT_FALSE(dates.take("key", "10.6.6.6", kNoon, kLaterMs).ok());
@@ -77,17 +77,18 @@ TEST(SignedDatesTest, ARecordedDateDoesNotComeBackAsATimeZoneFurtherWest) {
 }
 
 TEST(SignedDatesTest, AClientGoesOnWhenItsClocksGoBack) {
-  acl::SignedDates dates;
+  access::SignedDates dates;
   for (std::int64_t minute = 0; minute < 120; ++minute) {
     const std::int64_t nowMs = kNoonMs + minute * 60'000;
     const std::int64_t localMs = nowMs - (minute < 60 ? 9 : 10) * 3'600'000;
-    ASSERT_TRUE(dates.take("key", "10.0.0.1", acl::RocketMqSignature::dateAt(localMs), nowMs).ok());
+    ASSERT_TRUE(
+        dates.take("key", "10.0.0.1", access::RocketMqSignature::dateAt(localMs), nowMs).ok());
   }
 }
 
 TEST(GuessLimitsTest, AnAddressIsLimitedOverAllKeysButForTheAccountsThatItHasProved) {
-  using enum acl::GuessLimits::Verdict;
-  acl::GuessLimits limits;
+  using enum access::GuessLimits::Verdict;
+  access::GuessLimits limits;
   limits.noteRight({"2001:db8::1", "", "regular"});
   int checked = 0;
   for (int i = 0; i < 1000; ++i) {
@@ -114,12 +115,12 @@ TEST(RecentKeysTest, ForgetsTheKeyThatWasUsedLongestAgo) {
   EXPECT_THAT(keys.find("a"), ::testing::Pointee(1));
 }
 
-struct SteppedClock : broker::SystemClock {
+struct SteppedClock : SystemClock {
   [[nodiscard]] std::int64_t steadyMs() const override { return ms; }
   std::int64_t ms = 0;
 };
 
-struct FakeCall : rpc::Budget::Share {
+struct FakeCall : access::RequestBudget::Share {
   using Share::hold;
   using Share::mustWait;
   using Share::setUnread;
@@ -137,7 +138,7 @@ class BudgetTest : public ::testing::Test {
   }
 
   SteppedClock clock;
-  rpc::Budget budget{{.streams = 10, .streamsOfAccount = 5, .bytes = 100'000}, clock};
+  access::RequestBudget budget{{.streams = 10, .streamsOfAccount = 5, .bytes = 100'000}, clock};
   FakeCall first, second, third, modest;
 };
 
@@ -158,7 +159,7 @@ TEST_F(BudgetTest, ScarcityHoldsBackOnlyTheAccountThatCausesIt) {
 TEST_F(BudgetTest, AStalledReaderIsEvictedOnlyWhileBytesAreScarce) {
   first.setUnread(30'000);
   clock.ms += 60'000;
-  EXPECT_EQ(budget.poll(), broker::kNever);
+  EXPECT_EQ(budget.poll(), kNever);
   second.setUnread(30'000);
   budget.poll();
   EXPECT_TRUE(first.evicted);

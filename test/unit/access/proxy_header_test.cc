@@ -17,16 +17,16 @@ const std::string kBlockOfIpv4 = "\xc0\x00\x02\x07\x0a\x00\x00\x01\x59\xd8\x1f\x
 
 /// What a header says, and what it leaves of `bytes`, when they come in pieces of that size.
 std::string readInPieces(const std::string& bytes, std::size_t pieceBytes) {
-  ProxyHeader header;
+  net::ProxyHeader header;
   std::size_t at = 0;
-  while (at < bytes.size() && header.state() == ProxyHeader::State::kIncomplete) {
+  while (at < bytes.size() && header.state() == net::ProxyHeader::State::kIncomplete) {
     at += header.take(bytes.substr(at, pieceBytes));
   }
   switch (header.state()) {
-    case ProxyHeader::State::kComplete: return header.source() + "|" + bytes.substr(at);
-    case ProxyHeader::State::kIncomplete: return "incomplete";
-    case ProxyHeader::State::kAbsent: return "absent";
-    case ProxyHeader::State::kInvalid: break;
+    case net::ProxyHeader::State::kComplete: return header.source() + "|" + bytes.substr(at);
+    case net::ProxyHeader::State::kIncomplete: return "incomplete";
+    case net::ProxyHeader::State::kAbsent: return "absent";
+    case net::ProxyHeader::State::kInvalid: break;
   }
   return std::string(header.fault());
 }
@@ -47,7 +47,7 @@ TEST(ProxyHeaderTest, BothVersionsGiveTheClientAndLeaveWhatFollows) {
       {binaryHeader(0x21, 0x31, std::string(216, 'x')), ""},
   };
   for (const auto& [header, client] : cases) {
-    EXPECT_TRUE(ProxyHeader::begins(header.substr(0, ProxyHeader::kTellingBytes)));
+    EXPECT_TRUE(net::ProxyHeader::begins(header.substr(0, net::ProxyHeader::kTellingBytes)));
     for (const std::size_t pieceBytes : {1, 7, 10000}) {
       EXPECT_EQ(readInPieces(header + "PRI *\r\n", pieceBytes), client + "|PRI *\r\n") << header;
     }
@@ -79,7 +79,8 @@ TEST(ProxyHeaderTest, AnythingElseIsAbsentOrInvalid) {
       EXPECT_THAT(readInPieces(bytes, pieceBytes), ::testing::HasSubstr(verdict)) << bytes;
     }
   }
-  for (const char* first : {"PRI", "PR", "\x16\x03\x01"}) EXPECT_FALSE(ProxyHeader::begins(first));
+  for (const char* first : {"PRI", "PR", "\x16\x03\x01"})
+    EXPECT_FALSE(net::ProxyHeader::begins(first));
 }
 
 }  // namespace

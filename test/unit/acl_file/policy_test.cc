@@ -4,7 +4,7 @@
 #include <absl/strings/str_replace.h>
 #include <gmock/gmock.h>
 
-namespace gantry::acl {
+namespace gantry::access {
 namespace {
 
 using namespace std::string_literals;
@@ -15,20 +15,20 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::Pair;
 using Cases = std::vector<std::pair<std::string, std::string>>;
-using enum Permission;
+using enum access::Permission;
 
 /// Three lines.
 const std::string kAccount = "accounts:\n- accessKey: billing\n  secretKey: hunter2\n";
 
-Policy parsed(const std::string& text) {
-  Result<Policy> policy = Policy::parse("acl.yml", text);
+access::Policy parsed(const std::string& text) {
+  Result<access::Policy> policy = access::Policy::parse("acl.yml", text);
   EXPECT_TRUE(policy) << policy.error().message();
-  return policy ? std::move(*policy) : Policy();
+  return policy ? std::move(*policy) : access::Policy();
 }
 
 void expectRefused(const Cases& cases) {
   for (const auto& [text, cause] : cases) {
-    const Result<Policy> policy = Policy::parse("acl.yml", text);
+    const Result<access::Policy> policy = access::Policy::parse("acl.yml", text);
     EXPECT_THAT(policy ? "accepted" : policy.error().message(),
                 AllOf(HasSubstr(cause), Not(HasSubstr("unter"))))
         << text.substr(0, 200);
@@ -70,18 +70,18 @@ dataVersion:
         with("\n", "\n\n"), with("密码", "\xc3\xdc\xc2\xeb"),
         "---\n" + file.substr(0, file.size() - 1)}) {
     SCOPED_TRACE(text);
-    Policy policy = parsed(text);
+    access::Policy policy = parsed(text);
     EXPECT_THAT(policy.whiteAddresses.describe(),
                 ElementsAre("10.10.103.0 to 10.10.103.255", "192.168.0.0 to 192.168.0.255"));
     EXPECT_EQ(policy.accounts.size(), 2);
-    const Account& first = policy.accounts["00123456"];
+    const access::Account& first = policy.accounts["00123456"];
     EXPECT_EQ(first.secretKey, "012345678901234567890123.50");
     EXPECT_TRUE(!first.admin && first.whiteAddresses.empty());
     EXPECT_EQ(first.defaultTopicPermission, kDeny);
     EXPECT_EQ(first.defaultGroupPermission, kSub);
     EXPECT_THAT(first.topics, ElementsAre(Pair("a", kDeny), Pair("b", kPubSub)));
     EXPECT_THAT(first.groups, ElementsAre(Pair("g", kPubSub), Pair("h", kPub)));
-    EXPECT_EQ(first.quota, (broker::Quota{100, 2000}));
+    EXPECT_EQ(first.quota, (Quota{100, 2000}));
     EXPECT_EQ(policy.firstAdmin, "operator");
     EXPECT_EQ(policy.accounts["operator"].secretKey, "*a b: #c");
     EXPECT_THAT(
@@ -92,9 +92,9 @@ dataVersion:
 }
 
 TEST(PolicyTest, RepeatsAndOddSecretsGiveWarnings) {
-  Policy policy = parsed(kAccount +
-                         "  topicPerms: [t=PUB, t=DENY]\n"
-                         "- {accessKey: billing, secretKey: “another”, admin: true}\n");
+  access::Policy policy = parsed(kAccount +
+                                 "  topicPerms: [t=PUB, t=DENY]\n"
+                                 "- {accessKey: billing, secretKey: “another”, admin: true}\n");
   EXPECT_EQ(policy.accounts["billing"].secretKey, "hunter2");
   EXPECT_THAT(policy.accounts["billing"].topics, ElementsAre(Pair("t", kDeny)));
   EXPECT_EQ(policy.firstAdmin, "");
@@ -154,7 +154,7 @@ TEST(PolicyTest, AnErrorGivesLineAndCauseAndNoSecret) {
 TEST(PolicyTest, AllUnknownKeysAreNamedAtOnce) {
   const std::string file =
       "version: 2\n" + kAccount + "  owner: team-a\n  topicPerms: [a.eu=PUB]\n";
-  Policy policy = parsed(file);
+  access::Policy policy = parsed(file);
   EXPECT_THAT(policy.accounts["billing"].topics, ElementsAre(Pair("a.eu", kPub)));
   EXPECT_THAT(policy.warnings, ElementsAre("acl.yml:1: these keys are unknown, and are ignored: "
                                            "\"version\" (line 1), \"owner\" (line 5)"));
@@ -175,8 +175,8 @@ TEST(PolicyTest, SizeNestingAndAliasesAreBounded) {
     const std::string below = "*a" + std::to_string(level - 1);
     doubling += "- &a" + std::to_string(level) + " [" + below + ", " + below + "]\n";
   }
-  expectRefused({{std::string(Policy::kMaxFileBytes + 1, '#'), "limit of 4194304 bytes"},
-                 {std::string(Policy::kMaxFileBytes, '['), "nests deeper"},
+  expectRefused({{std::string(access::Policy::kMaxFileBytes + 1, '#'), "limit of 4194304 bytes"},
+                 {std::string(access::Policy::kMaxFileBytes, '['), "nests deeper"},
                  {std::string(20, '[') + std::string(20, ']'), "nests deeper"},
                  {"accounts: &a [*a]", "inside its anchor"},
                  {doubling, "aliases written out"}});
@@ -207,7 +207,7 @@ TEST(AddressListTest, PatternsCoverWhatTheySay) {
            {"1050::5:{1,a}", {"1050::5:1", "1050::5:a"}},
            {"1050::5:1-2f:*", {"1050::5:1:0 to 1050::5:2f:ffff"}},
            {"1:2:3:4:5:6:*", {"1:2:3:4:5:6:: to 1:2:3:4:5:6:ffff:ffff"}}}) {
-    AddressList list;
+    net::AddressList list;
     EXPECT_TRUE(list.add(pattern)) << pattern;
     EXPECT_EQ(list.describe(), ranges) << pattern;
   }
@@ -217,12 +217,12 @@ TEST(AddressListTest, PatternsCoverWhatTheySay) {
         "10.0.*.x",    "10.0.0.0.*",       "10..*",       "10.0.0.1*",  "10.0.{1,2}",
         "10.0.0.{1,2", "10.0.0.{}",        "10.0.0.0/33", "10.0.0.0/",  "::/129",
         "1:*::",       "10.0.0.1 10.0.0.2"}) {
-    EXPECT_FALSE(AddressList().add(pattern)) << pattern;
+    EXPECT_FALSE(net::AddressList().add(pattern)) << pattern;
   }
 }
 
 TEST(AddressListTest, AnAddressMatchesOnlyItsOwnFamily) {
-  AddressList list;
+  net::AddressList list;
   ASSERT_TRUE(list.add("10.0.0.10-40, ::/0"));
   for (const char* address : {"10.0.0.10", "10.0.0.40", "::ffff:10.0.0.20", "::1", "fd00::1"}) {
     EXPECT_TRUE(list.contains(address)) << address;
@@ -233,4 +233,4 @@ TEST(AddressListTest, AnAddressMatchesOnlyItsOwnFamily) {
 }
 
 }  // namespace
-}  // namespace gantry::acl
+}  // namespace gantry::access

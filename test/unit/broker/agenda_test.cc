@@ -6,10 +6,10 @@ namespace gantry::testing {
 namespace {
 
 TEST(AgendaTest, AnAlarmThatFallsDueWhileItIsHeldRingsOnceAfterwards) {
-  const broker::SystemClock clock;
-  broker::Agenda agenda(clock);
+  const SystemClock clock;
+  Agenda agenda(clock);
   int rings = 0;
-  broker::Alarm alarm(agenda, broker::Timeline::kSteady, [&] { ++rings; });
+  Alarm alarm(agenda, Timeline::kSteady, [&] { ++rings; });
 
   agenda.hold(true);
   alarm.ringSoon();

@@ -16,7 +16,6 @@ namespace gantry::testing {
 namespace {
 
 using namespace std::chrono_literals;
-using broker::Slice;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -297,7 +296,7 @@ TEST_F(BoundedDeliveryTest, ManyGroupsLargeMessagesExpireASliceAtATime) {
 }
 
 TEST_F(BoundedDeliveryTest, AStreamJoinsAndLeavesOnlyAfterItsSettlements) {
-  struct Transcript : broker::Peer<v1::SubscribeResponse> {
+  struct Transcript : Peer<v1::SubscribeResponse> {
     void write(v1::SubscribeResponse response) override {
       if (response.has_joined()) events.emplace_back("joined");
       if (response.has_settled())

@@ -74,7 +74,7 @@ TEST_F(LongSeekTest, AStreamJoinsOnceItsStartIsFound) {
 }
 
 TEST_F(LongSeekTest, AStreamThatBreaksMeanwhileStillFixesItsGroupsStart) {
-  struct DeafPeer : broker::Peer<v1::SubscribeResponse> {
+  struct DeafPeer : Peer<v1::SubscribeResponse> {
     void write(v1::SubscribeResponse) override {}
     [[nodiscard]] bool backlogged() const override { return false; }
     void close() override {}

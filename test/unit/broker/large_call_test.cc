@@ -15,7 +15,7 @@ class LargeCallTest : public ::testing::Test {
 
   /// Makes the call, and expects that it is answered only after the broker has had further turns.
   template <typename Request, typename Response>
-  Response callInSlices(void (Broker::*method)(const Request&, broker::Reply<Response>),
+  Response callInSlices(void (Broker::*method)(const Request&, Reply<Response>),
                         const Request& request) {
     std::optional<Response> response;
     (sim_.broker().*method)(request, [&](Response given) { response = std::move(given); });

@@ -12,14 +12,14 @@ class OperatorLog {
  public:
   OperatorLog() {
     lines().clear();
-    broker::divertLog([](broker::LogOptions::Level level, std::string_view line) {
-      if (level >= broker::LogOptions::Level::kWarning) lines().append(line).append("\n");
+    divertLog([](LogOptions::Level level, std::string_view line) {
+      if (level >= LogOptions::Level::kWarning) lines().append(line).append("\n");
     });
   }
   OperatorLog(const OperatorLog&) = delete;
   OperatorLog& operator=(const OperatorLog&) = delete;
   ~OperatorLog() {
-    broker::divertLog([](broker::LogOptions::Level, std::string_view) {});
+    divertLog([](LogOptions::Level, std::string_view) {});
   }
 
   [[nodiscard]] static const std::string& warnings() { return lines(); }

@@ -9,7 +9,6 @@ namespace gantry::testing {
 namespace {
 
 using namespace std::chrono_literals;
-using broker::Actor;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -114,7 +113,7 @@ class SharingTest : public ::testing::Test {
     sim_.settle();
     return *response;
   }
-  void remove(void (Broker::*method)(const v1::NameRequest&, broker::Reply<v1::Done>),
+  void remove(void (Broker::*method)(const v1::NameRequest&, Reply<v1::Done>),
               const std::string& name) {
     v1::HeartbeatRequest leave;  // A group is not deleted under its member.
     leave.set_group(name);

@@ -220,7 +220,7 @@ v1::RecallResponse SimulatedBroker::recall(const v1::Receipt& delayed) {
   return call(&Broker::recall, request);
 }
 
-struct SimulatedBroker::Stream::Inbox : broker::Peer<v1::SubscribeResponse> {
+struct SimulatedBroker::Stream::Inbox : Peer<v1::SubscribeResponse> {
   void write(v1::SubscribeResponse response) override {
     if (response.has_error()) error = response.error().code();
     if (response.has_settled()) stale = response.settled().stale();

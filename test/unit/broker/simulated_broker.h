@@ -38,7 +38,7 @@ v1::Membership membership(const std::string& group, const std::string& member = 
 
 /// The real broker in one thread, on a simulated disk and clock. A seed decides how its background
 /// work interleaves and what a power cut keeps. Unless a request says otherwise, the topic is "t".
-class SimulatedBroker : private broker::Clock, private broker::Background {
+class SimulatedBroker : private Clock, private Background {
  public:
   /// A member's Subscribe stream. Destroying it breaks the stream.
   class Stream;
@@ -70,10 +70,10 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
 
   /// Returns nothing if the broker failed before it answered.
   template <typename Request, typename Response, typename... Actor>
-  std::optional<Response> tryCall(void (Broker::*method)(const Request&, broker::Reply<Response>,
+  std::optional<Response> tryCall(void (Broker::*method)(const Request&, Reply<Response>,
                                                          const Actor&...),
                                   const std::type_identity_t<Request>& request,
-                                  const broker::Actor& actor = {}) {
+                                  const Actor& actor = {}) {
     const auto response = std::make_shared<std::optional<Response>>();
     (*broker_.*method)(
         request, [response](Response given) { *response = std::move(given); }, Actor(actor)...);
@@ -81,8 +81,8 @@ class SimulatedBroker : private broker::Clock, private broker::Background {
     return *response;
   }
   template <typename Request, typename Response, typename... Actor>
-  Response call(void (Broker::*method)(const Request&, broker::Reply<Response>, const Actor&...),
-                const std::type_identity_t<Request>& request, const broker::Actor& actor = {}) {
+  Response call(void (Broker::*method)(const Request&, Reply<Response>, const Actor&...),
+                const std::type_identity_t<Request>& request, const Actor& actor = {}) {
     return tryCall(method, request, actor).value();
   }
 
@@ -158,7 +158,7 @@ class SimulatedBroker::Stream {
 
   SimulatedBroker& broker_;
   std::shared_ptr<Inbox> inbox_;
-  std::unique_ptr<broker::Conversation<v1::SubscribeRequest>> conversation_;
+  std::unique_ptr<Conversation<v1::SubscribeRequest>> conversation_;
 };
 
 }  // namespace gantry::testing

@@ -342,8 +342,8 @@ TEST_F(WrongClockTest, WhatAgedBetweenTwoBootsExpiresOnlyAfterTenMinutes) {
 }
 
 TEST(SystemClockTest, ItKnowsItsBoot) {
-  EXPECT_NE(broker::SystemClock().bootId(), 0);
-  EXPECT_EQ(broker::SystemClock().bootId(), broker::SystemClock().bootId());
+  EXPECT_NE(SystemClock().bootId(), 0);
+  EXPECT_EQ(SystemClock().bootId(), SystemClock().bootId());
 }
 
 TEST_F(WrongClockTest, ACheckThatIsOverdueWhenTheClockReturnsIsStillMade) {
@@ -462,13 +462,13 @@ TEST_F(WrongClockTest, TheAnswersOfOneCommitAreGivenInSlices) {
   start();
   std::size_t answered = 0;
   sim_.broker().send(sendRequest({message("m")}), [](const v1::SendResponse&) {});
-  for (std::size_t i = 0; i < broker::Slice::kSteps; ++i) {
+  for (std::size_t i = 0; i < Slice::kSteps; ++i) {
     sim_.broker().afterAnswers([&answered, i] { EXPECT_EQ(answered++, i); });
   }
   while (answered == 0) sim_.step();
-  EXPECT_LT(answered, broker::Slice::kSteps);
+  EXPECT_LT(answered, Slice::kSteps);
   sim_.settle();
-  EXPECT_EQ(answered, broker::Slice::kSteps);
+  EXPECT_EQ(answered, Slice::kSteps);
 }
 
 /// How a clock goes wrong for long enough to be used, and is put right.

@@ -164,8 +164,9 @@ TEST(JsonTest, ABadLineIsRefusedWithItsCause) {
                  {R"({"body": "a", "priority": -1})", "priority: \"-1\""}});
 }
 
-Configuration read(const std::string& text, ServerKind kind = ServerKind::kBroker) {
-  Configuration configuration(kind);
+config::Configuration read(const std::string& text,
+                           config::ServerKind kind = config::ServerKind::kBroker) {
+  config::Configuration configuration(kind);
   configuration.read("b.conf", text);
   return configuration;
 }
@@ -328,10 +329,10 @@ TEST(SettingsTest, EachSettingOfAccessAndLimitsReachesItsOption) {
       maxQueues = 8
       maxOpenTransactions = 9
       maxHandshakesPerSecond = 10)");
-  const rpc::AccessOptions& access = options.access;
+  const access::AccessOptions& access = options.access;
   const auto& tls = access.tls;
   const auto& acl = access.acl;
-  EXPECT_EQ(tls.mode, rpc::TlsMode::kRequired);
+  EXPECT_EQ(tls.mode, net::TlsMode::kRequired);
   EXPECT_THAT((std::vector{tls.certificateFile, tls.keyFile, tls.caFile, acl.file}),
               ElementsAre("own.pem", "own.key", "ca.pem", "acl.yml"));
   EXPECT_TRUE(tls.clientAuth && !tls.dialsWithTls() && acl.enabled);
@@ -347,8 +348,8 @@ TEST(SettingsTest, EachSettingOfAccessAndLimitsReachesItsOption) {
 }
 
 TEST(SettingsTest, EveryDefaultReadsBackAsItIsShown) {
-  for (const SettingGroup& group : settingGroups()) {
-    for (const Setting& setting : group.settings) {
+  for (const config::SettingGroup& group : config::settingGroups()) {
+    for (const config::Setting& setting : group.settings) {
       ServerOptions options;
       const std::string shown = setting.show(options);
       if (!shown.empty()) setting.parse(shown, options);
@@ -374,7 +375,7 @@ TEST(SettingsTest, WhatWouldBeLessSafeThanItLooksIsRefused) {
       {"useTLS=true", "Set tlsBetweenServers=true"}};
   expectRefused(checked, ofAccess);
   expectRefused(
-      [](const std::string& text) { return read(text, ServerKind::kNameServer).finish(); },
+      [](const std::string& text) { return read(text, config::ServerKind::kNameServer).finish(); },
       ofAccess);
   expectRefused(checked,
                 {{"enableDLegerCommitLog=true", "Set etcdEndpoints"},
@@ -424,7 +425,8 @@ TEST(SettingsTest, TheFileOfAnElectedReplicaNeedsOnlyEtcd) {
   for (const char* text :
        {"enableControllerMode=true\ncontrollerAddr=c:1\nbrokerId=-1\nbrokerRole=SLAVE",
         "enableDLegerCommitLog=true\ndLegerGroup=g\ndLegerSelfId=n0"}) {
-    Configuration configuration = read(text + "\nstorePathCommitLog=/tmp/node00/commitlog"s);
+    config::Configuration configuration =
+        read(text + "\nstorePathCommitLog=/tmp/node00/commitlog"s);
     configuration.set("--set", "etcdEndpoints", "e:1");
     configuration.set("--data", "storePathRootDir", "here");
     EXPECT_THAT(configuration.finish(), ElementsAre(HasSubstr("are ignored")));

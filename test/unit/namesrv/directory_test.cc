@@ -21,7 +21,7 @@ Proto parse(const std::string& text) {
   return proto;
 }
 
-struct SteppedClock final : broker::Clock {
+struct SteppedClock final : Clock {
   [[nodiscard]] std::chrono::microseconds calendar() const override {
     return std::chrono::milliseconds(ms);
   }
@@ -30,7 +30,7 @@ struct SteppedClock final : broker::Clock {
 };
 
 template <typename Response>
-struct Recorder final : broker::Peer<Response> {
+struct Recorder final : Peer<Response> {
   void write(Response response) override { heard.push_back(std::move(response)); }
   [[nodiscard]] bool backlogged() const override { return full; }
   void close() override { closed = true; }
@@ -54,7 +54,7 @@ struct Member {
   }
 
   std::shared_ptr<Recorder<v1::RegisterResponse>> peer;
-  std::unique_ptr<broker::Conversation<v1::RegisterRequest>> stream;
+  std::unique_ptr<Conversation<v1::RegisterRequest>> stream;
 };
 
 std::string replica(const std::string& group, const std::string& address, bool master, int epoch) {
@@ -311,7 +311,7 @@ TEST_F(DirectoryTest, ABadRegistrationIsEndedWithItsCause) {
 
 TEST(PlacementTest, AnUpdateOnlyAppendsOrAdoptsAnOlderPlacement) {
   const auto update = [](const std::string& given) {
-    const auto updated = broker::updatePlacement(
+    const auto updated = updatePlacement(
         parse<v1::Placement>("brokers: ['a', 'b'] initial_brokers: 2 create_time_ms: 10"),
         parse<v1::Placement>(given));
     return updated ? testing::protoText(*updated) : updated.error().message();

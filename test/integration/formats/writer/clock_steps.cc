@@ -13,7 +13,7 @@ namespace gantry::testing {
 namespace {
 
 /// A clock that stands still, and a disk thread that is this one.
-struct StillHost final : broker::Clock, broker::Background {
+struct StillHost final : Clock, Background {
   [[nodiscard]] std::chrono::microseconds calendar() const override { return now; }
   [[nodiscard]] std::int64_t steadyMs() const override { return 1; }
   [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {

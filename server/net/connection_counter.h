@@ -14,7 +14,7 @@
 #include "server/base/sparse_log.h"
 #include "server/net/proxied_clients.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 /// A number that no other socket ever has, or 0 if `descriptor` is not a socket.
 std::uint64_t cookieOf(int descriptor);
@@ -37,9 +37,9 @@ struct DescriptorPlan {
 ///
 /// gRPC does not tell when it closes a connection, so at the limit the kernel is asked which
 /// descriptors are still the same sockets.
-class Census {
+class ConnectionCounter {
  public:
-  explicit Census(std::size_t maxConnections) : maxConnections_(maxConnections) {}
+  explicit ConnectionCounter(std::size_t maxConnections) : maxConnections_(maxConnections) {}
 
   // For the listener's thread.
 
@@ -97,4 +97,4 @@ class Census {
   Clock::time_point nextRecount_;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net

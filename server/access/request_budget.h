@@ -9,14 +9,14 @@
 #include "gantry/result.h"
 #include "server/base/clock.h"
 
-namespace gantry::rpc {
+namespace gantry::access {
 
 /// Shares out maxStreams and maxBytesInFlight.
 ///
 /// Once half of the bytes are taken, an account that holds much of them gets no deliveries, has its
 /// sends and polls refused, and loses the calls that it has stopped reading. At the limit, the
 /// account that holds most loses at once those that have waited longest to be read.
-class Budget {
+class RequestBudget {
  public:
   class Share;
 
@@ -58,7 +58,7 @@ class Budget {
     [[nodiscard]] bool mustWait() const;
 
    private:
-    friend Budget;
+    friend RequestBudget;
 
     /// Drops the responses and ends the call, without calling its handler.
     virtual void evict() = 0;
@@ -66,7 +66,7 @@ class Budget {
 
     void add(std::int64_t bytes);
 
-    Budget* budget_ = nullptr;
+    RequestBudget* budget_ = nullptr;
     Accounts::iterator account_;
     std::uint64_t requestBytes_ = 0;
     std::uint64_t unreadBytes_ = 0;
@@ -76,7 +76,7 @@ class Budget {
   };
 
   /// `clock` must outlive the budget, and the budget its shares.
-  Budget(Limits limits, const broker::Clock& clock) : limits_(limits), clock_(clock) {}
+  RequestBudget(Limits limits, const Clock& clock) : limits_(limits), clock_(clock) {}
 
   /// Fails with kResourceExhausted.
   Status admit(Share& share, const std::string& account);
@@ -96,11 +96,11 @@ class Budget {
   void evictOverLimit();
 
   Limits limits_;
-  const broker::Clock& clock_;
+  const Clock& clock_;
   Usage total_;
   Accounts accounts_;
   std::list<Share*> waiting_;
   std::uint64_t evictions_ = 0;
 };
 
-}  // namespace gantry::rpc
+}  // namespace gantry::access

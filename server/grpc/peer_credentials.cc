@@ -1,13 +1,16 @@
-#include "server/grpc/outgoing.h"
+#include "server/grpc/peer_credentials.h"
 
+#include <fmt/core.h>
+#include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-#include "server/access/door.h"
+#include "server/base/logging.h"
+#include "wire/proof.h"
 
 namespace gantry::rpc {
 
-std::shared_ptr<grpc::Channel> channelTo(const Door& door, const std::string& address) {
+std::shared_ptr<grpc::Channel> PeerCredentials::channelTo(const std::string& address) const {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
@@ -23,15 +26,18 @@ std::shared_ptr<grpc::Channel> channelTo(const Door& door, const std::string& ad
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel("dns:///" + address, door.peerCredentials(), arguments);
+  return grpc::CreateCustomChannel("dns:///" + address, tls_, arguments);
 }
 
-bool signsCalls(const Door& door) { return door.clusterAccount() != nullptr; }
-
-void sign(Door& door, const std::string& address, const std::string& challenge, const char* method,
-          grpc::ClientContext& context) {
-  const acl::Account* account = door.clusterAccount();
-  if (challenge.empty()) return door.noteUnguardedPeer(address);
+void PeerCredentials::sign(const std::string& address, const std::string& challenge,
+                           const char* method, grpc::ClientContext& context) {
+  if (challenge.empty()) {
+    if (!unguardedPeers_.insert(address).second) return;
+    return logWarning(fmt::format(
+        "{} has no ACL, so anyone can pose as a broker there. Give every server aclEnable",
+        address));
+  }
+  const access::Account* account = accounts_.clusterAccount();
   if (account == nullptr || !wire::isAccessKey(challenge)) return;  // It must fit in a header too.
   const wire::Proof proof{.accessKey = account->accessKey, .challenge = challenge, .count = 1};
   context.AddMetadata(wire::kAuthorizationHeader, proof.sign(account->secretKey, method));

@@ -5,9 +5,9 @@
 #include <future>
 #include <memory>
 
-#include "server/grpc/event_loop.h"
+#include "server/base/event_loop.h"
 
-namespace gantry::rpc {
+namespace gantry::inline base {
 
 /// Runs `question` on the loop, for another thread, and waits for its Result or Status. It may
 /// still run after this has given up, so it must own what it uses of the caller's.
@@ -30,4 +30,4 @@ Answer askLoop(EventLoop& loop, Question question) {
   }
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::inline base

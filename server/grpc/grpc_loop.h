@@ -7,19 +7,17 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "server/base/offload.h"
+#include "server/access/access_control.h"
+#include "server/base/event_loop.h"
 
 namespace gantry::rpc {
 
-class Census;
-class Door;
-class ProxiedClients;
+class PeerCredentials;
 class TransportMemory;
 
 /// What a gRPC operation completes: each tag on the loop's queue is one of these.
@@ -42,30 +40,30 @@ class MethodCompletion final : public Completion {
   void (Owner::*method_)(bool);
 };
 
-/// A client's call that a change of the broker's role ends.
-class Interruptible {
- public:
-  virtual ~Interruptible() = default;
-  /// Ends it with an unknown outcome, after what has been answered, and lets go of its handler.
-  virtual void interrupt() = 0;
-};
-
 /// Runs every completion on the thread that owns the broker. That thread polls gRPC itself, so a
 /// request reaches it without a hop, unless there are cores to spare for pollers.
-class EventLoop final : private Completion {
+class GrpcLoop final : public EventLoop, private Completion {
  public:
-  explicit EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue)
-      : queue_(std::move(queue)) {}
+  /// What every call on the loop works with. All of it must outlive the loop.
+  struct Services {
+    access::AccessControl& access;
+    PeerCredentials& peers;
+    TransportMemory& transportMemory;
+  };
 
+  GrpcLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue, Services services)
+      : queue_(std::move(queue)), services_(services) {}
+
+  [[nodiscard]] access::AccessControl& access() const { return services_.access; }
+  [[nodiscard]] PeerCredentials& peers() const { return services_.peers; }
+  [[nodiscard]] TransportMemory& transportMemory() const { return services_.transportMemory; }
   [[nodiscard]] grpc::ServerCompletionQueue* queue() const { return queue_.get(); }
   /// From now on other threads receive, decrypt and parse. Call it before all else.
   void startPollers(unsigned count);
   /// How many calls of one method should await a client, to keep the pollers at work.
   [[nodiscard]] std::size_t acceptsAtOnce() const { return 1 + 8 * pollers_.size(); }
-  /// Runs `task` on the loop. For any thread; it does nothing once the loop is closed.
-  void post(std::function<void()> task);
-  /// Handles the next event, if one comes within `timeoutMs`. Returns whether one did.
-  bool runOnce(std::int64_t timeoutMs);
+  void post(std::function<void()> task) override;
+  bool runOnce(std::int64_t timeoutMs) override;
   /// The current event has begun an operation that is likely to complete at once. runOnce() then
   /// handles one more, which spares its caller a round of its own work.
   void expectEvent() { expecting_ = true; }
@@ -74,14 +72,6 @@ class EventLoop final : private Completion {
 
   /// Calls and streams that gRPC has not finished with, those waiting for a client included.
   std::size_t openCalls = 0;
-  std::list<Interruptible*> interruptible;
-  Door* door = nullptr;  ///< Every call passes it.
-  const ProxiedClients* proxiedClients = nullptr;
-  Census* census = nullptr;
-  TransportMemory* transportMemory = nullptr;
-  Offload offload;  ///< Null in a name server.
-  /// No more calls are taken.
-  bool stopping = false;
 
  private:
   struct Event {
@@ -94,6 +84,7 @@ class EventLoop final : private Completion {
   bool handleNext(std::int64_t timeoutMs);
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  Services services_;
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;
   grpc::Alarm wakeUp_;

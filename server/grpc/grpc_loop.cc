@@ -1,4 +1,4 @@
-#include "server/grpc/event_loop.h"
+#include "server/grpc/grpc_loop.h"
 
 #include <grpc/support/time.h>
 #include <pthread.h>
@@ -7,14 +7,14 @@
 
 namespace gantry::rpc {
 
-void EventLoop::startPollers(unsigned count) {
+void GrpcLoop::startPollers(unsigned count) {
   polling_ = count;
   while (pollers_.size() < count) {
     pthread_setname_np(pollers_.emplace_back([this] { poll(); }).native_handle(), "gantry-poll");
   }
 }
 
-void EventLoop::poll() {
+void GrpcLoop::poll() {
   void* tag = nullptr;
   bool ok = false;
   for (bool more = true; more; arrived_.notify_one()) {
@@ -28,7 +28,7 @@ void EventLoop::poll() {
   }
 }
 
-void EventLoop::post(std::function<void()> task) {
+void GrpcLoop::post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   posted_.push_back(std::move(task));
@@ -41,21 +41,21 @@ void EventLoop::post(std::function<void()> task) {
   }
 }
 
-void EventLoop::complete(bool /*ok*/) {
+void GrpcLoop::complete(bool /*ok*/) {
   std::unique_lock lock(mutex_);
   const std::vector<std::function<void()>> tasks = std::exchange(posted_, {});
   lock.unlock();
   for (const std::function<void()>& task : tasks) task();
 }
 
-bool EventLoop::runOnce(std::int64_t timeoutMs) {
+bool GrpcLoop::runOnce(std::int64_t timeoutMs) {
   expecting_ = false;
   const bool handled = handleNext(timeoutMs);
   if (expecting_) handleNext(/*timeoutMs=*/0);
   return handled;
 }
 
-bool EventLoop::handleNext(std::int64_t timeoutMs) {
+bool GrpcLoop::handleNext(std::int64_t timeoutMs) {
   if (!pollers_.empty()) {
     std::unique_lock lock(mutex_);
     arrived_.wait_for(lock, std::chrono::milliseconds(timeoutMs),
@@ -78,7 +78,7 @@ bool EventLoop::handleNext(std::int64_t timeoutMs) {
   return true;
 }
 
-void EventLoop::close() {
+void GrpcLoop::close() {
   {
     const std::scoped_lock lock(mutex_);
     closed_ = true;

@@ -1,13 +1,13 @@
-#include "server/access/budget.h"
+#include "server/access/request_budget.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
-namespace gantry::rpc {
+namespace gantry::access {
 
-Budget::Share::~Share() {
+RequestBudget::Share::~Share() {
   if (budget_ == nullptr) return;
   setUnread(0);
   add(-static_cast<std::int64_t>(requestBytes_));
@@ -16,12 +16,12 @@ Budget::Share::~Share() {
   if (--account_->second.streams == 0) budget_->accounts_.erase(account_);
 }
 
-void Budget::Share::add(std::int64_t bytes) {
+void RequestBudget::Share::add(std::int64_t bytes) {
   budget_->total_.bytes += bytes;
   account_->second.bytes += bytes;
 }
 
-void Budget::Share::setUnread(std::uint64_t bytes, bool read) {
+void RequestBudget::Share::setUnread(std::uint64_t bytes, bool read) {
   if (budget_ == nullptr) return;
   std::list<Share*>& unread = account_->second.unread;
   const std::uint64_t before = std::exchange(unreadBytes_, bytes);
@@ -34,14 +34,14 @@ void Budget::Share::setUnread(std::uint64_t bytes, bool read) {
   if (bytes > before) budget_->evictOverLimit();
 }
 
-bool Budget::Share::mustWait() const {
+bool RequestBudget::Share::mustWait() const {
   if (budget_ == nullptr || !budget_->overdrawn(account_->second)) return false;
   std::list<Share*>& waiting = budget_->waiting_;
   if (!waiting_) waiting_ = waiting.insert(waiting.end(), const_cast<Share*>(this));
   return true;
 }
 
-Status Budget::Share::hold(std::uint64_t requestBytes, bool fetches) {
+Status RequestBudget::Share::hold(std::uint64_t requestBytes, bool fetches) {
   // Acknowledgements are smaller, and make room.
   constexpr std::uint64_t kSmallBytes = 4096;
   if (budget_ == nullptr) return {};
@@ -58,7 +58,7 @@ Status Budget::Share::hold(std::uint64_t requestBytes, bool fetches) {
   return {};
 }
 
-Status Budget::admit(Share& share, const std::string& account) {
+Status RequestBudget::admit(Share& share, const std::string& account) {
   const auto found = accounts_.find(account);
   const Usage none;
   const Usage& usage = found == accounts_.end() ? none : found->second;
@@ -82,14 +82,14 @@ Status Budget::admit(Share& share, const std::string& account) {
   return {};
 }
 
-void Budget::evictOldest(Usage& account) {
+void RequestBudget::evictOldest(Usage& account) {
   Share& share = *account.unread.front();
   share.setUnread(0);
   share.evict();
   ++evictions_;
 }
 
-void Budget::evictOverLimit() {
+void RequestBudget::evictOverLimit() {
   while (total_.bytes > limits_.bytes) {
     // An account's last one stays, so that a response can be larger than the limit.
     const auto weight = [](const auto& entry) {
@@ -101,8 +101,8 @@ void Budget::evictOverLimit() {
   }
 }
 
-std::int64_t Budget::poll() {
-  std::int64_t idleMs = broker::kNever;
+std::int64_t RequestBudget::poll() {
+  std::int64_t idleMs = kNever;
   for (auto entry = accounts_.begin(); scarce() && entry != accounts_.end(); ++entry) {
     Usage& account = entry->second;
     while (overdrawn(account) && !account.unread.empty()) {
@@ -125,4 +125,4 @@ std::int64_t Budget::poll() {
   return resumed ? 0 : idleMs;
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::access

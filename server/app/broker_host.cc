@@ -1,25 +1,20 @@
-#include "server/app/server.h"
-
 #include <fmt/core.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <future>
 #include <random>
-#include <thread>
 #include <utility>
 
-#include "server/access/door.h"
-#include "server/app/ask_loop.h"
-#include "server/app/monitor.h"
+#include "server/app/host.h"
+#include "server/base/ask_loop.h"
 #include "server/base/logging.h"
 #include "server/base/worker_threads.h"
 #include "server/broker/broker.h"
-#include "server/grpc/port.h"
 #include "server/namesrv/directory.h"
 #include "server/peers/registrar.h"
 #include "server/peers/replica.h"
+#include "server/protocol/protocols.h"
 #include "server/store/data_directory.h"
 #include "server/store/descriptor_wait.h"
 #include "server/store/reserve.h"
@@ -27,7 +22,7 @@
 #include "wire/address.h"
 #include "wire/cores.h"
 
-namespace gantry::rpc {
+namespace gantry::app {
 namespace {
 
 constexpr std::int64_t kOtherServersMs = 3000;
@@ -38,7 +33,7 @@ constexpr std::chrono::microseconds kLongestCatchUp{5000};
 /// reads only one of them on each of the others.
 constexpr int kMissesWhenIdle = 4;
 
-std::string advertisedAddress(const Server::Options& options, const std::string& bound) {
+std::string advertisedAddress(const config::ServerOptions& options, const std::string& bound) {
   if (!options.advertiseAddress.empty()) return options.advertiseAddress;
   std::optional<wire::Address> address = wire::Address::parse(bound);
   if (!address || options.advertiseHost.empty()) return bound;
@@ -46,24 +41,19 @@ std::string advertisedAddress(const Server::Options& options, const std::string&
   return address->text();
 }
 
-std::uint32_t ioThreads(const Server::Options& options) {
+std::uint32_t ioThreads(const config::ServerOptions& options) {
   // With few cores, the hops between threads cost more than they save.
   const unsigned cores = wire::usableCores();
   return options.ioThreads.value_or(cores < 8 ? 0 : std::min(cores / 4, 8U));
 }
 
-class GrpcServer final : public Server {
+/// Runs a broker, its replica and, without name servers, a directory of its own.
+class BrokerHost final : public Host {
  public:
-  ~GrpcServer() override {
-    if (!thread_.joinable()) return;
-    stop();
-    thread_.join();
-  }
+  ~BrokerHost() override { stopAndJoin(); }
 
-  Status launch(const Options& options) {
-    auto door = Door::open(options.access, options.clustered());
-    if (!door) return door.error();
-    door_ = std::move(*door);
+  Status launch(const config::ServerOptions& options) {
+    if (Status loaded = loadAccess(options.access, options.clustered()); !loaded) return loaded;
     if (Status recovered = recover(options); !recovered) return recovered;
     if (Status listening = listen(options); !listening) {
       static_cast<void>(broker_->close());  // The port is the cause to report.
@@ -73,64 +63,46 @@ class GrpcServer final : public Server {
       static_cast<void>(shutDown([this] { return broker_->close(); }));
       return joined;
     }
-    monitor_ = Monitor::create({.loop = port_->loop(),
-                                .broker = broker_.get(),
-                                .replica = &replica_,
-                                .directory = directory_ ? &*directory_ : nullptr,
-                                .certificateFile = options.access.tls.certificateFile,
-                                .dataDirectory = options.broker.dataDirectory});
-    descriptorWait_ = std::make_unique<store::DescriptorWait>(broker::logWarning);
+    descriptorWait_ = std::make_unique<store::DescriptorWait>(logWarning);
     const std::future<void> ready = ready_->get_future();
-    thread_ = std::thread([this] { outcome_ = run(); });
-    pthread_setname_np(thread_.native_handle(), "gantry-broker");
+    startThread("gantry-broker",
+                {.loop = loop(),
+                 .access = loop().access(),
+                 .broker = broker_.get(),
+                 .replica = &replica_,
+                 .directory = directory_ ? &*directory_ : nullptr,
+                 .certificateFile = options.access.tls.certificateFile,
+                 .dataDirectory = options.broker.dataDirectory},
+                [this] { return run(); });
     ready.wait();
     return {};
   }
 
-  [[nodiscard]] const std::string& address() const override { return port_->address(); }
   void stop() override {
     // A lack of descriptors must not keep the broker from stopping.
     if (!stopped_.exchange(true)) descriptorWait_.reset();
-    port_->loop().post([this] {
-      if (!port_->loop().stopping) node().leave();
+    loop().post([this] {
+      if (!loop().stopping) node().leave();
     });
   }
-  void post(std::function<void(broker::Broker&, broker::ManualCalendar*)> task) override {
-    port_->loop().post([this, task = std::move(task)] {
-      if (!port_->loop().stopping) task(*broker_, calendar_ ? &*calendar_ : nullptr);
+  void post(std::function<void(broker::Broker&, ManualCalendar*)> task) override {
+    loop().post([this, task = std::move(task)] {
+      if (!loop().stopping) task(*broker_, calendar_ ? &*calendar_ : nullptr);
     });
   }
-  Result<bool> logIn(const Credentials& credentials, const std::string& address,
-                     bool ofSession) override {
-    return askLoop(port_->loop(), [this, credentials, address, ofSession] {
-      return door_->logIn(credentials, address, ofSession);
-    });
-  }
-
-  Result<std::string> metrics(bool named) override { return monitor_->scrape(named); }
-
-  Status checkAlive() override {
-    return askLoop(port_->loop(), [] { return Status(); });
-  }
-
   Status checkReady() override {
-    return askLoop(port_->loop(), [this] { return node().checkReady(); });
-  }
-
-  Status wait() override {
-    if (thread_.joinable()) thread_.join();
-    return outcome_;
+    return askLoop(loop(), [this] { return node().checkReady(); });
   }
 
  private:
-  Status recover(const Options& options) {
+  Status recover(const config::ServerOptions& options) {
     store::FileSystem& files = store::posixFileSystem();
     const store::Path& directory = options.broker.dataDirectory;
     auto lock = store::claimDataDirectory(directory);
     if (!lock) return lock.error();
     lock_ = std::move(*lock);
     if (Status closed = store::closeToOthers(directory); !closed) {
-      broker::logWarning(closed.error().message());
+      logWarning(closed.error().message());
     }
 
     // Writes draw on the reserve by themselves. A sync cannot, since it is never repeated.
@@ -146,13 +118,13 @@ class GrpcServer final : public Server {
     }
   }
 
-  Status openBroker(const Options& options, store::FileSystem& files) {
+  Status openBroker(const config::ServerOptions& options, store::FileSystem& files) {
     auto viewDisk = store::openRocksViewDisk(options.broker.dataDirectory / "views");
     if (!viewDisk) return viewDisk.error();
     viewDisk_ = std::move(*viewDisk);
 
     if (options.manualClockMs) calendar_.emplace(*options.manualClockMs);
-    const broker::Clock& clock = calendar_ ? *calendar_ : systemClock_;
+    const Clock& clock = calendar_ ? *calendar_ : systemClock_;
     std::random_device random;
     // One that is alone refuses damage before it takes a port.
     const auto open = options.clustered() ? broker::Broker::openReplica : broker::Broker::open;
@@ -171,35 +143,30 @@ class GrpcServer final : public Server {
     return {};
   }
 
-  Status listen(const Options& options) {
+  Status listen(const config::ServerOptions& options) {
     if (options.nameServers.empty()) directory_.emplace(systemClock_, options.access.acl.enabled);
-    const Roles roles{broker_.get(), &registrar_.emplace(*broker_),
-                      directory_ ? &*directory_ : nullptr, &replica_};
-    std::vector<std::unique_ptr<Protocol>> protocols;
-    protocols.push_back(makeGantryProtocol(*broker_, calendar_ ? &*calendar_ : nullptr));
-    protocols.push_back(makeClusterProtocol(replica_));
-    protocols.push_back(makeNameProtocol(roles));
-    protocols.push_back(makeRocketMqProtocol(roles));
-    auto opened = Port::open(
+    const rpc::Roles roles{broker_.get(), &registrar_.emplace(*broker_),
+                           directory_ ? &*directory_ : nullptr, &replica_};
+    std::vector<std::unique_ptr<rpc::Protocol>> protocols;
+    protocols.push_back(rpc::makeGantryProtocol(*broker_, calendar_ ? &*calendar_ : nullptr));
+    protocols.push_back(rpc::makeClusterProtocol(replica_));
+    protocols.push_back(rpc::makeNameProtocol(roles));
+    protocols.push_back(rpc::makeRocketMqProtocol(roles));
+    return Host::listen(
         {.listen = options.listen,
          .access = options.access,
          .certificateDirectory = options.broker.dataDirectory / "tls",
          // With room to spare, so that the broker, which can name the cause, refuses a large batch.
          .maxRequestBytes = 2 * (options.broker.maxBodyBytes + wire::kBatchAllowanceBytes),
-         .door = door_.get(),
          .pollers = ioThreads(options),
          .offload = std::bind_front(&WorkerThreads::expand, &workers_)},
         std::move(protocols));
-    if (!opened) return opened.error();
-    port_ = std::move(*opened);
-    door_->attach(port_->loop(), address(), port_->isLoopback());
-    return {};
   }
 
-  Status join(const Options& options) {
+  Status join(const config::ServerOptions& options) {
     const std::string advertised = advertisedAddress(options, address());
-    Status started = replica_.start(
-        options, {*broker_, workers_, port_->loop(), options.clustered(), advertised});
+    Status started =
+        replica_.start(options, {*broker_, workers_, loop(), options.clustered(), advertised});
     if (!started) return started;
     registrar_->onGroup([this, advertised](const std::vector<v1::Replica>& replicas) {
       node().sawReplicas(replicas);
@@ -207,14 +174,14 @@ class GrpcServer final : public Server {
       registeredAsMaster_ = own != replicas.end() && own->master();
     });
     for (const std::string& nameServer : options.nameServers) {
-      registrar_->connect(port_->loop(), nameServer);
+      registrar_->connect(loop(), nameServer);
     }
     if (directory_) prepareDirectory(options, advertised);
     if (options.clustered()) readyByMs_ = systemClock_.steadyMs() + kOtherServersMs;
     return {};
   }
 
-  void prepareDirectory(const Options& options, const std::string& advertised) {
+  void prepareDirectory(const config::ServerOptions& options, const std::string& advertised) {
     ownAddress_ = options.access.tls.dialsWithTls() ? advertised : address();  // As certified.
     if (options.clustered()) directory_->open();
     const auto own = wire::Address::parse(advertised);
@@ -227,9 +194,9 @@ class GrpcServer final : public Server {
 
   /// Returns how many milliseconds may pass before the next call.
   std::int64_t pollNames() {
-    std::int64_t idleMs = broker::kNever;
+    std::int64_t idleMs = kNever;
     if (directory_ && directory_->isOpen()) {
-      if (!std::exchange(inOwnDirectory_, true)) registrar_->connect(port_->loop(), ownAddress_);
+      if (!std::exchange(inOwnDirectory_, true)) registrar_->connect(loop(), ownAddress_);
       idleMs = directory_->poll();
     }
     registrar_->announce(node().replica());
@@ -243,7 +210,7 @@ class GrpcServer final : public Server {
   std::int64_t pollReadiness() {
     const bool known = node().settled() && registeredAsMaster_ == node().replica().master();
     if (registrar_->settled() && (known || systemClock_.steadyMs() >= readyByMs_)) ready_.reset();
-    return ready_ ? kReadyPollMs : broker::kNever;
+    return ready_ ? kReadyPollMs : kNever;
   }
 
   bool serving() { return !node().left() && node().health(); }
@@ -252,7 +219,7 @@ class GrpcServer final : public Server {
   std::int64_t poll() {
     std::int64_t idleMs = node().poll();
     if (!serving()) return 0;
-    idleMs = std::min({idleMs, pollNames(), door_->budget().poll()});
+    idleMs = std::min({idleMs, pollNames(), loop().access().budget.poll()});
     return ready_ ? std::min(idleMs, pollReadiness()) : idleMs;
   }
 
@@ -263,7 +230,7 @@ class GrpcServer final : public Server {
     broker_->agenda().hold(true);
     int misses = 0;
     do {
-      misses = port_->loop().runOnce(std::exchange(idleMs, 0)) ? 0 : misses + 1;
+      misses = loop().runOnce(std::exchange(idleMs, 0)) ? 0 : misses + 1;
       if (misses == 0 && serving()) poll();
     } while (misses < kMissesWhenIdle && serving() && systemClock_.stopwatch() < until);
     broker_->agenda().hold(false);
@@ -277,7 +244,7 @@ class GrpcServer final : public Server {
       if (const auto took = systemClock_.stopwatch() - began; took >= kLongPoll) {
         catchUp(idleMs, std::min(took, kLongestCatchUp));
       } else {
-        port_->loop().runOnce(idleMs);
+        loop().runOnce(idleMs);
       }
     }
     ready_.reset();
@@ -287,14 +254,13 @@ class GrpcServer final : public Server {
 
   Status shutDown(const std::function<Status()>& close) {
     registrar_->withdraw();
-    door_->close();
     Status closed;
-    port_->shutDown([this] { return !workers_.idle(); },
-                    [&] {
-                      closed = close();
-                      broker_.reset();
-                      directory_.reset();
-                    });
+    Host::shutDown([this] { return !workers_.idle(); },
+                   [&] {
+                     closed = close();
+                     broker_.reset();
+                     directory_.reset();
+                   });
     return closed;
   }
 
@@ -302,34 +268,28 @@ class GrpcServer final : public Server {
 
   std::unique_ptr<store::DescriptorWait> descriptorWait_;
   std::atomic<bool> stopped_ = false;
-  std::unique_ptr<Door> door_;
   std::unique_ptr<store::FileSystem::Lock> lock_;
   std::unique_ptr<store::ViewDisk> viewDisk_;
-  broker::SystemClock systemClock_;
-  std::optional<broker::ManualCalendar> calendar_;
-  std::unique_ptr<Port> port_;
-  WorkerThreads workers_{
-      [this](std::function<void()> task) { port_->loop().post(std::move(task)); }};
+  SystemClock systemClock_;
+  std::optional<ManualCalendar> calendar_;
+  WorkerThreads workers_{[this](std::function<void()> task) { loop().post(std::move(task)); }};
   std::unique_ptr<broker::Broker> broker_;
   std::optional<namesrv::Directory> directory_;
   std::string ownAddress_;  ///< At which it registers with itself.
   bool inOwnDirectory_ = false;
-  std::optional<Registrar> registrar_;
-  Replica replica_;
-  std::unique_ptr<Monitor> monitor_;
+  std::optional<rpc::Registrar> registrar_;
+  rpc::Replica replica_;
   bool registeredAsMaster_ = false;
   std::int64_t readyByMs_ = 0;
   std::optional<std::promise<void>> ready_{std::in_place};  ///< Its end lets start() return.
-  Status outcome_;
-  std::thread thread_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Server>> Server::start(const Options& options) {
-  auto server = std::make_unique<GrpcServer>();
+Result<std::unique_ptr<Server>> Server::start(const config::ServerOptions& options) {
+  auto server = std::make_unique<BrokerHost>();
   if (Status started = server->launch(options); !started) return started.error();
   return std::unique_ptr<Server>(std::move(server));
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::app

@@ -1,4 +1,4 @@
-#include "server/net/census.h"
+#include "server/net/connection_counter.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -10,7 +10,7 @@
 
 #include "server/base/descriptor.h"
 
-namespace gantry::rpc {
+namespace gantry::net {
 
 std::uint64_t cookieOf(int descriptor) {
   std::uint64_t cookie = 0;
@@ -28,7 +28,7 @@ DescriptorPlan DescriptorPlan::current() {
   return {.silent = silent, .spare = spare, .used = own - std::min(own, silent + 3 * spare)};
 }
 
-Status Census::admit(int socket, const TcpPeer& peer, const DescriptorPlan& plan) {
+Status ConnectionCounter::admit(int socket, const TcpPeer& peer, const DescriptorPlan& plan) {
   std::unique_lock lock(mutex_);
   limit_ = std::min(maxConnections_, plan.used);
   forget(socket);
@@ -46,7 +46,7 @@ Status Census::admit(int socket, const TcpPeer& peer, const DescriptorPlan& plan
   return {};
 }
 
-bool Census::tidy() {
+bool ConnectionCounter::tidy() {
   const Clock::time_point began = Clock::now();
   std::unique_lock lock(mutex_);
   if (open_.size() < limit_) return false;
@@ -63,12 +63,12 @@ bool Census::tidy() {
   return true;
 }
 
-bool Census::awaitsClosing(const DescriptorPlan& plan) {
+bool ConnectionCounter::awaitsClosing(const DescriptorPlan& plan) {
   if (closing_.size() >= plan.spare) std::erase_if(closing_, std::mem_fn(&Socket::isClosed));
   return closing_.size() >= plan.spare;
 }
 
-Status Census::noteUse(const TcpPeer& peer, bool ofServer) {
+Status ConnectionCounter::noteUse(const TcpPeer& peer, bool ofServer) {
   const std::scoped_lock lock(mutex_);
   const auto found = unusedByPeer_.find(peer);
   if (found == unusedByPeer_.end()) return {};
@@ -85,7 +85,7 @@ Status Census::noteUse(const TcpPeer& peer, bool ofServer) {
   return {};
 }
 
-void Census::forget(int socket) {
+void ConnectionCounter::forget(int socket) {
   const auto entry = open_.extract(socket);
   if (!entry) return;
   if (entry.mapped().used) {
@@ -95,14 +95,14 @@ void Census::forget(int socket) {
   }
 }
 
-void Census::unlistUnused(int socket, const Connection& connection) {
+void ConnectionCounter::unlistUnused(int socket, const Connection& connection) {
   unusedBySerial_.erase(connection.serial);
   // A later connection may have come from the same port.
   const auto listed = unusedByPeer_.find(connection.peer);
   if (listed != unusedByPeer_.end() && listed->second == socket) unusedByPeer_.erase(listed);
 }
 
-void Census::dismissOldestUnused() {
+void ConnectionCounter::dismissOldestUnused() {
   const int descriptor = unusedBySerial_.begin()->second;
   const Socket oldest{descriptor, open_.at(descriptor).cookie};
   forget(descriptor);
@@ -113,7 +113,7 @@ void Census::dismissOldestUnused() {
   closing_.push_back(oldest);
 }
 
-Error Census::fullError() const {
+Error ConnectionCounter::fullError() const {
   return {ErrorCode::kResourceExhausted,
           fmt::format("the server is at its limit of {} connections{}", limit_,
                       limit_ == maxConnections_
@@ -121,4 +121,4 @@ Error Census::fullError() const {
                           : ", for lack of file descriptors. Raise its ulimit -n")};
 }
 
-}  // namespace gantry::rpc
+}  // namespace gantry::net
