@@ -85,7 +85,7 @@ class BrokerHost final : public Host {
       if (!loop().stopping) node().leave();
     });
   }
-  void post(std::function<void(broker::Broker&, ManualCalendar*)> task) override {
+  void post(std::function<void(broker::Broker&, ManualWallClock*)> task) override {
     loop().post([this, task = std::move(task)] {
       if (!loop().stopping) task(*broker_, calendar_ ? &*calendar_ : nullptr);
     });
@@ -227,13 +227,13 @@ class BrokerHost final : public Host {
   /// by another slice of a backlog, whose own completions keep gRPC from reading other sockets.
   void catchUp(std::int64_t idleMs, std::chrono::microseconds allowance) {
     const auto until = systemClock_.stopwatch() + allowance;
-    broker_->agenda().hold(true);
+    broker_->alarms().hold(true);
     int misses = 0;
     do {
       misses = loop().runOnce(std::exchange(idleMs, 0)) ? 0 : misses + 1;
       if (misses == 0 && serving()) poll();
     } while (misses < kMissesWhenIdle && serving() && systemClock_.stopwatch() < until);
-    broker_->agenda().hold(false);
+    broker_->alarms().hold(false);
   }
 
   Status run() {
@@ -271,7 +271,7 @@ class BrokerHost final : public Host {
   std::unique_ptr<store::FileSystem::Lock> lock_;
   std::unique_ptr<store::ViewDisk> viewDisk_;
   SystemClock systemClock_;
-  std::optional<ManualCalendar> calendar_;
+  std::optional<ManualWallClock> calendar_;
   WorkerThreads workers_{[this](std::function<void()> task) { loop().post(std::move(task)); }};
   std::unique_ptr<broker::Broker> broker_;
   std::optional<namesrv::Directory> directory_;

@@ -63,7 +63,7 @@ class LoopMonitor final : public Monitor {
 
  private:
   Status addSurvey(metrics::Page& page, bool named) {
-    const auto survey = std::make_shared<broker::Survey>(std::exchange(storeTimes_, {}));
+    const auto survey = std::make_shared<broker::MetricsSnapshot>(std::exchange(storeTimes_, {}));
     for (bool complete = false; !complete;) {
       const Result<bool> advanced = askLoop(subjects_.loop, [broker = subjects_.broker, survey] {
         // A broker that has failed may have no log to look at.
@@ -80,7 +80,7 @@ class LoopMonitor final : public Monitor {
 
   const Subjects subjects_;
   std::mutex mutex_;
-  broker::Survey::StoreTimes storeTimes_;
+  broker::MetricsSnapshot::StoreTimes storeTimes_;
 };
 
 }  // namespace

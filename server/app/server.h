@@ -37,7 +37,7 @@ class Server {
   /// For tests. Runs `task` on the broker's thread, unless there is no broker or it is stopping.
   /// The calendar is null without `manualClockMs`.
   // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps it.
-  virtual void post(std::function<void(broker::Broker&, ManualCalendar*)> /*task*/) {}
+  virtual void post(std::function<void(broker::Broker&, ManualWallClock*)> /*task*/) {}
 
   // Any thread may call the rest, which waits for the server's own.
 

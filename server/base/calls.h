@@ -17,9 +17,9 @@ using CallerGone = std::function<bool()>;
 
 /// The client's end of a stream. Writing and closing do nothing once the stream has ended.
 template <typename Response>
-class Peer {
+class StreamWriter {
  public:
-  virtual ~Peer() = default;
+  virtual ~StreamWriter() = default;
   virtual void write(Response response) = 0;
   /// Whether so much is waiting for the client to read it that more should not be offered.
   [[nodiscard]] virtual bool backlogged() const = 0;
@@ -31,9 +31,9 @@ class Peer {
 
 /// The broker's end of a stream. Destroying it tells the broker that the stream has ended.
 template <typename Request>
-class Conversation {
+class StreamHandler {
  public:
-  virtual ~Conversation() = default;
+  virtual ~StreamHandler() = default;
   virtual void read(const Request& request) = 0;
   /// The peer's queuedBytes() have fallen.
   virtual void progressed() {}
@@ -43,7 +43,7 @@ class Conversation {
 
 /// For a stream that was closed as soon as it opened.
 template <typename Request>
-class EndedConversation final : public Conversation<Request> {
+class EndedStream final : public StreamHandler<Request> {
  public:
   void read(const Request& /*request*/) override {}
   void drained() override {}

@@ -73,9 +73,9 @@ class SystemClock : public Clock {
 };
 
 /// A calendar that moves only when it is told to, beside the real steady clock.
-class ManualCalendar : public SystemClock {
+class ManualWallClock : public SystemClock {
  public:
-  explicit ManualCalendar(std::int64_t nowMs) : now_(nowMs) {}
+  explicit ManualWallClock(std::int64_t nowMs) : now_(nowMs) {}
   [[nodiscard]] std::chrono::microseconds calendar() const override { return now_; }
   [[nodiscard]] std::optional<std::chrono::microseconds> sinceBoot() const override {
     return std::nullopt;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "server/base/logging.h"
-#include "server/broker/admin/survey.h"
+#include "server/broker/admin/metrics_snapshot.h"
 #include "server/broker/broker_parts.h"
 #include "server/broker/journal/damage_advice.h"
 
@@ -13,9 +13,10 @@ namespace gantry::broker {
 Status Broker::Base::openJournal(const std::optional<LogCut>& cut) {
   const auto renew = [this]() -> Journal& {
     journal.reset();  // Its files are closed before they are changed.
-    journal = std::make_unique<Journal>(options, environment, agenda, meters);
-    core = std::make_unique<Core>(Core{options, environment.clock, *this, agenda, *journal,
-                                       journal->state(), relief, meters, oldest});
+    journal = std::make_unique<Journal>(options, environment, alarms, meters);
+    context = std::make_unique<BrokerContext>(BrokerContext{options, environment.clock, *this,
+                                                            alarms, *journal, journal->state(),
+                                                            readReplica, meters, oldest});
     return *journal;
   };
   const auto noteDamagedViews = [this] {
@@ -64,18 +65,18 @@ Broker::Broker(std::unique_ptr<Base> base) : base_(std::move(base)) { build(); }
 Broker::~Broker() = default;
 
 Journal& Broker::journal() { return *base_->journal; }
-Duty Broker::duty() const { return base_->duty; }
+ServingMode Broker::mode() const { return base_->mode; }
 
-void Broker::assume(Duty duty, std::string why) {
-  const Duty before = std::exchange(base_->duty, duty);
+void Broker::setMode(ServingMode mode, std::string why) {
+  const ServingMode before = std::exchange(base_->mode, mode);
   base_->why = std::move(why);
-  if (duty == before) return;
+  if (mode == before) return;
   const bool staysMaster =
-      parts_->writers && (duty == Duty::kMaster || duty == Duty::kDrainingMaster);
+      parts_->writers && (mode == ServingMode::kMaster || mode == ServingMode::kDrainingMaster);
   if (!staysMaster) {
     interrupt();
     build();
-  } else if (duty == Duty::kDrainingMaster) {
+  } else if (mode == ServingMode::kDrainingMaster) {
     parts_->consumers->dismiss(refusal());
   }
 }
@@ -94,28 +95,29 @@ void Broker::interrupt() {
 }
 
 void Broker::build() {
-  const Core& core = *base_->core;
-  parts_ = std::make_unique<Parts>(core);
-  core.journal.watch([this](std::uint32_t topic, std::uint32_t queue) {
+  const BrokerContext& context = *base_->context;
+  parts_ = std::make_unique<Parts>(context);
+  context.journal.watch([this](std::uint32_t topic, std::uint32_t queue) {
     if (parts_->consumers) parts_->consumers->wake(topic, queue);
     parts_->reader.wake(topic, queue);
   });
-  if (base_->duty == Duty::kReplica) return;
-  if (base_->duty == Duty::kStandIn) {
-    core.journal.setWriting(Journal::Writing::kToMemory);
+  if (base_->mode == ServingMode::kReplica) return;
+  if (base_->mode == ServingMode::kMasterless) {
+    context.journal.setWriting(Journal::Writing::kToMemory);
     return;
   }
-  core.journal.setWriting(Journal::Writing::kToLog);
-  parts_->writers = std::make_unique<Parts::Writers>(core, *parts_, base_->random());
-  core.journal.raiseFormat();
+  context.journal.setWriting(Journal::Writing::kToLog);
+  parts_->writers = std::make_unique<Parts::Writers>(context, *parts_, base_->random());
+  context.journal.raiseFormat();
   base_->keepTime();
   consumers();
 }
 
 Consumers& Broker::consumers() {
   if (!parts_->consumers) {
-    Retention::expireMissing(*base_->core);
-    parts_->consumers = std::make_unique<Consumers>(*base_->core, parts_->catalog, base_->random());
+    Retention::expireMissing(*base_->context);
+    parts_->consumers =
+        std::make_unique<Consumers>(*base_->context, parts_->catalog, base_->random());
   }
   return *parts_->consumers;
 }
@@ -133,14 +135,14 @@ bool Broker::reopen(const std::optional<LogCut>& cut) {
   return true;
 }
 
-void Broker::relieveReads(std::string address, std::uint64_t logEnd) {
-  base_->relief = {std::move(address), store::LogOffset{logEnd}};
+void Broker::redirectReads(std::string address, std::uint64_t logEnd) {
+  base_->readReplica = {std::move(address), store::LogOffset{logEnd}};
 }
 
 void Broker::checkClock() {
   // A master that drains or is stalled could not log a step, so it keeps its calendar meanwhile.
   const bool stalled = base_->journal->leading() && !parts_->writers;
-  if (stalled || base_->duty == Duty::kDrainingMaster) return;
+  if (stalled || base_->mode == ServingMode::kDrainingMaster) return;
   base_->clock.check();
   if (parts_->writers && base_->keepTime()) {
     // The parts have their own copies of the deadlines that have moved.
@@ -158,7 +160,8 @@ std::int64_t Broker::poll() {
   base_->reopening = false;
   checkClock();
   Journal& journal = *base_->journal;
-  Parts::Writers* writers = base_->duty == Duty::kDrainingMaster ? nullptr : parts_->writers.get();
+  Parts::Writers* writers =
+      base_->mode == ServingMode::kDrainingMaster ? nullptr : parts_->writers.get();
   const auto pollHolds = [writers] {
     if (writers == nullptr || writers->redater.poll()) return;
     writers->timers.poll();
@@ -171,72 +174,72 @@ std::int64_t Broker::poll() {
     then();
   }
   journal.poll();  // The disk starts before deliveries are prepared.
-  base_->agenda.ringDue();
+  base_->alarms.fireDue();
   pollHolds();
   if (writers != nullptr) {
     journal.raiseFormat();
     writers->retention.poll();
   }
-  if (!parts_->awaitingRest.empty() && base_->agenda.nextCalendarMs() > nowMs() &&
+  if (!parts_->awaitingIdle.empty() && base_->alarms.nextCalendarMs() > nowMs() &&
       !journal.congested() && (writers == nullptr || !writers->retention.working()) &&
       !journal.checkpointing() && !base_->busy()) {
-    for (auto& then : std::exchange(parts_->awaitingRest, {})) journal.afterCommit(std::move(then));
+    for (auto& then : std::exchange(parts_->awaitingIdle, {})) journal.afterCommit(std::move(then));
   }
   journal.poll();
-  return base_->agenda.msUntilNext();
+  return base_->alarms.msUntilNext();
 }
 
 const Status& Broker::health() const { return base_->journal->health(); }
 const Options& Broker::options() const { return base_->options; }
-std::int64_t Broker::nowMs() const { return base_->core->clock.nowMs(); }
-std::int64_t Broker::lastRecordTimeMs() const { return base_->core->state.timeMs(); }
-Agenda& Broker::agenda() { return base_->agenda; }
-std::int64_t Broker::steadyMs() const { return base_->core->clock.steadyMs(); }
+std::int64_t Broker::nowMs() const { return base_->context->clock.nowMs(); }
+std::int64_t Broker::lastRecordTimeMs() const { return base_->context->state.timeMs(); }
+AlarmQueue& Broker::alarms() { return base_->alarms; }
+std::int64_t Broker::steadyMs() const { return base_->context->clock.steadyMs(); }
 
 const v1::TopicSettings* Broker::topicSettings(std::string_view topic) const {
-  const Topic* found = base_->core->state.topic(topic);
+  const Topic* found = base_->context->state.topic(topic);
   return found == nullptr ? nullptr : &found->def.settings();
 }
 
 const v1::GroupSettings* Broker::groupSettings(std::string_view group) const {
-  const Group* found = base_->core->state.group(group);
-  return found == nullptr ? nullptr : &base_->core->state.owner(*found).def.settings();
+  const Group* found = base_->context->state.group(group);
+  return found == nullptr ? nullptr : &base_->context->state.owner(*found).def.settings();
 }
 
 bool Broker::hasConsumed(std::string_view group, std::string_view topic) const {
-  const Group* consumer = base_->core->state.group(group);
-  const Topic* consumed = base_->core->state.topic(topic);
+  const Group* consumer = base_->context->state.group(group);
+  const Topic* consumed = base_->context->state.topic(topic);
   return consumer != nullptr && consumed != nullptr &&
          consumer->subscriptions.contains(consumed->def.id());
 }
 
 bool Broker::consumesInOrder(std::string_view group, std::string_view topic) const {
-  const State& state = base_->core->state;
+  const State& state = base_->context->state;
   return hasConsumed(group, topic) &&
          state.group(group)->subscriptions.at(state.topic(topic)->def.id()).def.order() !=
              v1::ORDER_NONE;
 }
 
 bool Broker::hasExpiredMessages(std::string_view topic) const {
-  const Topic* found = base_->core->state.topic(topic);
+  const Topic* found = base_->context->state.topic(topic);
   return found != nullptr && std::ranges::any_of(found->queues, [](const QueueIndex& queue) {
            return queue.first() > 0;
          });
 }
 
 std::uint64_t Broker::topicsVersion() const {
-  return (base_->interruptions << 40) + base_->core->state.topicsVersion();
+  return (base_->interruptions << 40) + base_->context->state.topicsVersion();
 }
 
 void Broker::forEachTopic(const std::function<void(const std::string&, const v1::TopicSettings&,
                                                    std::uint32_t)>& visit) const {
-  for (const auto& [id, topic] : base_->core->state.topics()) {
+  for (const auto& [id, topic] : base_->context->state.topics()) {
     visit(topic.def.name(), topic.def.settings(), topic.def.initial_queues());
   }
 }
 
-bool Broker::advance(Survey& survey) {
-  return survey.advance(*base_->core, parts_->writers ? parts_->consumers.get() : nullptr);
+bool Broker::advance(MetricsSnapshot& survey) {
+  return survey.advance(*base_->context, parts_->writers ? parts_->consumers.get() : nullptr);
 }
 
 bool Broker::readyForSends() const {
@@ -255,16 +258,16 @@ void Broker::afterAnswers(std::function<void()> then) {
   base_->journal->afterCommit(std::move(then));
 }
 
-void Broker::whenSettled(std::function<void()> then) {
-  parts_->awaitingRest.push_back(std::move(then));
+void Broker::whenIdle(std::function<void()> then) {
+  parts_->awaitingIdle.push_back(std::move(then));
 }
 
-Outlook Broker::outlook() const {
-  Outlook outlook{.nextDueMs = base_->agenda.nextCalendarMs(),
-                  .committed = base_->journal->committed()};
-  if (parts_->consumers) parts_->consumers->addTo(outlook);
-  if (parts_->writers) parts_->writers->transactions.addTo(outlook);
-  return outlook;
+IdleState Broker::idleState() const {
+  IdleState idleState{.nextDueMs = base_->alarms.nextCalendarMs(),
+                      .committed = base_->journal->committed()};
+  if (parts_->consumers) parts_->consumers->addTo(idleState);
+  if (parts_->writers) parts_->writers->transactions.addTo(idleState);
+  return idleState;
 }
 
 void Broker::refuseSends(std::optional<Error> refusal) { base_->sendRefusal = std::move(refusal); }

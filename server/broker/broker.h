@@ -15,12 +15,12 @@
 #include "gantry/v1/route.pb.h"
 #include "gantry/v1/trace.pb.h"
 #include "gantry/v1/transaction.pb.h"
-#include "server/base/agenda.h"
+#include "server/base/alarm.h"
 #include "server/base/calls.h"
 #include "server/broker/checker.h"
 #include "server/broker/environment.h"
+#include "server/broker/idle_state.h"
 #include "server/broker/options.h"
-#include "server/broker/outlook.h"
 #include "server/model/actor.h"
 
 namespace gantry::broker {
@@ -28,13 +28,13 @@ namespace gantry::broker {
 class Consumers;
 class GzipSizes;
 class Journal;
-class Survey;
+class MetricsSnapshot;
 struct LogCut;
 
 /// What a broker does for clients. It refuses the rest with kUnavailable.
-enum class Duty {
+enum class ServingMode {
   kReplica,         ///< Reads by offset and queries.
-  kStandIn,         ///< Also lends to unordered groups, and remembers that only in memory.
+  kMasterless,      ///< Also lends to unordered groups, and remembers that only in memory.
   kMaster,          ///< Everything.
   kMasterNoSends,   ///< All but sends, recalls and decisions.
   kDrainingMaster,  ///< Finishes the calls that it has. Only reads are still taken.
@@ -43,7 +43,7 @@ enum class Duty {
 /// All that a broker does, free of any transport. Each call means what its namesake in
 /// proto/gantry/v1 does. A request need only live for the call.
 ///
-/// One thread owns it, and calls poll() after every event. Conversations and enlistments must be
+/// One thread owns it, and calls poll() after every event. Stream handlers and enlistments must be
 /// destroyed before it is, and no background task may be left by then.
 class Broker {
  public:
@@ -63,7 +63,7 @@ class Broker {
   [[nodiscard]] std::int64_t nowMs() const;
   [[nodiscard]] std::int64_t lastRecordTimeMs() const;
   /// For a protocol's own alarms, which ring within poll() and must be destroyed before the broker.
-  [[nodiscard]] Agenda& agenda();
+  [[nodiscard]] AlarmQueue& alarms();
   [[nodiscard]] std::int64_t steadyMs() const;
 
   // What a protocol may need to know to word a call. These see records that are not committed yet.
@@ -86,7 +86,7 @@ class Broker {
   bool rememberBrokers(const v1::BrokerNames& met);
 
   /// Takes the survey's next slice, and returns whether it is complete.
-  bool advance(Survey& survey);
+  bool advance(MetricsSnapshot& survey);
 
   /// Runs `then` once the disk has caught up enough to take more messages.
   void whenReadyForSends(std::function<void()> then);
@@ -98,18 +98,18 @@ class Broker {
 
   // For tests.
   /// Runs `then` once all that is due by the calendar has happened and is committed.
-  void whenSettled(std::function<void()> then);
-  [[nodiscard]] Outlook outlook() const;
+  void whenIdle(std::function<void()> then);
+  [[nodiscard]] IdleState idleState() const;
   /// While there is one, it is the answer to every send.
   void refuseSends(std::optional<Error> refusal);
 
   // For whoever decides the broker's role.
   /// Valid until the next reopen().
   [[nodiscard]] Journal& journal();
-  [[nodiscard]] Duty duty() const;
+  [[nodiscard]] ServingMode mode() const;
   /// `why` is the text of refusals. A master's duties need the journal to lead. A change that could
   /// make an awaited answer untrue is an interruption.
-  void assume(Duty duty, std::string why);
+  void setMode(ServingMode mode, std::string why);
   /// To clients an interruption is a restart: no reply or `then` given before it is ever run.
   /// `dropCalls` must end every call, and destroy every conversation and enlistment.
   void whenInterrupted(std::function<void()> dropCalls);
@@ -117,7 +117,7 @@ class Broker {
   /// and blocks. Returns false while the disk is busy; call it after each poll() until it is done.
   bool reopen(const std::optional<LogCut>& cut);
   /// Names the slave that readers far behind are sent to, and how much of the log it has.
-  void relieveReads(std::string address, std::uint64_t logEnd);
+  void redirectReads(std::string address, std::uint64_t logEnd);
   /// For a slave, which doubts its own calendar if that is far from its master's.
   void compareClock(std::int64_t mastersTimeMs);
 
@@ -134,14 +134,14 @@ class Broker {
                       const Actor& actor = {});
   void endTransactions(const v1::EndTransactionsRequest& request,
                        Reply<v1::EndTransactionsResponse> reply, const Actor& actor = {});
-  std::unique_ptr<Conversation<v1::ChecksRequest>> checks(
-      std::shared_ptr<Peer<v1::ChecksResponse>> peer, const Actor& actor = {});
+  std::unique_ptr<StreamHandler<v1::ChecksRequest>> checks(
+      std::shared_ptr<StreamWriter<v1::ChecksResponse>> peer, const Actor& actor = {});
   /// What checks() does, for a protocol that keeps its producers alive in a way of its own. Null if
   /// the broker asks no one, or has no memory for one more.
   [[nodiscard]] Enlistment enlist(Checker checker);
 
-  std::unique_ptr<Conversation<v1::SubscribeRequest>> subscribe(
-      std::shared_ptr<Peer<v1::SubscribeResponse>> peer);
+  std::unique_ptr<StreamHandler<v1::SubscribeRequest>> subscribe(
+      std::shared_ptr<StreamWriter<v1::SubscribeResponse>> peer);
   void receive(const v1::ReceiveRequest& request, CallerGone gone,
                Reply<v1::ReceiveResponse> reply);
   void settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply);
@@ -173,7 +173,7 @@ class Broker {
  private:
   struct Base;
   struct Parts;
-  enum class Need { kReading, kLending, kWriting, kStoringMessages };
+  enum class Need { kReading, kDelivering, kWriting, kStoringMessages };
 
   static Result<std::unique_ptr<Broker>> recover(std::unique_ptr<Base> base);
   explicit Broker(std::unique_ptr<Base> base);

@@ -15,30 +15,32 @@
 namespace gantry::broker {
 namespace {
 
-Result<v1::TopicResponse> topicResponse(const Core& core, const Result<const Topic*>& topic) {
+Result<v1::TopicResponse> topicResponse(const BrokerContext& context,
+                                        const Result<const Topic*>& topic) {
   if (!topic) return topic.error();
   v1::TopicResponse response;
-  *response.mutable_topic() = reportTopic(core, **topic, Detail::kFull);
+  *response.mutable_topic() = reportTopic(context, **topic, Detail::kFull);
   return response;
 }
 
 template <typename Request, typename Response>
-std::unique_ptr<Conversation<Request>> refuseStream(Peer<Response>& peer, const Error& why) {
+std::unique_ptr<StreamHandler<Request>> refuseStream(StreamWriter<Response>& peer,
+                                                     const Error& why) {
   peer.write(wire::refusal<Response>(why));
   peer.close();
-  return std::make_unique<EndedConversation<Request>>();
+  return std::make_unique<EndedStream<Request>>();
 }
 
 }  // namespace
 
 bool Broker::serves(Need need) const {
-  switch (base_->duty) {
-    case Duty::kReplica:
+  switch (base_->mode) {
+    case ServingMode::kReplica:
       return need == Need::kReading && !base_->reopening && !base_->journal->blank();
-    case Duty::kStandIn: return need == Need::kReading || need == Need::kLending;
-    case Duty::kMaster: return true;
-    case Duty::kMasterNoSends: return need != Need::kStoringMessages;
-    case Duty::kDrainingMaster: return need == Need::kReading;
+    case ServingMode::kMasterless: return need == Need::kReading || need == Need::kDelivering;
+    case ServingMode::kMaster: return true;
+    case ServingMode::kMasterNoSends: return need != Need::kStoringMessages;
+    case ServingMode::kDrainingMaster: return need == Need::kReading;
   }
   return false;
 }
@@ -48,7 +50,7 @@ Error Broker::refusal() const { return {ErrorCode::kUnavailable, base_->why}; }
 template <typename Response>
 bool Broker::refuses(Need need, Reply<Response>& reply) {
   if (serves(need)) return false;
-  base_->core->answer<Response>(std::move(reply), refusal());
+  base_->context->answer<Response>(std::move(reply), refusal());
   return true;
 }
 
@@ -66,7 +68,7 @@ void Broker::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResp
             ? parts_->catalog.useTopic(request.topic(), request.create_with_priorities())
             : parts_->catalog.findTopic(request.topic());
     if (!topic) {
-      base_->core->answer<v1::GetRouteResponse>(std::move(reply), topic.error());
+      base_->context->answer<v1::GetRouteResponse>(std::move(reply), topic.error());
       return;
     }
     const record::Topic& def = (*topic)->def;
@@ -75,7 +77,7 @@ void Broker::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResp
     route.set_priority_levels(def.settings().priority_levels());
     route.set_ordered(def.settings().ordered());
   }
-  base_->core->answer<v1::GetRouteResponse>(std::move(reply), std::move(response));
+  base_->context->answer<v1::GetRouteResponse>(std::move(reply), std::move(response));
 }
 
 void Broker::send(const v1::SendRequest& request, Reply<v1::SendResponse> reply,
@@ -91,7 +93,7 @@ bool Broker::trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& re
   if (refuses(Need::kStoringMessages, reply)) {
     base_->meters.addRefusal(SendRefusal::kRole);
   } else if (base_->sendRefusal) {
-    base_->core->answer<v1::SendResponse>(std::move(reply), *base_->sendRefusal);
+    base_->context->answer<v1::SendResponse>(std::move(reply), *base_->sendRefusal);
   } else {
     return parts_->writers->publisher.send(request, reply, actor, gzipSizes);
   }
@@ -101,7 +103,7 @@ bool Broker::trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& re
 void Broker::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
                     const Actor& actor) {
   if (refuses(Need::kStoringMessages, reply)) return;
-  base_->core->answer(std::move(reply), parts_->writers->timers.recall(request, actor));
+  base_->context->answer(std::move(reply), parts_->writers->timers.recall(request, actor));
 }
 
 void Broker::endTransaction(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,
@@ -116,11 +118,11 @@ void Broker::endTransactions(const v1::EndTransactionsRequest& request,
   parts_->writers->transactions.end(request, std::move(reply), actor);
 }
 
-std::unique_ptr<Conversation<v1::ChecksRequest>> Broker::checks(
-    std::shared_ptr<Peer<v1::ChecksResponse>> peer, const Actor& actor) {
+std::unique_ptr<StreamHandler<v1::ChecksRequest>> Broker::checks(
+    std::shared_ptr<StreamWriter<v1::ChecksResponse>> peer, const Actor& actor) {
   if (!serves(Need::kWriting)) return refuseStream<v1::ChecksRequest>(*peer, refusal());
-  return std::make_unique<CheckStream>(*base_->core, parts_->writers->transactions, std::move(peer),
-                                       actor);
+  return std::make_unique<CheckStream>(*base_->context, parts_->writers->transactions,
+                                       std::move(peer), actor);
 }
 
 Enlistment Broker::enlist(Checker checker) {
@@ -129,27 +131,27 @@ Enlistment Broker::enlist(Checker checker) {
   return enlisted ? std::move(*enlisted) : nullptr;
 }
 
-std::unique_ptr<Conversation<v1::SubscribeRequest>> Broker::subscribe(
-    std::shared_ptr<Peer<v1::SubscribeResponse>> peer) {
-  if (!serves(Need::kLending)) return refuseStream<v1::SubscribeRequest>(*peer, refusal());
-  return std::make_unique<StreamMember>(*base_->core, consumers(), std::move(peer));
+std::unique_ptr<StreamHandler<v1::SubscribeRequest>> Broker::subscribe(
+    std::shared_ptr<StreamWriter<v1::SubscribeResponse>> peer) {
+  if (!serves(Need::kDelivering)) return refuseStream<v1::SubscribeRequest>(*peer, refusal());
+  return std::make_unique<StreamMember>(*base_->context, consumers(), std::move(peer));
 }
 
 void Broker::receive(const v1::ReceiveRequest& request, CallerGone gone,
                      Reply<v1::ReceiveResponse> reply) {
-  if (refuses(Need::kLending, reply)) return;
+  if (refuses(Need::kDelivering, reply)) return;
   consumers().receive(request, std::move(gone), std::move(reply));
 }
 
 void Broker::settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply) {
-  if (refuses(Need::kLending, reply)) return;
+  if (refuses(Need::kDelivering, reply)) return;
   consumers().settle(request, std::move(reply));
 }
 
 void Broker::heartbeat(const v1::HeartbeatRequest& request, Reply<v1::Done> reply) {
-  if (refuses(Need::kLending, reply)) return;
+  if (refuses(Need::kDelivering, reply)) return;
   consumers().heartbeat(request);
-  base_->core->answer(std::move(reply), Status());
+  base_->context->answer(std::move(reply), Status());
 }
 
 void Broker::read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply) {
@@ -164,20 +166,20 @@ void Broker::getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffse
 
 void Broker::putTopic(const v1::PutTopicRequest& request, Reply<v1::TopicResponse> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  base_->core->answer(std::move(reply),
-                      topicResponse(*base_->core, parts_->catalog.putTopic(request)));
+  base_->context->answer(std::move(reply),
+                         topicResponse(*base_->context, parts_->catalog.putTopic(request)));
 }
 
 void Broker::describeTopic(const v1::NameRequest& request, Reply<v1::TopicResponse> reply) {
   if (refuses(Need::kReading, reply)) return;
-  base_->core->answer(std::move(reply),
-                      topicResponse(*base_->core, parts_->catalog.findTopic(request.name())));
+  base_->context->answer(std::move(reply),
+                         topicResponse(*base_->context, parts_->catalog.findTopic(request.name())));
 }
 
 void Broker::listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResponse> reply) {
   parts_->reports.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    broker::listTopics(*base_->core, request,
+    broker::listTopics(*base_->context, request,
                        [known = knownBrokers(), answer](v1::ListTopicsResponse page) {
                          if (!known.names().empty()) *page.mutable_known_brokers() = known;
                          answer(std::move(page));
@@ -185,17 +187,17 @@ void Broker::listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResp
   });
 }
 
-v1::BrokerNames Broker::knownBrokers() const { return broker::knownBrokers(base_->core->state); }
+v1::BrokerNames Broker::knownBrokers() const { return broker::knownBrokers(base_->context->state); }
 
 bool Broker::rememberBrokers(const v1::BrokerNames& met) {
-  return serves(Need::kWriting) && broker::rememberBrokers(*base_->core, met);
+  return serves(Need::kWriting) && broker::rememberBrokers(*base_->context, met);
 }
 
 void Broker::forgetBroker(const v1::NameRequest& request, Reply<v1::Done> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  const Status forgotten = broker::forgetBroker(*base_->core, request.name());
-  base_->core->answer(std::move(reply),
-                      forgotten ? Result<v1::Done>(v1::Done()) : forgotten.error());
+  const Status forgotten = broker::forgetBroker(*base_->context, request.name());
+  base_->context->answer(std::move(reply),
+                         forgotten ? Result<v1::Done>(v1::Done()) : forgotten.error());
 }
 
 void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) {
@@ -208,18 +210,19 @@ void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) 
     parts_->reader.wake((*topic)->def.id());
     consumers().deleteTopic(**topic);
   }
-  base_->core->answer(std::move(reply), topic.status());
+  base_->context->answer(std::move(reply), topic.status());
 }
 
 void Broker::putGroup(const v1::PutGroupRequest& request, Reply<v1::GroupResponse> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  broker::describeGroup(*base_->core, consumers(), consumers().putGroup(request), std::move(reply));
+  broker::describeGroup(*base_->context, consumers(), consumers().putGroup(request),
+                        std::move(reply));
 }
 
 void Broker::describeGroup(const v1::NameRequest& request, Reply<v1::GroupResponse> reply) {
   parts_->reports.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kWriting, answer)) return;
-    broker::describeGroup(*base_->core, consumers(), parts_->catalog.findGroup(request.name()),
+    broker::describeGroup(*base_->context, consumers(), parts_->catalog.findGroup(request.name()),
                           std::move(answer));
   });
 }
@@ -227,72 +230,74 @@ void Broker::describeGroup(const v1::NameRequest& request, Reply<v1::GroupRespon
 void Broker::listGroups(const v1::ListRequest& request, Reply<v1::ListGroupsResponse> reply) {
   parts_->reports.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kWriting, answer)) return;
-    broker::listGroups(*base_->core, consumers(), request, std::move(answer));
+    broker::listGroups(*base_->context, consumers(), request, std::move(answer));
   });
 }
 
 void Broker::deleteGroup(const v1::NameRequest& request, Reply<v1::Done> reply) {
   if (refuses(Need::kWriting, reply)) return;
   const Result<const Group*> group = parts_->catalog.findGroup(request.name());
-  base_->core->answer(std::move(reply), group ? consumers().deleteGroup(**group) : group.status());
+  base_->context->answer(std::move(reply),
+                         group ? consumers().deleteGroup(**group) : group.status());
 }
 
 void Broker::resetGroup(const v1::ResetGroupRequest& request, Reply<v1::ResetGroupResponse> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  broker::resetGroup(*base_->core, parts_->catalog, consumers(), request, std::move(reply));
+  broker::resetGroup(*base_->context, parts_->catalog, consumers(), request, std::move(reply));
 }
 
 void Broker::deleteSubscription(const v1::DeleteSubscriptionRequest& request,
                                 Reply<v1::Done> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  base_->core->answer(std::move(reply), consumers().deleteSubscription(request));
+  base_->context->answer(std::move(reply), consumers().deleteSubscription(request));
 }
 
 void Broker::skipMessage(const v1::SkipMessageRequest& request,
                          Reply<v1::SkipMessageResponse> reply) {
   parts_->searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kWriting, answer)) return;
-    broker::skipMessage(*base_->core, parts_->catalog, consumers(), request, std::move(answer));
+    broker::skipMessage(*base_->context, parts_->catalog, consumers(), request, std::move(answer));
   });
 }
 
 void Broker::query(const v1::QueryRequest& request, Reply<v1::QueryResponse> reply) {
   parts_->searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    broker::query(*base_->core, parts_->catalog, request, std::move(answer));
+    broker::query(*base_->context, parts_->catalog, request, std::move(answer));
   });
 }
 
 void Broker::trace(const v1::QueryRequest& request, Reply<v1::TraceResponse> reply) {
   parts_->searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    broker::trace(*base_->core, parts_->catalog, parts_->consumers.get(), request,
+    broker::trace(*base_->context, parts_->catalog, parts_->consumers.get(), request,
                   std::move(answer));
   });
 }
 
 void Broker::report(const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor) {
   if (refuses(Need::kStoringMessages, reply)) return;
-  storeEvents(*base_->core, parts_->catalog, parts_->writers->publisher, request, std::move(reply),
-              actor);
+  storeEvents(*base_->context, parts_->catalog, parts_->writers->publisher, request,
+              std::move(reply), actor);
 }
 
 void Broker::resend(const v1::ResendRequest& request, Reply<v1::HandledResponse> reply) {
   parts_->searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kWriting, answer)) return;
-    broker::resend(*base_->core, parts_->catalog, request, std::move(answer));
+    broker::resend(*base_->context, parts_->catalog, request, std::move(answer));
   });
 }
 
 void Broker::dismiss(const v1::DismissRequest& request, Reply<v1::HandledResponse> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  base_->core->answer(std::move(reply), broker::dismiss(*base_->core, parts_->catalog, request));
+  base_->context->answer(std::move(reply),
+                         broker::dismiss(*base_->context, parts_->catalog, request));
 }
 
 void Broker::listTimers(const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
   parts_->searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    reportTimers(*base_->core, parts_->catalog, request, std::move(answer));
+    reportTimers(*base_->context, parts_->catalog, request, std::move(answer));
   });
 }
 
@@ -300,7 +305,7 @@ void Broker::listTransactions(const v1::ListHeldRequest& request,
                               Reply<v1::ListHeldResponse> reply) {
   parts_->searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    reportTransactions(*base_->core, parts_->catalog, request, std::move(answer));
+    reportTransactions(*base_->context, parts_->catalog, request, std::move(answer));
   });
 }
 

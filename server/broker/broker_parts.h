@@ -27,7 +27,7 @@ struct Broker::Base final : Background {
       : options(std::move(given)),
         clock(host.clock, meters.totals.calendar, host.seed),
         environment{host.files, host.viewDisk, clock, host.background, host.seed},
-        agenda(clock),
+        alarms(clock),
         random(host.seed) {}
 
   void run(Urgency urgency, std::function<void()> work, std::function<void()> then) override {
@@ -46,14 +46,14 @@ struct Broker::Base final : Background {
   Meters meters;
   GuardedClock clock;
   Environment environment;
-  Agenda agenda;
+  AlarmQueue alarms;
   std::mt19937_64 random;
-  ReadRelief relief;
+  ReadReplica readReplica;
   OldestSegment oldest;
   std::unique_ptr<Journal> journal;
-  std::unique_ptr<Core> core;
+  std::unique_ptr<BrokerContext> context;
 
-  Duty duty = Duty::kReplica;
+  ServingMode mode = ServingMode::kReplica;
   std::string why = "the broker is starting";
   std::optional<Error> sendRefusal;
   bool mayBeBlank = false;
@@ -66,12 +66,12 @@ struct Broker::Base final : Background {
 struct Broker::Parts {
   /// What only a master has.
   struct Writers {
-    Writers(const Core& core, Parts& parts, std::uint64_t seed)
-        : publisher(core, parts.catalog, seed),
-          timers(core, parts.catalog),
-          transactions(core),
-          redater(core),
-          retention(core, [&parts] { parts.consumers->trimmed(); }) {}
+    Writers(const BrokerContext& context, Parts& parts, std::uint64_t seed)
+        : publisher(context, parts.catalog, seed),
+          timers(context, parts.catalog),
+          transactions(context),
+          redater(context),
+          retention(context, [&parts] { parts.consumers->trimmed(); }) {}
 
     Publisher publisher;
     Timers timers;
@@ -80,8 +80,8 @@ struct Broker::Parts {
     Retention retention;
   };
 
-  explicit Parts(const Core& core)
-      : catalog(core), reader(core, catalog), reports(core), searches(core) {}
+  explicit Parts(const BrokerContext& context)
+      : catalog(context), reader(context, catalog), reports(context), searches(context) {}
 
   Catalog catalog;
   Reader reader;
@@ -90,7 +90,7 @@ struct Broker::Parts {
   std::unique_ptr<Consumers> consumers;
   std::unique_ptr<Writers> writers;
   std::deque<std::function<void()>> awaitingRoom;
-  std::vector<std::function<void()>> awaitingRest;
+  std::vector<std::function<void()>> awaitingIdle;
 };
 
 }  // namespace gantry::broker

@@ -47,14 +47,14 @@ Status checkQueue(std::string_view topic, std::size_t queues, std::uint32_t queu
 }
 
 Result<const Topic*> Catalog::findTopic(std::string_view name) const {
-  if (const Topic* topic = core_.state.topic(name)) return topic;
+  if (const Topic* topic = context_.state.topic(name)) return topic;
   if (Status valid = wire::checkTopicName(name); !valid) return valid.error();
   return Error(ErrorCode::kTopicNotFound,
                fmt::format("topic {} does not exist", wire::quoted(name)));
 }
 
 Result<const Group*> Catalog::findGroup(std::string_view name) const {
-  if (const Group* group = core_.state.group(name)) return group;
+  if (const Group* group = context_.state.group(name)) return group;
   if (Status valid = wire::checkGroupName(name.substr(0, name.find('@'))); !valid) {
     return valid.error();
   }
@@ -63,7 +63,7 @@ Result<const Group*> Catalog::findGroup(std::string_view name) const {
 }
 
 Result<const Topic*> Catalog::useTopic(std::string_view name, bool withPriorities) {
-  if (const Topic* topic = core_.state.topic(name)) return topic;
+  if (const Topic* topic = context_.state.topic(name)) return topic;
   const Result<v1::TopicSettings> settings = planTopic(name, withPriorities);
   if (!settings) return settings.error();
   return &createTopic(name, *settings);
@@ -75,16 +75,17 @@ Result<v1::TopicSettings> Catalog::planTopic(std::string_view name, bool withPri
     return missing;
   }
   const bool deadLetters = name.starts_with(wire::kDeadLetterPrefix);
-  if (deadLetters && core_.state.group(name.substr(wire::kDeadLetterPrefix.size())) != nullptr) {
+  if (deadLetters && context_.state.group(name.substr(wire::kDeadLetterPrefix.size())) != nullptr) {
     return withQueues(1);
   }
-  if (!core_.options.autoCreateTopics) {
+  if (!context_.options.autoCreateTopics) {
     return Error(ErrorCode::kTopicNotFound,
                  missing.message() +
                      ", and autoCreateTopicEnable is false. Create it with `gantry topic create`");
   }
-  const std::optional<record::Memo> deletion = core_.state.memos().find(deletedTopicKey(name));
-  if (deletion && deletion->expire_time_ms() > core_.clock.nowMs()) {
+  const std::optional<record::ExpiringFact> deletion =
+      context_.state.facts().find(deletedTopicKey(name));
+  if (deletion && deletion->expire_time_ms() > context_.clock.nowMs()) {
     return Error(ErrorCode::kTopicNotFound,
                  fmt::format("topic {} was deleted while it had consumers, so for a day its use "
                              "does not create it. Create it with `gantry topic create`",
@@ -93,14 +94,14 @@ Result<v1::TopicSettings> Catalog::planTopic(std::string_view name, bool withPri
   v1::TopicSettings given;
   if (withPriorities) given.set_priority_levels(kDefaultPriorityLevels);
   v1::TopicSettings settings = deadLetters ? withQueues(1) : completed(given);
-  const Status room = deadLetters ? checkRoomForGroupTopic(core_, name)
-                                  : checkRoomForTopic(core_, name, settings.queues());
+  const Status room = deadLetters ? checkRoomForGroupTopic(context_, name)
+                                  : checkRoomForTopic(context_, name, settings.queues());
   if (!room) return room.error();
   return settings;
 }
 
 Status Catalog::checkAutoCreation(std::string_view group) const {
-  if (core_.options.autoCreateGroups) return checkRoomForGroups(core_, group, 1);
+  if (context_.options.autoCreateGroups) return checkRoomForGroups(context_, group, 1);
   return Error(ErrorCode::kGroupNotFound,
                fmt::format("group {} does not exist, and autoCreateSubscriptionGroup is false. "
                            "Create it with `gantry group create`",
@@ -109,10 +110,10 @@ Status Catalog::checkAutoCreation(std::string_view group) const {
 
 Status Catalog::checkJoin(const std::string& group, const std::string& broadcast,
                           std::string_view topic) const {
-  const Topic* known = core_.state.topic(topic);
-  const Group* owner = core_.state.group(group);
+  const Topic* known = context_.state.topic(topic);
+  const Group* owner = context_.state.group(group);
   const Group* joined =
-      broadcast.empty() ? owner : core_.state.group(wire::broadcastGroup(group, broadcast));
+      broadcast.empty() ? owner : context_.state.group(wire::broadcastGroup(group, broadcast));
   if (known != nullptr && joined != nullptr && joined->subscriptions.contains(known->def.id())) {
     return {};
   }
@@ -123,16 +124,16 @@ Status Catalog::checkJoin(const std::string& group, const std::string& broadcast
     return allowed;
   }
   if (!broadcast.empty() && joined == nullptr) {
-    Status room =
-        checkRoomForGroups(core_, wire::broadcastGroup(group, broadcast), owner == nullptr ? 2 : 1);
+    Status room = checkRoomForGroups(context_, wire::broadcastGroup(group, broadcast),
+                                     owner == nullptr ? 2 : 1);
     if (!room) return room;
   }
-  return checkRoomForSubscription(core_, topic, settings->queues());
+  return checkRoomForSubscription(context_, topic, settings->queues());
 }
 
 Result<const Group*> Catalog::useGroup(std::string_view name, bool orderly) {
   if (Status valid = wire::checkGroupName(name); !valid) return valid.error();
-  if (const Group* group = core_.state.group(name)) return group;
+  if (const Group* group = context_.state.group(name)) return group;
   if (Status allowed = checkAutoCreation(name); !allowed) return allowed.error();
   record::Group def;
   def.set_name(std::string(name));
@@ -144,7 +145,7 @@ Result<const Group*> Catalog::useGroup(std::string_view name, bool orderly) {
 const Group& Catalog::useBroadcast(const Group& parent, const v1::Broadcast& broadcast) {
   record::Group def;
   def.set_name(wire::broadcastGroup(parent.def.name(), broadcast.name()));
-  if (const Group* group = core_.state.group(def.name())) return *group;
+  if (const Group* group = context_.state.group(def.name())) return *group;
   def.set_parent(parent.def.id());
   def.set_temporary(broadcast.temporary());
   return define(std::move(def));
@@ -159,12 +160,12 @@ Result<const Topic*> Catalog::putTopic(const v1::PutTopicRequest& request) {
   }
   const v1::Placement& placement = request.settings().placement();
   if (request.settings().has_placement()) {
-    if (Status valid = checkPlacement(placement, core_.options.brokerName); !valid) {
+    if (Status valid = checkPlacement(placement, context_.options.brokerName); !valid) {
       return valid.error();
     }
   }
   if (request.settings().has_expire_unfinished()) {
-    if (Status readable = core_.journal.requireFormat(kFormatLevel2); !readable) {
+    if (Status readable = context_.journal.requireFormat(kFormatLevel2); !readable) {
       return readable.error();
     }
   }
@@ -174,7 +175,7 @@ Result<const Topic*> Catalog::putTopic(const v1::PutTopicRequest& request) {
   }
   if (!found) {
     if (found.error().code() != ErrorCode::kTopicNotFound) return found;
-    const Status room = checkRoomForTopic(core_, name, completed(request.settings()).queues());
+    const Status room = checkRoomForTopic(context_, name, completed(request.settings()).queues());
     if (!room) return room.error();
     return &createTopic(name, request.settings());
   }
@@ -189,28 +190,28 @@ Result<const Topic*> Catalog::putTopic(const v1::PutTopicRequest& request) {
 }
 
 v1::Placement Catalog::placementOf(const Topic& topic) const {
-  return completePlacement(topic.def.settings().placement(), core_.options.brokerName, 0);
+  return completePlacement(topic.def.settings().placement(), context_.options.brokerName, 0);
 }
 
 v1::TopicSettings Catalog::completed(const v1::TopicSettings& given) const {
   const std::uint32_t levels = given.priority_levels();
-  v1::TopicSettings defaults = withQueues(levels > 0 ? levels : core_.options.defaultQueues);
+  v1::TopicSettings defaults = withQueues(levels > 0 ? levels : context_.options.defaultQueues);
   defaults.set_ordered(false);
   defaults.set_priority_levels(0);
   defaults.set_dedup_window_ms(kDefaultDedupWindowMs);
   *defaults.mutable_placement() =
-      completePlacement(given.placement(), core_.options.brokerName, core_.clock.nowMs());
+      completePlacement(given.placement(), context_.options.brokerName, context_.clock.nowMs());
   return merged(defaults, given);
 }
 
 const Topic& Catalog::createTopic(std::string_view name, const v1::TopicSettings& settings) {
   record::Topic def;
-  def.set_id(core_.state.nextId());
+  def.set_id(context_.state.nextId());
   def.set_name(std::string(name));
   *def.mutable_settings() = completed(settings);
   def.set_initial_queues(def.settings().queues());
   define(def);
-  return *core_.state.topic(def.id());
+  return *context_.state.topic(def.id());
 }
 
 Result<const Topic*> Catalog::updateTopic(const Topic& topic, const v1::TopicSettings& settings) {
@@ -226,7 +227,7 @@ Result<const Topic*> Catalog::updateTopic(const Topic& topic, const v1::TopicSet
                                        wire::quoted(def.name()), topic.queues.size()));
   }
   const Status room =
-      checkRoomForQueues(core_, topic, def.settings().queues() - topic.queues.size());
+      checkRoomForQueues(context_, topic, def.settings().queues() - topic.queues.size());
   if (!room) return room.error();
   if (settings.has_placement()) {
     Result<v1::Placement> placement = updatePlacement(placementOf(topic), settings.placement());
@@ -254,7 +255,7 @@ Result<const Group*> Catalog::putGroup(const v1::PutGroupRequest& request) {
     const Status agrees = checkAgrees("group", request.name(), settings, request.settings());
     return agrees ? found : agrees.error();
   }
-  if (Status room = checkRoomForGroups(core_, request.name(), found ? 0 : 1); !room) {
+  if (Status room = checkRoomForGroups(context_, request.name(), found ? 0 : 1); !room) {
     return room.error();
   }
   record::Group def = found ? (*found)->def : record::Group();
@@ -265,32 +266,32 @@ Result<const Group*> Catalog::putGroup(const v1::PutGroupRequest& request) {
 }
 
 void Catalog::deleteTopic(const Topic& topic, bool inUse) {
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   draft.change.add_deleted_topics(topic.def.id());
   const std::string key = deletedTopicKey(topic.def.name());
   if (inUse && topic.def.name() != wire::kTraceTopic) {
-    draft.remember(key, core_.clock.afterMs(kDeletionKeptMs));
-  } else if (core_.state.memos().find(key)) {
-    draft.change.add_forgotten_memos(key);
+    draft.remember(key, context_.clock.afterMs(kDeletionKeptMs));
+  } else if (context_.state.facts().find(key)) {
+    draft.change.add_forgotten_facts(key);
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
 }
 
 void Catalog::deleteGroup(const Group& group) {
-  Draft draft(core_.state);
-  for (const Group* one : core_.state.family(group)) {
+  RecordBuilder draft(context_.state);
+  for (const Group* one : context_.state.family(group)) {
     draft.change.add_deleted_groups(one->def.id());
-    if (const Topic* retries = core_.state.retriesOf(*one)) {
+    if (const Topic* retries = context_.state.retriesOf(*one)) {
       draft.change.add_deleted_topics(retries->def.id());
     }
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
 }
 
 const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
                                        const StartSeek& start, bool byOffset) {
   if (!group.subscriptions.contains(topic.def.id())) {
-    Draft draft(core_.state);
+    RecordBuilder draft(context_.state);
     record::Subscription& def = *draft.change.add_subscriptions();
     def.set_group(group.def.id());
     def.set_topic(topic.def.id());
@@ -306,21 +307,21 @@ const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
       progress.set_lane(lane);
       progress.set_next(offset);
     }
-    core_.journal.write(draft);
+    context_.journal.write(draft);
   }
   return group.subscriptions.at(topic.def.id());
 }
 
 const Topic& Catalog::retryTopic(const Subscription& subscription) {
-  if (const Topic* topic = core_.state.topic(subscription.def.retry_topic())) return *topic;
-  const Group& group = *core_.state.group(subscription.def.group());
-  const Topic* known = core_.state.retriesOf(group);
+  if (const Topic* topic = context_.state.topic(subscription.def.retry_topic())) return *topic;
+  const Group& group = *context_.state.group(subscription.def.group());
+  const Topic* known = context_.state.retriesOf(group);
   const Topic& topic =
       known != nullptr
           ? *known
           : createTopic(std::string(wire::kRetryPrefix) + group.def.name(), withQueues(1));
   const std::uint32_t queue = idleRetryQueue(group, topic);
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   record::Subscription& def = *draft.change.add_subscriptions() = subscription.def;
   def.set_retry_topic(topic.def.id());
   def.set_retry_queue(queue);
@@ -331,17 +332,17 @@ const Topic& Catalog::retryTopic(const Subscription& subscription) {
     progress.set_lane(wire::kRetryLane);
     progress.set_next(end);
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
   return topic;
 }
 
 Result<std::uint32_t> Catalog::quietRetryQueue(const Subscription& subscription) {
   const Topic& retries = retryTopic(subscription);
   const auto awaited = [&](std::uint32_t queue) {
-    return core_.state.holds().count(record::Hold::RETRY, retries.def.id(), queue) > 0;
+    return context_.state.holds().count(record::Hold::RETRY, retries.def.id(), queue) > 0;
   };
   if (!awaited(subscription.def.retry_queue())) return subscription.def.retry_queue();
-  const Group& group = *core_.state.group(subscription.def.group());
+  const Group& group = *context_.state.group(subscription.def.group());
   std::size_t busy = 0;
   for (std::uint32_t queue = 0; queue < retries.queues.size(); ++queue)
     busy += awaited(queue) ? 1 : 0;
@@ -364,7 +365,7 @@ std::uint32_t Catalog::idleRetryQueue(const Group& group, const Topic& retries) 
   }
   for (std::uint32_t queue = 0; queue < queues; ++queue) {
     if (!taken[queue] &&
-        core_.state.holds().count(record::Hold::RETRY, retries.def.id(), queue) == 0) {
+        context_.state.holds().count(record::Hold::RETRY, retries.def.id(), queue) == 0) {
       return queue;
     }
   }
@@ -376,30 +377,30 @@ std::uint32_t Catalog::idleRetryQueue(const Group& group, const Topic& retries) 
 
 const Topic& Catalog::deadLetterTopic(const Group& group) {
   const std::string name =
-      std::string(wire::kDeadLetterPrefix) + core_.state.owner(group).def.name();
-  const Topic* topic = core_.state.topic(name);
+      std::string(wire::kDeadLetterPrefix) + context_.state.owner(group).def.name();
+  const Topic* topic = context_.state.topic(name);
   return topic != nullptr ? *topic : createTopic(name, withQueues(1));
 }
 
 void Catalog::define(const record::Topic& def) {
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   *draft.change.add_topics() = def;
-  core_.journal.write(draft);
+  context_.journal.write(draft);
 }
 
 void Catalog::define(const record::Subscription& def) {
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   *draft.change.add_subscriptions() = def;
-  core_.journal.write(draft);
+  context_.journal.write(draft);
 }
 
 const Group& Catalog::define(record::Group def) {
-  if (def.id() == 0) def.set_id(core_.state.nextId());
+  if (def.id() == 0) def.set_id(context_.state.nextId());
   const std::uint32_t id = def.id();
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   *draft.change.add_groups() = std::move(def);
-  core_.journal.write(draft);
-  return *core_.state.group(id);
+  context_.journal.write(draft);
+  return *context_.state.group(id);
 }
 
 }  // namespace gantry::broker

@@ -5,16 +5,16 @@
 #include <cstdint>
 #include <string_view>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/offsets/start_seek.h"
 
 namespace gantry::broker {
 
 /// Defines topics, groups and subscriptions. Its records hold no messages, so it may be called
-/// while a Draft is open.
+/// while a RecordBuilder is open.
 class Catalog {
  public:
-  explicit Catalog(const Core& core) : core_(core) {}
+  explicit Catalog(const BrokerContext& context) : context_(context) {}
 
   [[nodiscard]] Result<const Topic*> findTopic(std::string_view name) const;
   [[nodiscard]] Result<const Group*> findGroup(std::string_view name) const;
@@ -61,7 +61,7 @@ class Catalog {
   std::uint32_t idleRetryQueue(const Group& group, const Topic& retries);
   const Group& define(record::Group def);
 
-  const Core& core_;
+  const BrokerContext& context_;
 };
 
 Status checkQueue(const Topic& topic, std::uint32_t queue);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/broker/journal/draft.h"
+#include "server/broker/journal/record_builder.h"
 #include "server/broker/state/state.h"
 
 /// What has been done about a dead letter. One that awaits handling outlives retention.
@@ -16,15 +16,16 @@ enum class Handling {
 
 inline Handling handlingOf(const State& state, const Topic& letters, std::uint64_t offset) {
   if (!letters.handled.contains(offset)) return Handling::kAwaiting;
-  const auto mark = state.memos().find(resentMemoKey(letters.def.id(), 0, offset));
+  const auto mark = state.facts().find(resentFactKey(letters.def.id(), 0, offset));
   if (!mark) return Handling::kConsumed;
   if (mark->resent()) return Handling::kResent;
   return mark->dismissed() ? Handling::kDismissed : Handling::kCarried;
 }
 
 /// The mark needs no time to live: it follows its letter in the log, so it outlasts it.
-inline record::Memo& markLetter(Draft& draft, std::uint32_t topic, std::uint64_t offset) {
-  return draft.remember(resentMemoKey(topic, 0, offset), /*expireTimeMs=*/0);
+inline record::ExpiringFact& markLetter(RecordBuilder& draft, std::uint32_t topic,
+                                        std::uint64_t offset) {
+  return draft.remember(resentFactKey(topic, 0, offset), /*expireTimeMs=*/0);
 }
 
 }  // namespace gantry::broker

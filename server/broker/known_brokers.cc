@@ -14,16 +14,16 @@ namespace {
 
 constexpr std::size_t kMaxKnownBrokers = 1024;
 
-void logKnownBrokers(const Core& core, const std::set<std::string>& names) {
-  Draft draft(core.state);
+void logKnownBrokers(const BrokerContext& context, const std::set<std::string>& names) {
+  RecordBuilder draft(context.state);
   draft.change.mutable_known_brokers()->mutable_names()->Add(names.begin(), names.end());
-  core.journal.write(draft);
+  context.journal.write(draft);
 }
 
-void addPlacedBrokers(const Core& core, std::set<std::string>& names) {
-  for (const auto& [id, topic] : core.state.topics()) {
+void addPlacedBrokers(const BrokerContext& context, std::set<std::string>& names) {
+  for (const auto& [id, topic] : context.state.topics()) {
     const v1::Placement& placement = topic.def.settings().placement();
-    if (!lists(placement, core.options.brokerName)) continue;
+    if (!lists(placement, context.options.brokerName)) continue;
     for (const std::string& name : placement.brokers()) {
       if (names.size() < kMaxKnownBrokers) names.insert(name);
     }
@@ -38,31 +38,31 @@ v1::BrokerNames knownBrokers(const State& state) {
   return known;
 }
 
-bool rememberBrokers(const Core& core, const v1::BrokerNames& met) {
-  if (core.state.formatLevel() < kFormatLevel2) return false;
-  std::set<std::string> names = core.state.knownBrokers();
+bool rememberBrokers(const BrokerContext& context, const v1::BrokerNames& met) {
+  if (context.state.formatLevel() < kFormatLevel2) return false;
+  std::set<std::string> names = context.state.knownBrokers();
   for (const std::string& name : met.names()) {
-    if (name != core.options.brokerName && checkBrokerName(name) &&
+    if (name != context.options.brokerName && checkBrokerName(name) &&
         names.size() < kMaxKnownBrokers) {
       names.insert(name);
     }
   }
-  if (names.size() > core.state.knownBrokers().size()) logKnownBrokers(core, names);
+  if (names.size() > context.state.knownBrokers().size()) logKnownBrokers(context, names);
   return true;
 }
 
-Status forgetBroker(const Core& core, const std::string& name) {
-  std::set<std::string> names = core.state.knownBrokers();
-  const std::string& own = core.options.brokerName;
-  if (core.state.formatLevel() >= kFormatLevel2 && names.insert(own).second) {
-    addPlacedBrokers(core, names);
+Status forgetBroker(const BrokerContext& context, const std::string& name) {
+  std::set<std::string> names = context.state.knownBrokers();
+  const std::string& own = context.options.brokerName;
+  if (context.state.formatLevel() >= kFormatLevel2 && names.insert(own).second) {
+    addPlacedBrokers(context, names);
   }
   if (name == own || names.erase(name) == 0) {
     return Error(ErrorCode::kNotFound,
                  fmt::format("no broker group {} is known", wire::quoted(name)));
   }
   logInfo(fmt::format("broker group {} is forgotten", name));
-  logKnownBrokers(core, names);
+  logKnownBrokers(context, names);
   return {};
 }
 

@@ -23,53 +23,56 @@ struct Limit {
   }
 };
 
-Limit queuesOf(const Core& core) {
-  return {"queues", core.options.maxQueues, core.state.census().queues,
+Limit queuesOf(const BrokerContext& context) {
+  return {"queues", context.options.maxQueues, context.state.counts().queues,
           "Delete a topic or raise maxQueues"};
 }
 
-Limit subscribedQueuesOf(const Core& core) {
-  return {"subscribed queues", core.options.maxSubscribedQueues,
-          core.state.census().subscribedQueues, "Delete a group"};
+Limit subscribedQueuesOf(const BrokerContext& context) {
+  return {"subscribed queues", context.options.maxSubscribedQueues,
+          context.state.counts().subscribedQueues, "Delete a group"};
 }
 
 }  // namespace
 
-Status checkRoomForTopic(const Core& core, std::string_view topic, std::uint32_t queues) {
-  const Limit topics{"topics", core.options.maxTopics, core.state.census().topics,
+Status checkRoomForTopic(const BrokerContext& context, std::string_view topic,
+                         std::uint32_t queues) {
+  const Limit topics{"topics", context.options.maxTopics, context.state.counts().topics,
                      "Delete a topic or raise maxTopics"};
   if (Status room = topics.admit(1, "topic", topic); !room) return room;
-  return queuesOf(core).admit(queues, "topic", topic);
+  return queuesOf(context).admit(queues, "topic", topic);
 }
 
-Status checkRoomForQueues(const Core& core, const Topic& topic, std::uint32_t queues) {
+Status checkRoomForQueues(const BrokerContext& context, const Topic& topic, std::uint32_t queues) {
   if (queues == 0) return {};
   constexpr std::string_view kSubject = "more queues in topic";
-  if (Status room = queuesOf(core).admit(queues, kSubject, topic.def.name()); !room) return room;
+  if (Status room = queuesOf(context).admit(queues, kSubject, topic.def.name()); !room) return room;
   const std::uint64_t subscribers = topic.subscribers.size();
-  return subscribedQueuesOf(core).admit(subscribers * queues, kSubject, topic.def.name());
+  return subscribedQueuesOf(context).admit(subscribers * queues, kSubject, topic.def.name());
 }
 
-Status checkRoomForGroupTopic(const Core& core, std::string_view topic) {
+Status checkRoomForGroupTopic(const BrokerContext& context, std::string_view topic) {
   const Limit groupTopics{"topics of retries and dead letters",
-                          std::uint64_t{2} * core.options.maxGroups,
-                          core.state.topics().size() - core.state.census().topics,
+                          std::uint64_t{2} * context.options.maxGroups,
+                          context.state.topics().size() - context.state.counts().topics,
                           "Create the group first, or raise maxGroups"};
   return groupTopics.admit(1, "topic", topic);
 }
 
-Status checkRoomForGroups(const Core& core, std::string_view group, std::uint32_t groups) {
-  const Limit limit{"groups", core.options.maxGroups, core.state.groups().size(),
+Status checkRoomForGroups(const BrokerContext& context, std::string_view group,
+                          std::uint32_t groups) {
+  const Limit limit{"groups", context.options.maxGroups, context.state.groups().size(),
                     "Delete a group or raise maxGroups"};
   return limit.admit(groups, "group", group);
 }
 
-Status checkRoomForSubscription(const Core& core, std::string_view topic, std::uint32_t queues) {
+Status checkRoomForSubscription(const BrokerContext& context, std::string_view topic,
+                                std::uint32_t queues) {
   constexpr std::string_view kSubject = "a subscription to topic";
-  const Limit subscriptions{"subscriptions", core.options.maxSubscriptions,
-                            core.state.census().subscriptions, "Delete a group"};
+  const Limit subscriptions{"subscriptions", context.options.maxSubscriptions,
+                            context.state.counts().subscriptions, "Delete a group"};
   if (Status room = subscriptions.admit(1, kSubject, topic); !room) return room;
-  return subscribedQueuesOf(core).admit(queues, kSubject, topic);
+  return subscribedQueuesOf(context).admit(queues, kSubject, topic);
 }
 
 }  // namespace gantry::broker

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kRedatedPerRecord = 256;
 constexpr std::int64_t kRedatingPauseMs = 1000;
 
-void redate(Draft& draft, const record::Hold& hold, const LogTime::Correction& correction) {
+void redate(RecordBuilder& draft, const record::Hold& hold, const LogTime::Correction& correction) {
   const std::int64_t byMs = correction.by_ms();
   const std::int64_t dueMs = std::max<std::int64_t>(hold.due_time_ms() + byMs, 1);
   const bool delayMoves = hold.has_delay_shift_ms() && hold.id() >= correction.from().first_hold();
@@ -32,35 +32,35 @@ void redate(Draft& draft, const record::Hold& hold, const LogTime::Correction& c
 
 }  // namespace
 
-Redater::Redater(const Core& core)
-    : core_(core), alarm_(core.agenda, Timeline::kSteady, [this] { redateSome(); }) {}
+Redater::Redater(const BrokerContext& context)
+    : context_(context), alarm_(context.alarms, Timeline::kSteady, [this] { redateSome(); }) {}
 
 bool Redater::poll() {
-  if (core_.state.logTime().unfinished() == nullptr) return false;
-  if (!alarm_.set() && !core_.journal.congested()) alarm_.ringSoon();
+  if (context_.state.logTime().unfinished() == nullptr) return false;
+  if (!alarm_.set() && !context_.journal.congested()) alarm_.armNow();
   return true;
 }
 
 void Redater::redateSome() {
-  const LogTime::Correction& correction = *core_.state.logTime().unfinished();
-  const Holds& all = core_.state.holds();
+  const LogTime::Correction& correction = *context_.state.logTime().unfinished();
+  const Holds& all = context_.state.holds();
   const std::uint64_t from = correction.next_hold();
   // Of the holds from before the leap, only transactions are timed again and again.
   const bool older = from < correction.from().first_hold();
   const std::uint64_t end = older ? correction.from().first_hold() : correction.end_hold();
   const Holds::Page page =
       older ? all.transactions(from, kRedatedPerRecord) : all.byId(from, kRedatedPerRecord);
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   for (const record::Hold& hold : page.holds) {
     if (hold.id() < end) redate(draft, hold, correction);
   }
   draft.change.set_redated_holds(page.rest == HoldIndex::kEnd ? end
                                                               : std::min(end, page.rest.second));
-  if (!core_.journal.checkRoom(Claim::kDecision, draft.change.ByteSizeLong())) {
-    alarm_.ringBy(core_.clock.steadyMs() + kRedatingPauseMs);
+  if (!context_.journal.checkRoom(Claim::kDecision, draft.change.ByteSizeLong())) {
+    alarm_.armNoLaterThan(context_.clock.steadyMs() + kRedatingPauseMs);
     return;
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
 }
 
 }  // namespace gantry::broker

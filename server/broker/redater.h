@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -8,7 +8,7 @@ namespace gantry::broker {
 /// retries and checks. A timer that was given a date keeps it.
 class Redater {
  public:
-  explicit Redater(const Core& core);
+  explicit Redater(const BrokerContext& context);
 
   /// Call it after anything has happened. Returns true while some holds may have wrong due times.
   bool poll();
@@ -16,7 +16,7 @@ class Redater {
  private:
   void redateSome();
 
-  const Core& core_;
+  const BrokerContext& context_;
   Alarm alarm_;
 };
 

@@ -129,7 +129,7 @@ void Configuration::set(Text origin, Text name, Text value) {
 
 void Configuration::take(Text name, Entry entry) {
   const Setting* const setting = findSetting(name);
-  // A brokerId of -1 is left to settleRoles().
+  // A brokerId of -1 is left to resolveRoles().
   if (setting != nullptr && (name != "brokerId" || entry.value != "-1")) {
     const bool decorated = entry.inFile && looksDecorated(entry.value);
     try {
@@ -152,7 +152,7 @@ std::vector<std::string> Configuration::finish() {
   checkRocketMqKeys();
   checkAccess();
   if (kind_ == ServerKind::kBroker) {
-    settleRoles();
+    resolveRoles();
     checkReplication();
   }
   return std::move(warnings_);
@@ -230,7 +230,7 @@ void Configuration::checkAccess() {
 }
 
 /// The files of RocketMQ's elected replicas have placeholders for role and id: SLAVE and -1.
-void Configuration::settleRoles() {
+void Configuration::resolveRoles() {
   if (isOn("enableControllerMode") || isOn("enableDLegerCommitLog")) {
     options_.replication.role = ha::Options().role;
     options_.replication.brokerId = ha::Options().brokerId;

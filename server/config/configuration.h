@@ -44,7 +44,7 @@ class Configuration {
   void take(std::string_view name, Entry entry);
   /// Blames the last place where `name` was given, unless the condition `holds`.
   void require(bool holds, std::string_view name, std::string_view cause) const;
-  void settleRoles();
+  void resolveRoles();
   void checkRocketMqKeys();
   void checkAccess();
   void checkReplication() const;

@@ -205,10 +205,10 @@ class ServerStreamCall final
 /// A call with a stream in each direction. It stops reading while the client leaves too many
 /// responses unread, so a client cannot make it grow.
 template <typename Request, typename Response>
-class StreamCall final : public Call, public Peer<Response> {
+class StreamCall final : public Call, public StreamWriter<Response> {
  public:
   using Handler =
-      std::function<std::unique_ptr<Conversation<Request>>(const std::shared_ptr<StreamCall>&)>;
+      std::function<std::unique_ptr<StreamHandler<Request>>(const std::shared_ptr<StreamCall>&)>;
   struct Method {
     AwaitCall await;
     Handler open;
@@ -245,7 +245,7 @@ class StreamCall final : public Call, public Peer<Response> {
   }
   void interrupt() override {
     closeWith(interruption());
-    conversation_.reset();
+    handler_.reset();
   }
   /// While paused, no further request is read.
   void pause(bool paused) {
@@ -273,7 +273,7 @@ class StreamCall final : public Call, public Peer<Response> {
     accept(loop_, method_);
     if (gone() || !enter()) return;
     makeInterruptible();
-    conversation_ = method_->open(std::static_pointer_cast<StreamCall>(shared_from_this()));
+    handler_ = method_->open(std::static_pointer_cast<StreamCall>(shared_from_this()));
     pump();
   }
   void turnAway(const Error& why, const grpc::Status& status) override {
@@ -283,7 +283,7 @@ class StreamCall final : public Call, public Peer<Response> {
       write(std::move(response));
     }
     closeWith(status);
-    conversation_.reset();
+    handler_.reset();
   }
 
   void evict() override {
@@ -292,14 +292,14 @@ class StreamCall final : public Call, public Peer<Response> {
   }
 
   void resume() override {
-    if (conversation_ && !gone() && !loop_.stopping) conversation_->progressed();
+    if (handler_ && !gone() && !loop_.stopping) handler_->progressed();
   }
 
   void ended() override {
     setUnread(0);
     unwritten_.clear();
     // What the client wrote before it went away may still be on its way in.
-    if (!reading_) conversation_.reset();
+    if (!reading_) handler_.reset();
   }
 
   void pump() {
@@ -314,21 +314,21 @@ class StreamCall final : public Call, public Peer<Response> {
       writing_ = true;  // For good.
       stream_.Finish(status_, begin(finished_));
     }
-    if (!reading_ && !drained_ && !closing_ && !paused_ && !backlogged() && conversation_) {
+    if (!reading_ && !drained_ && !closing_ && !paused_ && !backlogged() && handler_) {
       reading_ = true;
       stream_.Read(&incoming_, begin(read_));
     }
   }
   void take() {
     const Result<std::size_t> bytes = incoming_.take();
-    if (!conversation_ || loop_.stopping) return;
+    if (!handler_ || loop_.stopping) return;
     if (!bytes) {
       // Its earlier requests may yet take effect, which RESOURCE_EXHAUSTED would rule out.
       return turnAway(bytes.error(), {grpc::INTERNAL, bytes.error().message()});
     }
     requestBytes_ = *bytes;
     if (rule_.revocation == MethodRule::kRefusesRequests || passes(permit(request_))) {
-      conversation_->read(request_);
+      handler_->read(request_);
     }
   }
 
@@ -338,9 +338,9 @@ class StreamCall final : public Call, public Peer<Response> {
     reading_ = false;
     drained_ = !ok;
     if (gone()) {
-      conversation_.reset();
-    } else if (drained_ && conversation_) {
-      conversation_->drained();
+      handler_.reset();
+    } else if (drained_ && handler_) {
+      handler_->drained();
     }
     pump();
     end();
@@ -350,14 +350,14 @@ class StreamCall final : public Call, public Peer<Response> {
     writingBytes_ = 0;
     pump();
     if (!gone()) setUnread(writingBytes_ + unwrittenBytes_, /*read=*/true);
-    if (ok && conversation_ && !loop_.stopping) conversation_->progressed();
+    if (ok && handler_ && !loop_.stopping) handler_->progressed();
     end();
   }
   void onFinished(bool /*ok*/) { end(); }
 
   std::shared_ptr<const Method> method_;
   grpc::ServerAsyncReaderWriter<Response, Incoming> stream_{&context_};
-  std::unique_ptr<Conversation<Request>> conversation_;
+  std::unique_ptr<StreamHandler<Request>> handler_;
   Request request_;
   Incoming incoming_{request_, rule_};
   std::size_t requestBytes_ = 0;

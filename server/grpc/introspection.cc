@@ -36,12 +36,12 @@ void addWithImports(const FileDescriptor* file, reflection::FileDescriptorRespon
   }
 }
 
-class Reflection final : public Conversation<reflection::ServerReflectionRequest> {
+class Reflection final : public StreamHandler<reflection::ServerReflectionRequest> {
  public:
   using Request = reflection::ServerReflectionRequest;
   using Response = reflection::ServerReflectionResponse;
 
-  Reflection(std::span<const std::string> services, std::shared_ptr<Peer<Response>> peer)
+  Reflection(std::span<const std::string> services, std::shared_ptr<StreamWriter<Response>> peer)
       : services_(services), peer_(std::move(peer)) {}
 
   void read(const Request& request) override {
@@ -83,7 +83,7 @@ class Reflection final : public Conversation<reflection::ServerReflectionRequest
   }
 
   std::span<const std::string> services_;
-  std::shared_ptr<Peer<Response>> peer_;
+  std::shared_ptr<StreamWriter<Response>> peer_;
 };
 
 const std::vector<MethodRule>& introspectionRules() {

@@ -200,21 +200,21 @@ Status Election::checkEligible() const {
   return Error(ErrorCode::kUnavailable, "etcd does not show it as in sync yet");
 }
 
-std::optional<Mandate> Election::claim(const Follower& follower, std::uint64_t highestEpoch) {
+std::optional<LeaderGrant> Election::claim(const Follower& follower, std::uint64_t highestEpoch) {
   const std::uint64_t self = context_.identity.id();
   if (!view_) return std::nullopt;
   if (roster_ != nullptr && roster_->master() == self && roster_->epoch_id() == bid_) {
-    Mandate mandate{.roster = *roster_};
-    mandate.epoch.set_number(roster_->epoch());
-    mandate.epoch.set_id(std::exchange(bid_, random_() | 1));
-    mandate.epoch.set_master(self);
-    mandate.epoch.set_synchronous(true);
+    LeaderGrant grant{.roster = *roster_};
+    grant.epoch.set_number(roster_->epoch());
+    grant.epoch.set_id(std::exchange(bid_, random_() | 1));
+    grant.epoch.set_master(self);
+    grant.epoch.set_synchronous(true);
     const bool alone = std::ranges::count_if(roster_->members(), &v1::Roster::Member::in_sync) == 1;
-    mandate.epoch.set_unproven(context_.identity.unproven() && context_.epoch().master() == self &&
-                               (alone || context_.nowMs() < forcedUntilMs_));
+    grant.epoch.set_unproven(context_.identity.unproven() && context_.epoch().master() == self &&
+                             (alone || context_.nowMs() < forcedUntilMs_));
     masterHasView_ = false;
     forcedUntilMs_ = kLongAgo;
-    return mandate;
+    return grant;
   }
   if (maySwap() && present(self) && fixedMaster() == nullptr &&
       (roster_ != nullptr ? maySucceed(follower) : mayFound(follower))) {
@@ -265,7 +265,7 @@ void Election::bid(std::uint64_t highestEpoch) {
   swap(roster);
 }
 
-bool Election::uphold(Master& master) {
+bool Election::renew(Master& master) {
   if (fixedMaster() != nullptr) return false;
   const bool fresh = !std::exchange(masterHasView_, true);
   if (!view_) {

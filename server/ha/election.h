@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "server/ha/coordinator.h"
-#include "server/ha/succession.h"
+#include "server/ha/leader_policy.h"
 
 namespace gantry::ha {
 
 /// Elected roles: the roster in the coordinator names the master. It acts on views alone, never on
 /// what a swap was answered, and clocks decide only when to try.
-class Election final : public Succession {
+class Election final : public LeaderPolicy {
  public:
   Election(const Context& context, Coordinator& coordinator, std::uint64_t seed);
 
@@ -21,8 +21,8 @@ class Election final : public Succession {
   /// Keeps the presence in step with the replica. While it is `settled`, its log's end is no news.
   void announce(bool settled, std::uint64_t highestEpoch);
 
-  std::optional<Mandate> claim(const Follower& follower, std::uint64_t highestEpoch) override;
-  bool uphold(Master& master) override;
+  std::optional<LeaderGrant> claim(const Follower& follower, std::uint64_t highestEpoch) override;
+  bool renew(Master& master) override;
   void handOver(Master& master, std::uint64_t successor) override { master.offer(successor); }
   Status force() override;
   [[nodiscard]] Status checkEligible() const override;

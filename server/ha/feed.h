@@ -14,7 +14,7 @@ v1::FollowResponse welcomeOf(const Context& context);
 /// The master's end of one Follow stream: it ships the log, and knows how far the slave is.
 class Feed : public std::enable_shared_from_this<Feed> {
  public:
-  using Writer = Peer<v1::FollowResponse>;
+  using Writer = StreamWriter<v1::FollowResponse>;
 
   Feed(const Context& context, std::shared_ptr<Writer> peer)
       : context_(context), peer_(std::move(peer)) {}

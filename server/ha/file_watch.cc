@@ -14,8 +14,8 @@ FileWatch::FileWatch(broker::Broker& broker, store::FileSystem& files, Backgroun
     : broker_(broker),
       files_(files),
       background_(background),
-      alarm_(broker.agenda(), Timeline::kSteady, [this] { look(); }) {
-  alarm_.ringBy(broker.steadyMs() + kFileWatchMs);
+      alarm_(broker.alarms(), Timeline::kSteady, [this] { look(); }) {
+  alarm_.armNoLaterThan(broker.steadyMs() + kFileWatchMs);
 }
 
 void FileWatch::look() {
@@ -27,7 +27,7 @@ void FileWatch::look() {
         log.checkFiles();
         store::Quarantine(files, directory, terms).makeRoom();
       },
-      [this] { alarm_.ringBy(broker_.steadyMs() + kFileWatchMs); });
+      [this] { alarm_.armNoLaterThan(broker_.steadyMs() + kFileWatchMs); });
 }
 
 }  // namespace gantry::ha

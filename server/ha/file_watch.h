@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/base/agenda.h"
+#include "server/base/alarm.h"
 #include "server/broker/broker.h"
 #include "server/store/file_system.h"
 

@@ -9,7 +9,7 @@
 namespace gantry::ha {
 
 /// The serving end of `ReplicationService.Follow`: a hello, and then confirmations for its feed.
-class FollowStream final : public Conversation<v1::FollowRequest> {
+class FollowStream final : public StreamHandler<v1::FollowRequest> {
  public:
   using Admit = std::function<Result<std::shared_ptr<Feed>>(const v1::FollowRequest::Hello&)>;
 

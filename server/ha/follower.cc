@@ -114,7 +114,7 @@ void Follower::consider(const v1::FollowResponse::Welcome& welcome) {
 }
 
 Status Follower::makeLogFit() {
-  if (context_.broker.duty() != broker::Duty::kReplica) return {};
+  if (context_.broker.mode() != broker::ServingMode::kReplica) return {};
   if (cut_ || context_.journal().strayed()) {
     const bool startsOver = cut_ && cut_->newLogId;
     const bool hadRecords = context_.hasLog();

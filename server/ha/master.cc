@@ -78,7 +78,7 @@ Master::~Master() {
   for (auto& [id, slave] : slaves_) {
     if (slave.feed) slave.feed->end(farewell("it has stepped down"));
   }
-  context_.broker.relieveReads("", 0);
+  context_.broker.redirectReads("", 0);
   context_.journal().space().keepWithin("", {});
 }
 
@@ -359,13 +359,13 @@ void Master::reviewDisk() {
   diskAliveMs_ = context_.nowMs();
 }
 
-void Master::relieveReads() const {
+void Master::redirectReads() const {
   if (!context_.options.slaveReads) return;
   const auto reader = std::ranges::find_if(slaves_, [this](const auto& entry) {
     return entry.second.inSync && entry.second.connected() && keepsUp(entry.second);
   });
-  if (reader == slaves_.end()) return context_.broker.relieveReads("", 0);
-  context_.broker.relieveReads(reader->second.address, raw(reader->second.confirmed));
+  if (reader == slaves_.end()) return context_.broker.redirectReads("", 0);
+  context_.broker.redirectReads(reader->second.address, raw(reader->second.confirmed));
 }
 
 void Master::keepWithinSlaves() const {
@@ -394,7 +394,7 @@ void Master::advance() {
   for (const auto& [id, slave] : slaves_) {
     if (slave.awaited) limit = std::min(limit, slave.confirmed);
   }
-  relieveReads();
+  redirectReads();
   keepWithinSlaves();
   context_.journal().limitCommits(limit);
   for (const auto& [id, slave] : slaves_) {

@@ -116,7 +116,7 @@ class Master {
   void dropGone();
   [[nodiscard]] v1::Roster wishedRoster() const;
   void chooseAwaited();
-  void relieveReads() const;
+  void redirectReads() const;
   /// Keeps the log within the disks of the slaves that commits cannot do without. One that had to
   /// refuse a record would never get the trim behind it.
   void keepWithinSlaves() const;

@@ -6,16 +6,16 @@
 
 #include "server/base/logging.h"
 #include "server/broker/journal/damage_advice.h"
-#include "server/ha/appointment.h"
 #include "server/ha/election.h"
 #include "server/ha/follow_stream.h"
+#include "server/ha/static_leader.h"
 #include "wire/errors.h"
 #include "wire/rules.h"
 
 namespace gantry::ha {
 namespace {
 
-using broker::Duty;
+using broker::ServingMode;
 
 /// How long a slave is without a master before it lends messages. An election is given time.
 constexpr std::int64_t kStandInMs = 1000;
@@ -51,11 +51,11 @@ class ReplicaNode final : public Node {
                  environment.coordinator != nullptr,
                  environment.hasNameServers},
         highestEpoch_(context_.epoch().number()),
-        tick_(broker_.agenda(), Timeline::kSteady, [this] { ticked_ = true; }) {
+        tick_(broker_.alarms(), Timeline::kSteady, [this] { ticked_ = true; }) {
     if (environment.coordinator != nullptr) {
-      succession_ = &election_.emplace(context_, *environment.coordinator, ~environment.seed);
+      leaderPolicy_ = &election_.emplace(context_, *environment.coordinator, ~environment.seed);
     } else {
-      succession_ = &appointment_.emplace(context_, environment.files, ~environment.seed);
+      leaderPolicy_ = &staticLeader_.emplace(context_, environment.files, ~environment.seed);
     }
     follower_.emplace(context_, highestEpoch_);
     identity_.noticeTear();
@@ -65,7 +65,7 @@ class ReplicaNode final : public Node {
 
   /// For a blank journal, which it may open after all. The node is then of no further use.
   void openWithoutTail() {
-    const std::uint64_t logId = appointment_ ? appointment_->rosterFile().crashedWithSlave() : 0;
+    const std::uint64_t logId = staticLeader_ ? staticLeader_->rosterFile().crashedWithSlave() : 0;
     if (logId != 0) healing_.openWithoutTail(logId);
   }
 
@@ -93,9 +93,9 @@ class ReplicaNode final : public Node {
     const bool upgrading = context_.journal().state().formatLevel() < broker::kNewestFormatLevel;
     if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading ||
         awaitsPredecessor()) {
-      tick_.ringBy(context_.nowMs() + kTickMs);
+      tick_.armNoLaterThan(context_.nowMs() + kTickMs);
     }
-    return broker_.agenda().msUntilNext();
+    return broker_.alarms().msUntilNext();
   }
 
   [[nodiscard]] const Status& health() const override {
@@ -108,11 +108,11 @@ class ReplicaNode final : public Node {
   }
 
   [[nodiscard]] Status checkReady() const override {
-    const bool serves = master_ ? broker_.duty() == Duty::kMaster : settled();
+    const bool serves = master_ ? broker_.mode() == ServingMode::kMaster : settled();
     if (!serves || leaving_) return Error(ErrorCode::kUnavailable, refusalText());
     if (master_) return {};
     const Status eligible = follower_->inSync()
-                                ? succession_->checkEligible()
+                                ? leaderPolicy_->checkEligible()
                                 : Error(ErrorCode::kUnavailable, "it is still catching up");
     if (eligible) return {};
     return Error(ErrorCode::kUnavailable,
@@ -121,7 +121,7 @@ class ReplicaNode final : public Node {
 
   void leave() override {
     if (follower_) follower_->aim("");
-    succession_->leave();
+    leaderPolicy_->leave();
     if (std::exchange(leaving_, true) || !master_ || handover_) return;
     const auto successor = election_ ? master_->chooseSuccessor("") : Result<std::uint64_t>(0);
     handover_ = {successor ? *successor : 0, context_.nowMs() + kHandoverMs};
@@ -131,13 +131,13 @@ class ReplicaNode final : public Node {
   Status close() override {
     Status closed = broker_.close();
     if (closed) closed = failure_;
-    if (closed && master_ && appointment_) appointment_->close();
+    if (closed && master_ && staticLeader_) staticLeader_->close();
     return closed ? identity_.close() : closed;
   }
 
   void sawView(const std::optional<Coordinator::View>& view) override { election_->saw(view); }
   void sawReplicas(const std::vector<v1::Replica>& replicas) override {
-    appointment_ ? appointment_->saw(replicas) : election_->saw(replicas);
+    staticLeader_ ? staticLeader_->saw(replicas) : election_->saw(replicas);
   }
   [[nodiscard]] bool needsNameServer() const override {
     return master_ && master_->needsNameServer();
@@ -150,8 +150,8 @@ class ReplicaNode final : public Node {
   void locate(v1::Route& route) const override {
     const bool follows = follower_ && follower_->hasMaster();
     // A slave that has yet to reach a new master still knows where it is.
-    const std::string& master = follows ? follower_->master() : succession_->masterAddress();
-    std::vector<std::string> others = succession_->replicas();
+    const std::string& master = follows ? follower_->master() : leaderPolicy_->masterAddress();
+    std::vector<std::string> others = leaderPolicy_->replicas();
     const bool up = follows || std::ranges::count(others, master) > 0;
     if (!master_ && up) route.set_address(master);
     route.set_masterless(!master_ && !up);
@@ -163,7 +163,7 @@ class ReplicaNode final : public Node {
     route.mutable_slaves()->Add(others.begin(), std::unique(others.begin(), others.end()));
   }
 
-  std::unique_ptr<Conversation<v1::FollowRequest>> follow(
+  std::unique_ptr<StreamHandler<v1::FollowRequest>> follow(
       std::shared_ptr<Feed::Writer> peer) override {
     return std::make_unique<FollowStream>(
         peer, [this, peer](const v1::FollowRequest::Hello& hello) { return admit(hello, peer); });
@@ -193,7 +193,7 @@ class ReplicaNode final : public Node {
 
   void promote(const v1::PromoteRequest& request, Reply<v1::Done> reply) override {
     const Status possible = checkPromotion(request);
-    const Status forced = possible && !master_ ? succession_->force() : possible;
+    const Status forced = possible && !master_ ? leaderPolicy_->force() : possible;
     if (!forced) return answer(reply, forced);
     if (master_) master_->trust();
     promotion_ = {request.alone(), context_.nowMs() + kPromotionMs, std::move(reply)};
@@ -242,13 +242,13 @@ class ReplicaNode final : public Node {
     if (election_) election_->announce(settled(), highestEpoch_);
     if (master_) steerMaster();
     if (follower_) steerFollower();
-    if (mandate_) lead();
+    if (grant_) lead();
     if (!health()) return;
     if (servesFromMs_ && context_.nowMs() >= *servesFromMs_) servesFromMs_.reset();
     if (promotion_) finishPromotion();
     if (forgetting_) finishForgetting();
     if (loan_) steerLoan();
-    assumeDuty();
+    applyMode();
     if (master_) master_->advance();
     if (follower_) failure_ = follower_->poll();
     describeSelf();
@@ -267,9 +267,9 @@ class ReplicaNode final : public Node {
     const bool rebuilds = context_.journal().viewsDamaged();
     if (!rebuilds && (master_ || !context_.log().lacksFile())) return true;
     if (master_) stepDown();
-    mandate_.reset();
+    grant_.reset();
     follower_.emplace(context_, highestEpoch_);
-    broker_.assume(Duty::kReplica, "the broker is recovering from damage to its files");
+    broker_.setMode(ServingMode::kReplica, "the broker is recovering from damage to its files");
     describeSelf();
     if (!broker_.reopen(std::nullopt) || !health()) return false;
     follower_.emplace(context_, highestEpoch_);  // Its time without a master starts now.
@@ -298,26 +298,27 @@ class ReplicaNode final : public Node {
   void steerMaster() {
     if (handover_) steerHandover();
     // Twice: the master must see the latest roster first, and its proposal should not wait.
-    bool upheld = succession_->uphold(*master_);
+    bool upheld = leaderPolicy_->renew(*master_);
     if (upheld) {
       master_->review();
-      upheld = succession_->uphold(*master_);
+      upheld = leaderPolicy_->renew(*master_);
     }
     if (!upheld) stepDown();
   }
 
   void steerHandover() {
     Handover& handover = *handover_;
-    handover.drained |= broker_.duty() == Duty::kReplica ||
-                        (broker_.duty() == Duty::kDrainingMaster && !context_.journal().awaited());
-    const bool still = broker_.duty() == Duty::kReplica;
+    handover.drained |=
+        broker_.mode() == ServingMode::kReplica ||
+        (broker_.mode() == ServingMode::kDrainingMaster && !context_.journal().awaited());
+    const bool still = broker_.mode() == ServingMode::kReplica;
     if (still && handover.successor == 0 && master_->slavesHaveAll()) {
       handover_.reset();
     } else if (context_.nowMs() >= handover.deadlineMs) {
       endHandover(Error(ErrorCode::kDeadlineExceeded,
                         "the successor did not catch up, or etcd did not answer, in time"));
     } else if (still && master_->hasAll(handover.successor)) {
-      succession_->handOver(*master_, handover.successor);
+      leaderPolicy_->handOver(*master_, handover.successor);
     }
   }
 
@@ -330,46 +331,46 @@ class ReplicaNode final : public Node {
     master_.reset();
     follower_.emplace(context_, highestEpoch_);
     endHandover({});
-    assumeDuty();
+    applyMode();
     context_.journal().follow();
   }
 
   void steerFollower() {
     if (leaving_) return;
-    highestEpoch_ = std::max(highestEpoch_, succession_->settledEpoch());
-    if (!context_.journal().blank()) mandate_ = succession_->claim(*follower_, highestEpoch_);
-    if (mandate_) {
+    highestEpoch_ = std::max(highestEpoch_, leaderPolicy_->settledEpoch());
+    if (!context_.journal().blank()) grant_ = leaderPolicy_->claim(*follower_, highestEpoch_);
+    if (grant_) {
       follower_.reset();
       return;
     }
-    follower_->aim(succession_->masterAddress());
-    if (ticked_) broker_.relieveReads(address_, raw(context_.journal().committed()));
+    follower_->aim(leaderPolicy_->masterAddress());
+    if (ticked_) broker_.redirectReads(address_, raw(context_.journal().committed()));
   }
 
   void lead() {
     const LogOffset end = context_.log().end();
     if (context_.journal().strayed()) {
-      assumeDuty();
+      applyMode();
       if (!broker_.reopen(std::nullopt) || !health()) return;
     }
     if (context_.journal().blank() || context_.log().end() < end) {
       identity_.noticeTear();
-      mandate_.reset();
+      grant_.reset();
       follower_.emplace(context_, highestEpoch_);
       return watchForDamage();
     }
     identity_.prove();
-    highestEpoch_ = mandate_->epoch.number();
+    highestEpoch_ = grant_->epoch.number();
     if (identity_.id() != 0) {
       logInfo(fmt::format("master of broker group {} in epoch {}, from log offset {}",
                           context_.group(), highestEpoch_, raw(context_.log().end())));
     }
-    broker_.relieveReads("", 0);
-    context_.journal().lead(std::move(mandate_->epoch));
-    master_.emplace(context_, std::move(mandate_->roster));
-    if (mandate_->forced) master_->trust();
-    if (mandate_->waitMs > 0) servesFromMs_ = context_.nowMs() + mandate_->waitMs;
-    mandate_.reset();
+    broker_.redirectReads("", 0);
+    context_.journal().lead(std::move(grant_->epoch));
+    master_.emplace(context_, std::move(grant_->roster));
+    if (grant_->forced) master_->trust();
+    if (grant_->waitMs > 0) servesFromMs_ = context_.nowMs() + grant_->waitMs;
+    grant_.reset();
     steerMaster();
   }
 
@@ -431,37 +432,37 @@ class ReplicaNode final : public Node {
     if (!loan_->open()) loan_.reset();
   }
 
-  [[nodiscard]] Duty fittingDuty() const {
+  [[nodiscard]] ServingMode fittingMode() const {
     if (master_) {
-      if (master_->stalled() || awaitsPredecessor()) return Duty::kReplica;
+      if (master_->stalled() || awaitsPredecessor()) return ServingMode::kReplica;
       if (handover_) {
-        return handover_->drained || !master_->takesSends() ? Duty::kReplica
-                                                            : Duty::kDrainingMaster;
+        return handover_->drained || !master_->takesSends() ? ServingMode::kReplica
+                                                            : ServingMode::kDrainingMaster;
       }
-      if (leaving_) return Duty::kReplica;
-      return master_->takesSends() ? Duty::kMaster : Duty::kMasterNoSends;
+      if (leaving_) return ServingMode::kReplica;
+      return master_->takesSends() ? ServingMode::kMaster : ServingMode::kMasterNoSends;
     }
     const bool standsIn = follower_ && !follower_->hasMaster() && !follower_->diverged() &&
-                          !context_.logEmpty() && !succession_->checking() &&
+                          !context_.logEmpty() && !leaderPolicy_->checking() &&
                           follower_->silenceMs() >= (election_ ? kElectedStandInMs : kStandInMs);
-    return standsIn ? Duty::kStandIn : Duty::kReplica;
+    return standsIn ? ServingMode::kMasterless : ServingMode::kReplica;
   }
 
-  void assumeDuty() {
-    const Duty duty = fittingDuty();
+  void applyMode() {
+    const ServingMode mode = fittingMode();
     const bool sameStanding = std::exchange(wasSettled_, settled()) == settled();
-    if (duty == broker_.duty() && sameStanding && !std::exchange(ticked_, false)) return;
+    if (mode == broker_.mode() && sameStanding && !std::exchange(ticked_, false)) return;
     // A follower logs its own failures.
     const std::string news = master_ ? master_->trouble() : obstacle();
     if (!news.empty() && news != loggedTrouble_) logWarning(news);
     loggedTrouble_ = news;
-    broker_.assume(duty, refusalText());
+    broker_.setMode(mode, refusalText());
   }
 
   [[nodiscard]] std::string obstacle() const {
     const bool lasting =
         follower_ && !follower_->hasMaster() && follower_->silenceMs() >= kStandInMs;
-    return lasting ? succession_->obstacle() : "";
+    return lasting ? leaderPolicy_->obstacle() : "";
   }
 
   [[nodiscard]] std::string trouble() const {
@@ -489,7 +490,7 @@ class ReplicaNode final : public Node {
     }
     replica_.set_id(identity_.id());
     replica_.set_master(master_.has_value());
-    replica_.set_broker_id(succession_->brokerId(master_.has_value()));
+    replica_.set_broker_id(leaderPolicy_->brokerId(master_.has_value()));
     replica_.set_epoch(highestEpoch_);
   }
 
@@ -505,10 +506,10 @@ class ReplicaNode final : public Node {
     }
     if (hello.inquiry()) return lend(std::move(peer));
     if (!master_) return Error(ErrorCode::kUnavailable, "it is not a master");
-    succession_->heardOf(hello.epoch());
+    leaderPolicy_->heardOf(hello.epoch());
     Result<std::shared_ptr<Feed>> feed = master_->admit(hello, std::move(peer));
-    if (feed && appointment_ && health()) {
-      if (std::optional<v1::Epoch> epoch = appointment_->epochForSlaves()) {
+    if (feed && staticLeader_ && health()) {
+      if (std::optional<v1::Epoch> epoch = staticLeader_->epochForSlaves()) {
         highestEpoch_ = epoch->number();
         context_.journal().lead(std::move(*epoch));
       }
@@ -524,13 +525,13 @@ class ReplicaNode final : public Node {
   Healing healing_;
   const Context context_;
   std::uint64_t highestEpoch_;
-  std::optional<Appointment> appointment_;
+  std::optional<StaticLeader> staticLeader_;
   std::optional<Election> election_;
-  Succession* succession_ = nullptr;
+  LeaderPolicy* leaderPolicy_ = nullptr;
 
   std::optional<Master> master_;
   std::optional<Follower> follower_;
-  std::optional<Mandate> mandate_;
+  std::optional<LeaderGrant> grant_;
   std::optional<Handover> handover_;
   std::optional<Promotion> promotion_;
   std::optional<Forgetting> forgetting_;

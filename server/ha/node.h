@@ -35,7 +35,7 @@ class Node {
   };
 
   static Result<std::unique_ptr<Node>> start(const Options& options, Environment environment);
-  /// Conversations must have been destroyed.
+  /// Stream handlers must have been destroyed.
   virtual ~Node() = default;
 
   /// Does what is due, in the broker too, and returns how many milliseconds may pass before the
@@ -72,8 +72,8 @@ class Node {
   /// Adds who is master to a route that the broker has given.
   virtual void locate(v1::Route& route) const = 0;
 
-  virtual std::unique_ptr<Conversation<v1::FollowRequest>> follow(
-      std::shared_ptr<Peer<v1::FollowResponse>> peer) = 0;
+  virtual std::unique_ptr<StreamHandler<v1::FollowRequest>> follow(
+      std::shared_ptr<StreamWriter<v1::FollowResponse>> peer) = 0;
   virtual void describeReplica(const v1::DescribeReplicaRequest& request,
                                Reply<v1::DescribeReplicaResponse> reply) = 0;
   virtual void transfer(const v1::TransferRequest& request, Reply<v1::Done> reply) = 0;

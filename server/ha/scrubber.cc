@@ -22,7 +22,7 @@ Scrubber::Scrubber(broker::Broker& broker, Background& background, std::uint64_t
     : broker_(broker),
       background_(background),
       bytesPerSecond_(bytesPerSecond),
-      alarm_(broker.agenda(), Timeline::kSteady, [this] { step(); }) {
+      alarm_(broker.alarms(), Timeline::kSteady, [this] { step(); }) {
   if (bytesPerSecond > 0) beginPass(broker.steadyMs() + kFirstPassMs);
 }
 
@@ -30,7 +30,7 @@ void Scrubber::restart() { next_ = {}; }
 
 void Scrubber::beginPass(std::int64_t timeMs) {
   next_ = {};
-  alarm_.ringBy(passStartMs_ = timeMs);
+  alarm_.armNoLaterThan(passStartMs_ = timeMs);
 }
 
 void Scrubber::step() {
@@ -52,12 +52,12 @@ void Scrubber::step() {
             reached->error().code() != ErrorCode::kNotFound) {
           logWarning(fmt::format("the scrub tries log offset {} again in a minute: {}", raw(from),
                                  reached->error().message()));
-          return alarm_.ringBy(broker_.steadyMs() + kRetryMs);
+          return alarm_.armNoLaterThan(broker_.steadyMs() + kRetryMs);
         }
         next_ = *reached ? **reached : from;
         const std::uint64_t bytes = std::max(next_ - from, kScrubStepBytes);
-        alarm_.ringBy(broker_.steadyMs() + 1 +
-                      static_cast<std::int64_t>(bytes * 1000 / bytesPerSecond_));
+        alarm_.armNoLaterThan(broker_.steadyMs() + 1 +
+                              static_cast<std::int64_t>(bytes * 1000 / bytesPerSecond_));
       });
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "server/base/agenda.h"
+#include "server/base/alarm.h"
 #include "server/broker/broker.h"
 #include "server/store/commit_log.h"
 

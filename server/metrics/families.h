@@ -6,7 +6,7 @@
 
 #include "gantry/v1/cluster.pb.h"
 #include "gantry/v1/route.pb.h"
-#include "server/broker/admin/survey.h"
+#include "server/broker/admin/metrics_snapshot.h"
 #include "server/metrics/page.h"
 
 /// The names and meanings of all metrics, which docs/monitoring.md lists. These functions work from
@@ -23,8 +23,9 @@ struct PortFigures {
 };
 
 /// Only if `named` do topics and groups get series of their own.
-void addMessages(Page& page, const broker::Survey::Figures& figures, bool named);
-void addDisk(Page& page, const broker::Survey::Figures& figures, const std::filesystem::path& data);
+void addMessages(Page& page, const broker::MetricsSnapshot::Figures& figures, bool named);
+void addDisk(Page& page, const broker::MetricsSnapshot::Figures& figures,
+             const std::filesystem::path& data);
 void addReplica(Page& page, const v1::DescribeReplicaResponse& replica, bool ready, bool damaged);
 /// A name server's view, with a route for each broker group.
 void addBrokerGroups(Page& page, const google::protobuf::RepeatedPtrField<v1::Route>& routes);

@@ -17,7 +17,7 @@ const auto kProcessStart = std::chrono::system_clock::now();
 
 }  // namespace
 
-void addDisk(Page& page, const broker::Survey::Figures& figures,
+void addDisk(Page& page, const broker::MetricsSnapshot::Figures& figures,
              const std::filesystem::path& data) {
   page.histogram("gantry_disk_sync_duration_seconds", "Syncs of the commit log",
                  figures.totals.diskSync);

@@ -10,9 +10,9 @@ namespace gantry::metrics {
 namespace {
 
 using broker::GroupCounts;
-using broker::Survey;
+using broker::MetricsSnapshot;
 using broker::TopicCounts;
-using Backlog = Survey::Backlog;
+using Backlog = MetricsSnapshot::Backlog;
 
 /// How many topics or groups each ranking names.
 constexpr std::size_t kRanked = 100;
@@ -100,9 +100,9 @@ void addColumns(Page& page, const std::array<Column<Figures>, kColumns>& columns
   }
 }
 
-Backlog wholeBacklog(const std::vector<Survey::GroupRow>& groups) {
+Backlog wholeBacklog(const std::vector<MetricsSnapshot::GroupRow>& groups) {
   Backlog whole;
-  for (const Survey::GroupRow& group : groups) {
+  for (const MetricsSnapshot::GroupRow& group : groups) {
     const std::uint64_t oldest = std::max(whole.oldestAgeMs, group.backlog.oldestAgeMs);
     for (const Column<Backlog>& column : kBacklog) {
       whole.*column.field += group.backlog.*column.field;
@@ -112,10 +112,11 @@ Backlog wholeBacklog(const std::vector<Survey::GroupRow>& groups) {
   return whole;
 }
 
-void addSends(Page& page, const Survey::Figures& figures, bool named) {
-  std::set<const Survey::TopicRow*> topics;
-  if (named) nameLeaders(figures.topics, &Survey::TopicRow::counts, kTopicCounts, topics);
-  addColumns(page, kTopicCounts, figures.totals.topics, "topic", topics, &Survey::TopicRow::counts);
+void addSends(Page& page, const MetricsSnapshot::Figures& figures, bool named) {
+  std::set<const MetricsSnapshot::TopicRow*> topics;
+  if (named) nameLeaders(figures.topics, &MetricsSnapshot::TopicRow::counts, kTopicCounts, topics);
+  addColumns(page, kTopicCounts, figures.totals.topics, "topic", topics,
+             &MetricsSnapshot::TopicRow::counts);
   Page::Family refused = page.counter("gantry_refused_sends_total", "Sends refused, by cause");
   for (std::size_t i = 0; i < kRefusalCauses.size(); ++i) {
     refused.add(figures.totals.refusedSends[i], {{"cause", kRefusalCauses[i]}});
@@ -124,8 +125,8 @@ void addSends(Page& page, const Survey::Figures& figures, bool named) {
                  figures.totals.sendToCommit);
 }
 
-void addGroups(Page& page, const Survey::Figures& figures, bool named) {
-  using Row = Survey::GroupRow;
+void addGroups(Page& page, const MetricsSnapshot::Figures& figures, bool named) {
+  using Row = MetricsSnapshot::GroupRow;
   std::set<const Row*> groups;
   if (named) nameLeaders(figures.groups, &Row::counts, kGroupCounts, groups);
   if (named) nameLeaders(figures.groups, &Row::backlog, kBacklog, groups);
@@ -143,7 +144,7 @@ void addClock(Page& page, const broker::Meters::Calendar& calendar) {
       .add(std::chrono::duration<double>(calendar.doubted).count());
 }
 
-void addHolds(Page& page, const Survey::Figures& figures) {
+void addHolds(Page& page, const MetricsSnapshot::Figures& figures) {
   const broker::Meters::Totals& totals = figures.totals;
   page.histogram("gantry_timer_lateness_seconds", "How late delayed messages joined their queues",
                  totals.timerLateness);
@@ -167,7 +168,7 @@ void addHolds(Page& page, const Survey::Figures& figures) {
       .add(static_cast<double>(figures.oldestTransactionAgeMs) / 1e3);
 }
 
-void addDeliveryMemory(Page& page, const Survey::Figures& figures) {
+void addDeliveryMemory(Page& page, const MetricsSnapshot::Figures& figures) {
   if (!figures.master) return;
   auto used =
       page.gauge("gantry_delivery_memory_bytes", "Memory of the groups' windows and filters");
@@ -181,7 +182,7 @@ void addDeliveryMemory(Page& page, const Survey::Figures& figures) {
 
 }  // namespace
 
-void addMessages(Page& page, const Survey::Figures& figures, bool named) {
+void addMessages(Page& page, const MetricsSnapshot::Figures& figures, bool named) {
   page.gauge("gantry_topics", "Topics, without those of groups").add(figures.topics.size());
   page.gauge("gantry_queues", "Queues of those topics").add(figures.queues);
   page.gauge("gantry_groups", "Consumer groups").add(figures.groups.size());

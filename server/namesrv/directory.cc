@@ -11,13 +11,13 @@
 
 namespace gantry::namesrv {
 
-class Directory::Registration final : public Conversation<v1::RegisterRequest> {
+class Directory::Registration final : public StreamHandler<v1::RegisterRequest> {
  public:
-  Registration(Directory& directory, std::shared_ptr<Peer<v1::RegisterResponse>> peer)
+  Registration(Directory& directory, std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer)
       : directory_(directory),
         peer_(std::move(peer)),
-        member_(std::in_place, directory.agenda_, directory.clock_, peer_),
-        silence_(directory.agenda_, Timeline::kSteady, [this] {
+        member_(std::in_place, directory.alarmQueue_, directory.clock_, peer_),
+        silence_(directory.alarmQueue_, Timeline::kSteady, [this] {
           refuse({ErrorCode::kDeadlineExceeded,
                   fmt::format("nothing was heard for {} s", kSilenceMs / 1000)});
         }) {
@@ -60,7 +60,7 @@ class Directory::Registration final : public Conversation<v1::RegisterRequest> {
   }
   void heard() {
     silence_.cancel();
-    silence_.ringBy(directory_.steadyMs() + kSilenceMs);
+    silence_.armNoLaterThan(directory_.steadyMs() + kSilenceMs);
   }
   void refuse(const Error& error) {
     logWarning(fmt::format("the registration of {} is ended: {}",
@@ -77,14 +77,14 @@ class Directory::Registration final : public Conversation<v1::RegisterRequest> {
   }
 
   Directory& directory_;
-  std::shared_ptr<Peer<v1::RegisterResponse>> peer_;
+  std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer_;
   std::optional<Registrant> member_;
   Alarm silence_;
 };
 
-class Directory::Watch final : public Conversation<v1::WatchRoutesRequest> {
+class Directory::Watch final : public StreamHandler<v1::WatchRoutesRequest> {
  public:
-  Watch(Directory& directory, std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer)
+  Watch(Directory& directory, std::shared_ptr<StreamWriter<v1::WatchRoutesResponse>> peer)
       : directory_(directory),
         peer_(std::move(peer)),
         place_(directory.watches_.insert(directory.watches_.end(), this)) {
@@ -111,7 +111,7 @@ class Directory::Watch final : public Conversation<v1::WatchRoutesRequest> {
 
  private:
   Directory& directory_;
-  std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer_;
+  std::shared_ptr<StreamWriter<v1::WatchRoutesResponse>> peer_;
   std::list<Watch*>::iterator place_;
   std::uint64_t ping_ = 0;
 };
@@ -123,18 +123,18 @@ class Directory::Lookup : public std::enable_shared_from_this<Lookup> {
       : directory_(directory),
         request_(std::move(request)),
         reply_(std::move(reply)),
-        patience_(directory.agenda_, Timeline::kSteady, [this] {
+        patience_(directory.alarmQueue_, Timeline::kSteady, [this] {
           late_ = true;
           conclude();
         }) {}
 
-  void run(const RouteTable::Errand& errand) {
-    patience_.ringBy(directory_.steadyMs() + Registrant::kPatienceMs);
-    open_ = errand.masters.size();
-    prompt_ = std::ranges::count(errand.masters, false, &Registrant::stalled);
-    for (Registrant* master : errand.masters) {
-      master->ask(errand.order, [self = shared_from_this(), prompt = !master->stalled()](
-                                    const Outcome& outcome) { self->take(outcome, prompt); });
+  void run(const RouteTable::PendingCommand& pending) {
+    patience_.armNoLaterThan(directory_.steadyMs() + Registrant::kPatienceMs);
+    open_ = pending.masters.size();
+    prompt_ = std::ranges::count(pending.masters, false, &Registrant::stalled);
+    for (Registrant* master : pending.masters) {
+      master->ask(pending.order, [self = shared_from_this(), prompt = !master->stalled()](
+                                     const Outcome& outcome) { self->take(outcome, prompt); });
     }
     conclude();
   }
@@ -181,14 +181,14 @@ class Directory::Lookup : public std::enable_shared_from_this<Lookup> {
 Directory::Directory(const Clock& clock, bool guarded)
     : clock_(clock),
       guarded_(guarded),
-      agenda_(clock),
-      table_(agenda_, clock),
-      warmUp_(agenda_, Timeline::kSteady, [this] { endWarmUp(); }) {}
+      alarmQueue_(clock),
+      table_(alarmQueue_, clock),
+      warmUp_(alarmQueue_, Timeline::kSteady, [this] { endWarmUp(); }) {}
 
 Directory::~Directory() = default;
 
 void Directory::open() {
-  if (!std::exchange(open_, true)) warmUp_.ringBy(steadyMs() + kWarmUpMs);
+  if (!std::exchange(open_, true)) warmUp_.armNoLaterThan(steadyMs() + kWarmUpMs);
 }
 
 template <typename Response>
@@ -217,7 +217,7 @@ void Directory::endWarmUp() {
 std::int64_t Directory::poll() {
   constexpr std::size_t kTopicsInResponse = 4096;
   if (!open_) return kNever;
-  agenda_.ringDue();
+  alarmQueue_.fireDue();
   Changes changes = table_.takeChanges();
   const auto broadcast = [&](const v1::WatchRoutesResponse& news) {
     for (Watch* watch : watches_) watch->tell(news);
@@ -231,7 +231,7 @@ std::int64_t Directory::poll() {
     }
     broadcast(news);
   }
-  return agenda_.msUntilNext();
+  return alarmQueue_.msUntilNext();
 }
 
 v1::GetRouteResponse Directory::responseOf(RouteTable::Routes routes) const {
@@ -250,14 +250,14 @@ v1::WatchRoutesResponse Directory::brokerNews() const {
   return news;
 }
 
-std::unique_ptr<Conversation<v1::RegisterRequest>> Directory::enrol(
-    std::shared_ptr<Peer<v1::RegisterResponse>> peer) {
+std::unique_ptr<StreamHandler<v1::RegisterRequest>> Directory::enrol(
+    std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer) {
   open();
   return std::make_unique<Registration>(*this, std::move(peer));
 }
 
-std::unique_ptr<Conversation<v1::WatchRoutesRequest>> Directory::watchRoutes(
-    std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer) {
+std::unique_ptr<StreamHandler<v1::WatchRoutesRequest>> Directory::watchRoutes(
+    std::shared_ptr<StreamWriter<v1::WatchRoutesResponse>> peer) {
   return std::make_unique<Watch>(*this, std::move(peer));
 }
 
@@ -285,10 +285,10 @@ void Directory::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteR
                           "broker -n` and its address"}));
   }
   if (topic.empty()) return reply(responseOf(table_.brokers()));
-  RouteTable::Errand errand = table_.errandFor(request);
-  if (!errand.refusal) return reply(refusal(errand.refusal.error()));
-  if (guarded_) errand.order.mutable_on_behalf();
-  std::make_shared<Lookup>(*this, request, std::move(reply))->run(errand);
+  RouteTable::PendingCommand pending = table_.pendingFor(request);
+  if (!pending.refusal) return reply(refusal(pending.refusal.error()));
+  if (guarded_) pending.order.mutable_on_behalf();
+  std::make_shared<Lookup>(*this, request, std::move(reply))->run(pending);
 }
 
 void Directory::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,

@@ -14,7 +14,7 @@ namespace gantry::namesrv {
 
 /// All that a name server does, free of any transport. Each call means what its namesake in
 /// route.proto or registry.proto does. One thread owns it, and calls poll() after every event.
-/// Conversations must be destroyed before it is.
+/// Stream handlers must be destroyed before it is.
 class Directory {
  public:
   static constexpr std::int64_t kSilenceMs = 120'000;
@@ -35,14 +35,14 @@ class Directory {
   /// Does what is due, and returns how many milliseconds may pass before the next call.
   std::int64_t poll();
   /// For a protocol's own alarms, which ring within poll().
-  [[nodiscard]] Agenda& agenda() { return agenda_; }
+  [[nodiscard]] AlarmQueue& alarms() { return alarmQueue_; }
   [[nodiscard]] std::int64_t steadyMs() const { return clock_.steadyMs(); }
 
-  std::unique_ptr<Conversation<v1::RegisterRequest>> enrol(
-      std::shared_ptr<Peer<v1::RegisterResponse>> peer);
+  std::unique_ptr<StreamHandler<v1::RegisterRequest>> enrol(
+      std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer);
   void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
-  std::unique_ptr<Conversation<v1::WatchRoutesRequest>> watchRoutes(
-      std::shared_ptr<Peer<v1::WatchRoutesResponse>> peer);
+  std::unique_ptr<StreamHandler<v1::WatchRoutesRequest>> watchRoutes(
+      std::shared_ptr<StreamWriter<v1::WatchRoutesResponse>> peer);
   /// Passes it on to the master of the broker group that the handle names.
   void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
               const v1::OnBehalf& onBehalf = {});
@@ -68,7 +68,7 @@ class Directory {
 
   const Clock& clock_;
   bool guarded_;
-  Agenda agenda_;
+  AlarmQueue alarmQueue_;
   RouteTable table_;
   std::string ownAddress_;
   bool open_ = false;

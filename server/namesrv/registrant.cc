@@ -6,11 +6,11 @@
 
 namespace gantry::namesrv {
 
-Registrant::Registrant(Agenda& agenda, const Clock& clock,
-                       std::shared_ptr<Peer<v1::RegisterResponse>> peer)
+Registrant::Registrant(AlarmQueue& alarms, const Clock& clock,
+                       std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer)
     : clock_(clock),
       peer_(std::move(peer)),
-      expiry_(agenda, Timeline::kSteady, [this] { expire(); }) {}
+      expiry_(alarms, Timeline::kSteady, [this] { expire(); }) {}
 
 void Registrant::ask(Order order, std::function<void(const Outcome&)> then) {
   constexpr std::size_t kMaxOrders = 4096;
@@ -19,7 +19,7 @@ void Registrant::ask(Order order, std::function<void(const Outcome&)> then) {
   order.set_id(++lastOrder_);
   asked_.emplace(order.id(), Asked{nowMs, std::move(then)});
   owingSinceMs_ = std::min(owingSinceMs_, nowMs);
-  expiry_.ringBy(nowMs + kOrderTimeoutMs);
+  expiry_.armNoLaterThan(nowMs + kOrderTimeoutMs);
   v1::RegisterResponse response;
   *response.mutable_order() = std::move(order);
   tell(std::move(response));
@@ -47,7 +47,7 @@ Outcome Registrant::noAnswer() const {
 void Registrant::expire() {
   while (!asked_.empty()) {
     const std::int64_t dueMs = asked_.begin()->second.atMs + kOrderTimeoutMs;
-    if (dueMs > clock_.steadyMs()) return expiry_.ringBy(dueMs);
+    if (dueMs > clock_.steadyMs()) return expiry_.armNoLaterThan(dueMs);
     asked_.extract(asked_.begin()).mapped().then(noAnswer());
   }
 }

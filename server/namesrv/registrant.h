@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "gantry/v1/registry.pb.h"
-#include "server/base/agenda.h"
+#include "server/base/alarm.h"
 #include "server/base/calls.h"
 
 namespace gantry::namesrv {
@@ -25,7 +25,8 @@ class Registrant {
   static constexpr std::int64_t kPatienceMs = 700;
   static constexpr std::int64_t kOrderTimeoutMs = 5000;
 
-  Registrant(Agenda& agenda, const Clock& clock, std::shared_ptr<Peer<v1::RegisterResponse>> peer);
+  Registrant(AlarmQueue& alarms, const Clock& clock,
+             std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer);
 
   void tell(v1::RegisterResponse response) { peer_->write(std::move(response)); }
   /// Calls `then` once, perhaps within this call. Without an answer, its error is
@@ -53,7 +54,7 @@ class Registrant {
   void expire();
 
   const Clock& clock_;
-  std::shared_ptr<Peer<v1::RegisterResponse>> peer_;
+  std::shared_ptr<StreamWriter<v1::RegisterResponse>> peer_;
   std::map<std::uint64_t, Asked> asked_;  ///< By id, so the oldest is first.
   std::uint64_t lastOrder_ = 0;
   std::int64_t owingSinceMs_ = kNever;

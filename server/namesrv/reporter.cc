@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/model/placement.h"
 
 namespace gantry::namesrv {

@@ -46,8 +46,8 @@ void logRole(const v1::Replica& replica) {
 
 }  // namespace
 
-RouteTable::RouteTable(Agenda& agenda, const Clock& clock)
-    : clock_(clock), forgetting_(agenda, Timeline::kSteady, [this] { forgetAbsent(); }) {}
+RouteTable::RouteTable(AlarmQueue& alarms, const Clock& clock)
+    : clock_(clock), forgetting_(alarms, Timeline::kSteady, [this] { forgetAbsent(); }) {}
 
 Status RouteTable::admit(const Registrant& member, const v1::Replica& replica) const {
   if (Status valid = checkBrokerName(replica.broker()); !valid) return valid;
@@ -126,7 +126,7 @@ void RouteTable::forgetAbsent() {
                                                  [](const auto& entry) { return entry.second; });
     const std::int64_t dueMs = oldest->second + kMemoryMs;
     if (dueMs > clock_.steadyMs() && absentSinceMs_.size() <= kMaxAbsentGroups) {
-      return forgetting_.ringBy(dueMs);
+      return forgetting_.armNoLaterThan(dueMs);
     }
     for (const auto& [name, topic] : groups_.at(oldest->first).topics()) {
       changes_.topics.insert(name);
@@ -254,17 +254,17 @@ Definition RouteTable::newTopic(const v1::GetRouteRequest& request) const {
   return topic;
 }
 
-RouteTable::Errand RouteTable::errandFor(const v1::GetRouteRequest& request) const {
+RouteTable::PendingCommand RouteTable::pendingFor(const v1::GetRouteRequest& request) const {
   const std::string& topic = request.topic();
   const Definition* rule = ruling(topic);
   const bool completes = rule != nullptr && !wire::isGroupTopic(topic);
   // Dead letters are created everywhere, so that a new subscriber does not start after the first.
   const bool creates = request.create() && !topic.starts_with(wire::kRetryPrefix);
-  Errand errand;
-  if (rule != nullptr && !completes && !creates) return errand;
+  PendingCommand pending;
+  if (rule != nullptr && !completes && !creates) return pending;
   if (rule == nullptr && creates && !wire::isGroupTopic(topic)) {
-    errand.refusal = checkAllListed(topic);
-    if (!errand.refusal) return errand;
+    pending.refusal = checkAllListed(topic);
+    if (!pending.refusal) return pending;
   }
   for (const auto& [name, group] : groups_) {
     if (group.master() == nullptr || group.topic(topic) != nullptr) continue;
@@ -274,15 +274,15 @@ RouteTable::Errand RouteTable::errandFor(const v1::GetRouteRequest& request) con
                       (!creates && group.deleted.contains(topic)))) {
       continue;
     }
-    errand.masters.push_back(group.master());
+    pending.masters.push_back(group.master());
   }
-  if (errand.masters.empty()) return errand;
+  if (pending.masters.empty()) return pending;
   if (completes || creates) {
-    *errand.order.mutable_create() = completes ? *rule : newTopic(request);
+    *pending.order.mutable_create() = completes ? *rule : newTopic(request);
   } else {
-    errand.order.set_find(topic);  // Its creator may have been told before this server.
+    pending.order.set_find(topic);  // Its creator may have been told before this server.
   }
-  return errand;
+  return pending;
 }
 
 }  // namespace gantry::namesrv

@@ -19,7 +19,7 @@ class RouteTable {
  public:
   using Routes = google::protobuf::RepeatedPtrField<v1::Route>;
   /// An order, and the masters that are to get it.
-  struct Errand {
+  struct PendingCommand {
     Order order;
     std::vector<Registrant*> masters;
     Status refusal;
@@ -27,7 +27,7 @@ class RouteTable {
 
   static constexpr std::int64_t kMemoryMs = 3'600'000;
 
-  RouteTable(Agenda& agenda, const Clock& clock);
+  RouteTable(AlarmQueue& alarms, const Clock& clock);
 
   /// Applies all but the outcome. After a failure the member must be removed.
   Status apply(Registrant& member, const v1::RegisterRequest& request);
@@ -43,7 +43,7 @@ class RouteTable {
   /// Tells each master which groups are registered.
   void introduceBrokers() const;
   /// What stands between the request and a full answer.
-  [[nodiscard]] Errand errandFor(const v1::GetRouteRequest& request) const;
+  [[nodiscard]] PendingCommand pendingFor(const v1::GetRouteRequest& request) const;
 
   [[nodiscard]] Changes takeChanges() { return std::exchange(changes_, {}); }
 

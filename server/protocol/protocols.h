@@ -29,7 +29,7 @@ struct Roles {
 };
 
 /// The broker's services of proto/gantry/v1. `calendar` is null unless tests may move the clock.
-std::unique_ptr<Protocol> makeGantryProtocol(broker::Broker& broker, ManualCalendar* calendar);
+std::unique_ptr<Protocol> makeGantryProtocol(broker::Broker& broker, ManualWallClock* calendar);
 /// ClusterService and ReplicationService.
 std::unique_ptr<Protocol> makeClusterProtocol(Replica& replica);
 /// RouteService and RegistryService.

@@ -52,19 +52,19 @@ std::optional<LogOffset> HeldMessages::takeCopy(const Held& held, const std::str
   return copy ? std::optional(copy.mapped()) : std::nullopt;
 }
 
-void HeldMessages::restate(const Hindsight& hindsight) {
+void HeldMessages::restate(const CheckpointView& checkpointView) {
   record::Change change;
   std::erase_if(held_, [&](auto& one) {
     const std::uint64_t id = one.first;
-    if (hindsight.state().holds().find(id)) return false;
+    if (checkpointView.state().holds().find(id)) return false;
     change.add_released_holds(id);
     return true;
   });
   std::vector<std::uint64_t> changed(change.released_holds().begin(),
                                      change.released_holds().end());
   for (auto& [id, held] : held_) {
-    held.seen = hindsight.end();
-    Hold hold = hindsight.state().holds().find(id).value_or(Hold());
+    held.seen = checkpointView.end();
+    Hold hold = checkpointView.state().holds().find(id).value_or(Hold());
     if (hold.kind() == held.kind && hold.due_time_ms() == held.dueTimeMs) continue;
     held.kind = hold.kind();
     held.dueTimeMs = hold.due_time_ms();
@@ -74,11 +74,11 @@ void HeldMessages::restate(const Hindsight& hindsight) {
     changed.push_back(id);
   }
   for (const std::uint64_t id : changed) {
-    const std::string key = broker::outcomeMemoKey(id);
-    if (std::optional<record::Memo> outcome = hindsight.state().memos().find(key)) {
+    const std::string key = broker::outcomeFactKey(id);
+    if (std::optional<record::ExpiringFact> outcome = checkpointView.state().facts().find(key)) {
       outcome->set_key(key);
       outcome->clear_log_offset();
-      *change.add_memos() = std::move(*outcome);
+      *change.add_facts() = std::move(*outcome);
     }
   }
   log_.add(change);

@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "server/repair/hindsight.h"
+#include "server/repair/checkpoint_view.h"
 #include "server/repair/new_log.h"
 #include "server/repair/report.h"
 
@@ -32,7 +32,7 @@ class HeldMessages {
   /// A copy that a lost record had put in a queue, whether it is kept there or listed as unplaced.
   void notePublished(const store::Entry& entry);
   /// Makes the holds those of the checkpoint.
-  void restate(const Hindsight& hindsight);
+  void restate(const CheckpointView& checkpointView);
   /// Lists the damaged ones, and releases and lists those that a record which was lost before
   /// `lostUntil` may have released. Timers that are due long after `nowMs` are listed and kept.
   /// Returns how many those are.

@@ -95,7 +95,8 @@ class EmptyLogRepair final : public Repair {
 
 }  // namespace
 
-std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint, const Survey& survey) {
+std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint,
+                                    const DamageScan& survey) {
   return listLostRuns(checkpoint, [&](std::uint32_t topic, std::uint32_t queue, std::uint64_t) {
     return survey.tailOf(topic, queue).firstSeen;
   });

@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "server/broker/record.pb.h"
+#include "server/repair/damage_scan.h"
 #include "server/repair/repair.h"
-#include "server/repair/survey.h"
 #include "server/store/extent.h"
 
 /// The repair of a log whose oldest segments, or all of them, are gone.
 namespace gantry::repair {
 
 /// The messages that the checkpoint's queues had before the first that the surveyed log has.
-std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint, const Survey& survey);
+std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint, const DamageScan& survey);
 
 /// For a log with no segment left. It makes one without messages, that has the checkpoint's topics,
 /// groups and offsets. That is another log, so that no replica gives up its own copy for it.

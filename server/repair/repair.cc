@@ -8,8 +8,8 @@
 #include "server/broker/journal/log_evidence.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/broker/state/view_key.h"
+#include "server/repair/log_rewriter.h"
 #include "server/repair/lost_segments.h"
-#include "server/repair/mender.h"
 #include "server/store/log_recovery.h"
 #include "server/store/salvage/log_inspector.h"
 #include "server/store/segment_set.h"
@@ -184,7 +184,7 @@ class PlannedRepair final : public Repair {
     const auto names = data_.files.list(logDirectoryOf(data_));
     if (!names) return names.error();
     replica_ = std::ranges::count(*names, "replica") > 0;
-    if (old_.checkpoint) hindsight_.emplace(*data_.views, *old_.checkpoint, survey_);
+    if (old_.checkpoint) checkpointView_.emplace(*data_.views, *old_.checkpoint, survey_);
     const std::vector<Damage> surveyed = std::exchange(report_.damage, {});
     done = mend(report_, nullptr, [](const store::Piece&) { return Status(); });
     if (done && report_.damage != surveyed) return unsteadyDisk();
@@ -239,31 +239,32 @@ class PlannedRepair final : public Repair {
     NewLog log({.id = old_.log.id(),
                 .begin = old_.log.segments().front().start,
                 .seed = seed_,
-                .opening = Premises::opening(survey_),
+                .opening = MissingDefinitions::opening(survey_),
                 .staging = staging,
                 .planned = replacement_});
-    Mender mender(log, survey_, hindsight_ ? &*hindsight_ : nullptr, replica_, report);
+    LogRewriter rewriter(log, survey_, checkpointView_ ? &*checkpointView_ : nullptr, replica_,
+                         report);
     if (old_.lostStart) {
-      mender.loseStart();
+      rewriter.loseStart();
       report.casualties = listLostStart(old_.earlier, survey_);
     }
     LogOffset end{};
     const auto take = [&](const store::Piece& piece) {
       auto reading = read(piece);
       if (!reading) return reading.status();
-      mender.take(piece, std::move(*reading));
+      rewriter.take(piece, std::move(*reading));
       end = piece.end;
       return see(piece);
     };
     Status done = old_.inspect(report.damage, take, [&](const LogInspector::SegmentFile& segment) {
-      mender.startSegment(!segment.fault.empty());
+      rewriter.startSegment(!segment.fault.empty());
     });
     if (done) {
-      done = mender.finish(nowMs_, [this](store::Location at) { return old_.log.read(at); });
+      done = rewriter.finish(nowMs_, [this](store::Location at) { return old_.log.read(at); });
     }
     if (!done) return done;
-    if (hindsight_ && !hindsight_->health()) {
-      const Error& failure = hindsight_->health().error();
+    if (checkpointView_ && !checkpointView_->health()) {
+      const Error& failure = checkpointView_->health().error();
       if (failure.code() != ErrorCode::kCorruption) return failure;
       return Error(ErrorCode::kCorruption,
                    fmt::format("{}. Delete views/, and repair again", failure.message()));
@@ -322,8 +323,8 @@ class PlannedRepair final : public Repair {
   const std::uint64_t seed_;
   const std::int64_t nowMs_;
   LogOffset end_{};  ///< Of the old log.
-  Survey survey_;
-  std::optional<Hindsight> hindsight_;
+  DamageScan survey_;
+  std::optional<CheckpointView> checkpointView_;
   bool replica_ = false;
   Replacement replacement_;
   Report report_;

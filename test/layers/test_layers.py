@@ -15,34 +15,40 @@ ALLOWED = {
     "samples": "api values testing/include",
     "wire": "values proto",
     "sdk/src": "api values wire proto grpc",
-    "server/store": "values",
+    "server/base": "values wire",
+    "server/text": "api values wire",
+    "server/model": "values wire proto server/base",
+    "server/store": "values server/base",
     "server/filter": "values wire proto",
-    "server/broker": "values wire proto server/store server/filter",
-    "server/acl": "values wire server/broker",
-    "server/repair": "values wire proto server/broker server/store",
-    "server/metrics": "values proto server/broker",
-    "server/namesrv": "values wire proto server/broker",
-    "server/ha": "values wire proto server/broker server/store",
+    "server/broker": "values wire proto server/base server/model server/store server/filter",
+    "server/repair": "values wire proto server/base server/model server/broker server/store",
+    "server/metrics": "values proto server/base server/broker",
+    "server/namesrv": "values wire proto server/base server/model server/broker",
+    "server/ha": "values wire proto server/base server/broker server/store",
     "server/etcd": "values wire proto grpc server/ha",
-    "server/console": "values wire",
-    "server/rpc": "values wire proto grpc server/acl server/broker server/etcd server/filter "
-    "server/ha server/metrics server/namesrv server/store",
-    "server/cli": "api values wire server/acl server/broker server/console server/namesrv "
-    "server/repair server/rpc server/store",
-    "testing/src": "wire testing/include sdk/src server/broker server/cli",
+    "server/net": "values wire server/base server/text",
+    "server/access": "values wire server/base server/model server/net server/text",
+    "server/config": "values wire server/access server/base server/broker server/etcd server/ha "
+    "server/model server/net server/text",
+    "server/grpc": "values wire proto grpc server/access server/base server/net",
+    "server/peers": "values wire proto grpc server/base server/config server/etcd server/grpc "
+    "server/ha server/namesrv",
+    "server/protocol": "values wire proto grpc server/access server/base server/broker "
+    "server/filter server/grpc server/model server/namesrv server/peers",
+    "server/app": "values wire server/access server/base server/broker server/config server/grpc "
+    "server/metrics server/namesrv server/peers server/protocol server/store",
+    "server/reports": "api values wire server/text",
+    "server/console": "api values wire server/reports server/text",
+    "server/cli": "api values wire server/reports server/text",
+    "server/cli/server_commands": "api values wire server/access server/app server/base server/cli "
+    "server/config server/console server/grpc server/repair server/store server/text",
+    "testing/src": "wire testing/include sdk/src server/app server/broker server/config",
 }
 ALLOWED = {part: set(others.split()) for part, others in ALLOWED.items()}
 
-# The files of server/cli that run or configure a server. The rest are clients.
-SERVER_SIDE = {
-    "config_command",
-    "configuration",
-    "http_port",
-    "logging",
-    "serve",
-    "settings",
-    "store_command",
-}
+
+def part_of(path):
+    return max((part for part in ALLOWED if path.startswith(f"{part}/")), key=len, default=None)
 
 
 def kind_of(header):
@@ -56,11 +62,12 @@ def kind_of(header):
         return "testing/include" if header.startswith("gantry/testing/") else "api"
     if header.startswith(("test/", "../")):
         return header
-    return next((part for part in ALLOWED if header.startswith(f"{part}/")), None)
+    return part_of(header)
 
 
 def includes_in(part):
-    files = [file for file in (ROOT / part).rglob("*") if file.suffix in (".h", ".cc")]
+    sources = [file for file in (ROOT / part).rglob("*") if file.suffix in (".h", ".cc")]
+    files = [file for file in sources if part_of(str(file.relative_to(ROOT))) == part]
     assert files, part
     for file in sorted(files):
         for header in re.findall(r'^#include ["<](.+?)[">]', file.read_text(), re.MULTILINE):
@@ -90,13 +97,3 @@ class LayersTest(unittest.TestCase):
             if "." in header and not header.startswith("gantry/")
         ]
         self.assertEqual(foreign, [("mock_producer.h", "gmock/gmock.h")])
-
-    def test_client_commands_use_no_server_code(self):
-        breaches = [
-            f"{file} includes {header}"
-            for file, header in includes_in("server/cli")
-            if file.stem not in SERVER_SIDE
-            and header.startswith("server/")
-            and not header.startswith(("server/cli/", "server/console/"))
-        ]
-        self.assertEqual(breaches, [])

@@ -50,7 +50,7 @@ check_symbols() {
     [[ $(objdump -p "$prefix/lib/$library.so") =~ SONAME\ +$library\.so\.[0-9] ]] ||
       fail "$library.so has no version"
     stray=$(exports_of "$prefix/lib/$library.so" | sed -E 's/^[a-z -]+ (for|to) //' |
-      grep -vP '^gantry::(?!(sdk|wire|v1|broker|rpc|cli)::)' || true)
+      grep -vP '^gantry::(?!(?!testing::)[a-z]\w*::)' || true)
     [[ -z $stray ]] || fail "$library.so exports: $stray"
   done
   missing=$(nm --defined-only --demangle "$prefix/lib/libgantry.a" | sed -n 's/^[0-9a-f]* T //p' |

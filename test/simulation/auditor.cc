@@ -1,6 +1,6 @@
 #include "test/simulation/auditor.h"
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "test/simulation/verdict.h"
 #include "wire/rules.h"
 
@@ -85,7 +85,7 @@ void Auditor::compare(Replica& replica, const store::RecordView& record) {
 void Auditor::learn(const store::RecordView& record) {
   fingerprint(record.change);
   const auto change = broker::parseChecked<record::Change>(record.change);
-  for (const record::Memo& memo : change.memos()) memoKeys_.insert(memo.key());
+  for (const record::ExpiringFact& fact : change.facts()) factKeys_.insert(fact.key());
   if (change.has_trim()) {
     count("segments trimmed");
     trimmedTo_ = store::LogOffset{change.trim().log_offset()};

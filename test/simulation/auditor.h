@@ -40,7 +40,7 @@ class Auditor {
   [[nodiscard]] std::vector<store::LogOffset> recordsIn(store::LogOffset from,
                                                         store::LogOffset until) const;
   /// Of all memos that there have been.
-  [[nodiscard]] const std::set<std::string>& memoKeys() const { return memoKeys_; }
+  [[nodiscard]] const std::set<std::string>& factKeys() const { return factKeys_; }
   /// Once nothing is pending: no record has made a hold that none has released.
   void checkHoldsReleased() const;
 
@@ -62,7 +62,7 @@ class Auditor {
   std::map<std::uint32_t, std::string> groups_;
   std::set<std::uint64_t> abandoned_;
   std::map<std::uint64_t, record::Hold::Kind> holds_;
-  std::set<std::string> memoKeys_;
+  std::set<std::string> factKeys_;
 };
 
 }  // namespace gantry::simulation

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/state/checkpoint.h"
 #include "server/store/log_format.h"
 #include "test/simulation/prober.h"

@@ -103,12 +103,12 @@ class Network {
 
 /// Frames keep their order in each direction.
 template <typename Request, typename Response>
-class Network::Stream final : public Peer<Response>,
+class Network::Stream final : public StreamWriter<Response>,
                               public Breakable,
                               public std::enable_shared_from_this<Stream<Request, Response>> {
  public:
-  using Accept = std::function<std::unique_ptr<Conversation<Request>>(
-      broker::Broker&, std::shared_ptr<Peer<Response>>)>;
+  using Accept = std::function<std::unique_ptr<StreamHandler<Request>>(
+      broker::Broker&, std::shared_ptr<StreamWriter<Response>>)>;
   using OnFrame = std::function<void(const Response&, History::Source)>;
 
   Stream(Network& network, Replica& replica, Accept accept, OnFrame onFrame)
@@ -130,8 +130,8 @@ class Network::Stream final : public Peer<Response>,
     if (std::exchange(ended_, true)) return;
     network_.arrive(replica_, [self = this->shared_from_this()] {
       self->accept_ = nullptr;
-      if (!self->conversation_) return;
-      self->conversation_.reset();
+      if (!self->handler_) return;
+      self->handler_.reset();
       self->replica_.poll();
     });
   }
@@ -146,23 +146,23 @@ class Network::Stream final : public Peer<Response>,
 
  private:
   bool dropFrom(const Replica& replica) override {
-    if (&replica == &replica_ && conversation_) {
+    if (&replica == &replica_ && handler_) {
       responses_.resize(network_.group_.below(responses_.size() + 1));
       close();
-      conversation_.reset();
+      handler_.reset();
     }
-    return !conversation_;
+    return !handler_;
   }
 
   void takeRequest() {
     const Request request = std::move(requests_.front());
     requests_.pop_front();
     if (const Accept accept = std::exchange(accept_, nullptr); accept && replica_.up()) {
-      conversation_ = accept(replica_.broker(), this->shared_from_this());
+      handler_ = accept(replica_.broker(), this->shared_from_this());
       network_.streams_.push_back(this->shared_from_this());
     }
-    if (!conversation_) return close();
-    conversation_->read(request);
+    if (!handler_) return close();
+    handler_->read(request);
     replica_.poll();
   }
 
@@ -184,7 +184,7 @@ class Network::Stream final : public Peer<Response>,
   const OnFrame onFrame_;
   std::deque<Request> requests_;
   std::deque<std::pair<std::optional<Response>, History::Source>> responses_;
-  std::unique_ptr<Conversation<Request>> conversation_;
+  std::unique_ptr<StreamHandler<Request>> handler_;
   bool closed_ = false;
   bool ended_ = false;
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "test/simulation/verdict.h"
 
 namespace gantry::simulation {
@@ -30,7 +30,7 @@ void addQueues(const State& state, Facts& facts) {
   }
 }
 
-void addHoldsAndMemos(const State& state, const Auditor& auditor, Facts& facts) {
+void addHoldsAndFacts(const State& state, const Auditor& auditor, Facts& facts) {
   for (int number = 0; number < record::Hold::Kind_ARRAYSIZE; ++number) {
     const auto kind = static_cast<record::Hold::Kind>(number);
     std::string text = std::to_string(state.holds().total(kind));
@@ -39,11 +39,11 @@ void addHoldsAndMemos(const State& state, const Auditor& auditor, Facts& facts) 
     }
     facts.emplace_back("the holds of kind " + record::Hold::Kind_Name(kind), std::move(text));
   }
-  for (const std::string& key : auditor.memoKeys()) {
-    std::optional<record::Memo> memo = state.memos().find(key);
+  for (const std::string& key : auditor.factKeys()) {
+    std::optional<record::ExpiringFact> fact = state.facts().find(key);
     // Once retention has carried it forward, a replay knows only when that was.
-    if (memo) memo->clear_time_ms();
-    facts.emplace_back("a memo", memo ? memo->SerializeAsString() : "none");
+    if (fact) fact->clear_time_ms();
+    facts.emplace_back("a memo", fact ? fact->SerializeAsString() : "none");
   }
 }
 
@@ -73,7 +73,7 @@ Facts factsOf(const State& state, const History& history, const Auditor& auditor
   for (const State::Segment& segment : state.segments()) segment.AppendToString(&segments);
   facts.emplace_back("the segments", std::move(segments));
   addQueues(state, facts);
-  addHoldsAndMemos(state, auditor, facts);
+  addHoldsAndFacts(state, auditor, facts);
   addIndex(state, history, facts);
   return facts;
 }

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "server/app/server.h"
 #include "server/broker/broker.h"
 #include "server/config/configuration.h"
 #include "testing/src/reserved_port.h"
@@ -16,7 +17,7 @@
 namespace gantry::testing {
 namespace {
 
-using broker::Outlook;
+using broker::IdleState;
 using std::chrono::milliseconds;
 using Level = LogOptions::Level;
 
@@ -83,7 +84,7 @@ class EmbeddedBroker::Impl {
     options.sendRefusal = refusal;
     if (!server_) return;
     running().post(
-        [refusal](broker::Broker& broker, ManualCalendar*) { broker.refuseSends(refusal); });
+        [refusal](broker::Broker& broker, ManualWallClock*) { broker.refuseSends(refusal); });
     advance({});
   }
 
@@ -98,30 +99,30 @@ class EmbeddedBroker::Impl {
   }
 
   /// Returns once all that is then due has happened.
-  Outlook advance(milliseconds by) {
-    auto promise = std::make_shared<std::promise<std::pair<std::int64_t, Outlook>>>();
+  IdleState advance(milliseconds by) {
+    auto promise = std::make_shared<std::promise<std::pair<std::int64_t, IdleState>>>();
     auto answer = promise->get_future();
-    running().post([by, promise](broker::Broker& broker, ManualCalendar* calendar) {
+    running().post([by, promise](broker::Broker& broker, ManualWallClock* calendar) {
       if (calendar != nullptr) calendar->advance(by);
-      broker.whenSettled([&broker, promise] {
-        promise->set_value({broker.nowMs(), broker.outlook()});
+      broker.whenIdle([&broker, promise] {
+        promise->set_value({broker.nowMs(), broker.idleState()});
       });
     });
     if (answer.wait_for(std::max(patience_, kBrokerPatience)) != std::future_status::ready) {
       fail("the broker does not answer. Its log is on standard error");
     }
-    auto [nowMs, outlook] = answer.get();
+    auto [nowMs, idleState] = answer.get();
     if (options.manualClockMs) options.manualClockMs = nowMs;
-    return std::move(outlook);
+    return std::move(idleState);
   }
 
   /// `lacking` says what has yet to happen, or nothing.
-  Outlook await(const std::function<std::string(const Outlook&)>& lacking) {
+  IdleState await(const std::function<std::string(const IdleState&)>& lacking) {
     const auto start = std::chrono::steady_clock::now();
     for (;;) {
-      Outlook outlook = advance({});
-      const std::string lack = lacking(outlook);
-      if (lack.empty()) return outlook;
+      IdleState idleState = advance({});
+      const std::string lack = lacking(idleState);
+      if (lack.empty()) return idleState;
       if (std::chrono::floor<milliseconds>(std::chrono::steady_clock::now() - start) > patience_) {
         fail(fmt::format("after {}, {}", formatDuration(patience_), lack));
       }
@@ -129,9 +130,9 @@ class EmbeddedBroker::Impl {
     }
   }
 
-  Outlook awaitIdle() {
+  IdleState awaitIdle() {
     // An answer that is not committed yet may bring more work, so the log must stand still too.
-    return await([last = std::optional<store::LogOffset>()](const Outlook& now) mutable {
+    return await([last = std::optional<store::LogOffset>()](const IdleState& now) mutable {
       const bool still = std::exchange(last, now.committed) == now.committed;
       return still || !now.awaited.empty() ? now.awaited : "clients still keep the broker busy";
     });
@@ -186,8 +187,8 @@ void EmbeddedBroker::advanceClock(milliseconds by) {
 void EmbeddedBroker::waitUntilIdle() { impl_->awaitIdle(); }
 
 void EmbeddedBroker::waitForProducerGroup(std::string_view group) {
-  impl_->await([group](const Outlook& outlook) {
-    return outlook.checkedGroups.contains(group)
+  impl_->await([group](const IdleState& idleState) {
+    return idleState.checkedGroups.contains(group)
                ? ""
                : fmt::format("no TransactionMQProducer of group {} has connected",
                              wire::quoted(group));
@@ -197,10 +198,10 @@ void EmbeddedBroker::waitForProducerGroup(std::string_view group) {
 void EmbeddedBroker::restart() {
   if (!impl_->stopped()) stop();
   start();
-  impl_->await([clients = impl_->clientsAtStop](const Outlook& outlook) {
-    return outlook.clients >= clients
+  impl_->await([clients = impl_->clientsAtStop](const IdleState& idleState) {
+    return idleState.clients >= clients
                ? ""
-               : fmt::format("only {} of {} clients have reconnected", outlook.clients, clients);
+               : fmt::format("only {} of {} clients have reconnected", idleState.clients, clients);
   });
 }
 

@@ -108,8 +108,8 @@ Status Sender::submit(const Submission& submission) {
   return {};
 }
 
-Status Sender::awaitRoom(Entrant entrant, bool queuesForPool, Deadline deadline, Lock& lock) {
-  const auto place = entrants_.insert(entrants_.end(), &entrant);
+Status Sender::awaitRoom(BlockedSend blocked, bool queuesForPool, Deadline deadline, Lock& lock) {
+  const auto place = blockedSends_.insert(blockedSends_.end(), &blocked);
   bool callbacksKeepUp = true;
   if (queuesForPool && !callbacks_->hasRoom()) {
     lock.unlock();
@@ -117,12 +117,12 @@ Status Sender::awaitRoom(Entrant entrant, bool queuesForPool, Deadline deadline,
     lock.lock();
   }
   const bool room = callbacksKeepUp && ledger_.waitUntil(lock, deadline, [&] {
-    return hasRoomFor(entrant.submission.first.topic());
+    return hasRoomFor(blocked.submission.first.topic());
   });
-  entrants_.erase(place);
+  blockedSends_.erase(place);
 
-  if (entrant.behindFailure) {
-    const Status next = checkOrder(entrant.submission, entrant.selection);
+  if (blocked.behindFailure) {
+    const Status next = checkOrder(blocked.submission, blocked.selection);
     return next ? behindFailure(Error::Effect::kNone) : next;
   }
   if (room) return {};
@@ -207,7 +207,7 @@ void Sender::append(Batch& batch, const Submission& submission, const Selection&
   if (submission.kind.atomic) batch.seal();
 }
 
-void Sender::failWhere(Judge judge, BrokenOrders broken) {
+void Sender::failWhere(FailPredicate judge, BrokenOrders broken) {
   const auto verdict = [&](Batch& batch, PendingSend& send, Stage stage) -> Status {
     if (Status own = judge(batch, send, stage); !own) return own;
     if (!broken.contain(batch.series().topic, send)) return {};
@@ -240,7 +240,7 @@ void Sender::failWhere(Judge judge, BrokenOrders broken) {
     siftUnsent(link.window.queued(), Stage::kQueued);
   }
   for (auto& [name, topic] : topics_) siftUnsent(topic.held, Stage::kHeld);
-  failEntrants(broken);
+  failBlockedSends(broken);
 }
 
 void Sender::failSend(std::string_view topic, PendingSend send, const Error& cause) {
@@ -252,12 +252,12 @@ void Sender::failSend(std::string_view topic, PendingSend send, const Error& cau
   outcome.sends.push_back(std::move(send));
 }
 
-void Sender::failEntrants(const BrokenOrders& broken) {
-  for (Entrant* entrant : entrants_) {
-    const std::string& topic = entrant->submission.first.topic();
-    for (const Outgoing& message : entrant->submission.messages) {
-      entrant->behindFailure |=
-          broken.contain(topic, standIn(topic, entrant->selection, message.affinity));
+void Sender::failBlockedSends(const BrokenOrders& broken) {
+  for (BlockedSend* blocked : blockedSends_) {
+    const std::string& topic = blocked->submission.first.topic();
+    for (const Outgoing& message : blocked->submission.messages) {
+      blocked->behindFailure |=
+          broken.contain(topic, standIn(topic, blocked->selection, message.affinity));
     }
   }
 }

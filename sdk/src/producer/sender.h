@@ -148,7 +148,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   };
 
   /// A call that waits for room. It is already behind all unfinished sends.
-  struct Entrant {
+  struct BlockedSend {
     const Submission& submission;
     const Selection& selection;
     bool behindFailure = false;
@@ -168,7 +168,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
 
   enum class Stage { kNumbered, kQueued, kHeld };
   /// Returns the cause for which a send fails, if it does.
-  using Judge = absl::FunctionRef<Status(Batch&, PendingSend&, Stage)>;
+  using FailPredicate = absl::FunctionRef<Status(Batch&, PendingSend&, Stage)>;
   /// Returns where some sends that stay together go, or null if they stay.
   using Mover = absl::FunctionRef<Series*(std::span<PendingSend>)>;
 
@@ -187,7 +187,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   }
 
   // sender.cc
-  Status awaitRoom(Entrant entrant, bool queuesForPool, Deadline deadline, Lock& lock);
+  Status awaitRoom(BlockedSend blocked, bool queuesForPool, Deadline deadline, Lock& lock);
   /// Stands for a send that has not entered, in questions of order.
   PendingSend standIn(const std::string& topic, const Selection& selection,
                       Affinity affinity) const;
@@ -198,9 +198,9 @@ class Sender : public std::enable_shared_from_this<Sender> {
   void append(Batch& batch, const Submission& submission, const Selection& selection,
               Deadline deadline);
   /// Fails the sends that `judge` condemns, and those behind them or `broken` in the same order.
-  void failWhere(Judge judge, BrokenOrders broken = {});
+  void failWhere(FailPredicate judge, BrokenOrders broken = {});
   void failSend(std::string_view topic, PendingSend send, const Error& cause);
-  void failEntrants(const BrokenOrders& broken);
+  void failBlockedSends(const BrokenOrders& broken);
   void expireBy(Deadline deadline);
   void expire();
   [[nodiscard]] Error timeout(const Batch& batch, Stage stage) const;
@@ -259,7 +259,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   // sender_spool.cc
   /// As failWhere(), but with a spool a condemned send takes all unfinished ones of its broker
   /// group there. One that a quota has condemned fails: in the spool it would hold up other topics.
-  void spoolOrFail(Judge judge);
+  void spoolOrFail(FailPredicate judge);
   void steerBySpoolSoon();
   void steerBySpool();
   /// Whether new sends must stay behind what the spool holds.
@@ -299,7 +299,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   SendLedger ledger_;
   std::unordered_map<std::string, Topic> topics_;
   std::map<std::string, Link> links_;  ///< By broker name.
-  std::list<Entrant*> entrants_;
+  std::list<BlockedSend*> blockedSends_;
   Breaches breaches_;
   std::vector<Outcome> outcomes_;
   loop::Timer expiry_;

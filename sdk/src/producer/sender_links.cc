@@ -169,20 +169,20 @@ void Sender::onRefusal(Link& link, Batch& refused, const v1::SendResponse& respo
   // These refusals would have met any earlier copy too, and so all that were numbered after it.
   const bool noCopyStored = staleRoute || oneToBlame;
   std::unordered_map<std::uint64_t, Error> failures;  // By serial.
-  const auto condemn = [&](const Batch& batch, const PendingSend& send, const Error& error) {
+  const auto markFailed = [&](const Batch& batch, const PendingSend& send, const Error& error) {
     if (send.finished) return;
     failures.try_emplace(send.serial, error.code(), error.message(),
                          batch.leftUnanswered ? Error::Effect::kUnknown : Error::Effect::kNone);
   };
   const bool blameless = staleRoute || cause.code() == ErrorCode::kOutOfSequence;
   for (std::size_t i = 0; i < refused.sends.size() && !blameless; ++i) {
-    if (!oneToBlame || i == response.refused_index()) condemn(refused, refused.sends[i], cause);
+    if (!oneToBlame || i == response.refused_index()) markFailed(refused, refused.sends[i], cause);
   }
   for (const auto& batch : link.window.numbered()) {
     if (noCopyStored || !batch->leftUnanswered) continue;
     const Error inDoubt(ErrorCode::kOutOfSequence,
                         "the connection broke, and then the broker refused: " + cause.message());
-    for (const PendingSend& send : batch->sends) condemn(*batch, send, inDoubt);
+    for (const PendingSend& send : batch->sends) markFailed(*batch, send, inDoubt);
   }
 
   const Series& share = seriesOf(refused);

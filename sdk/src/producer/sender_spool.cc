@@ -6,7 +6,7 @@
 namespace gantry::sdk {
 namespace {
 
-Parcel::Item itemOf(const PendingSend& send, std::string_view encoded) {
+SpooledBatch::Item itemOf(const PendingSend& send, std::string_view encoded) {
   const Selection& selection = send.selection;
   return {.encoded = std::string(encoded),
           .selector = selection.custom ? Selection::Kind::kIndex : selection.kind,
@@ -24,7 +24,7 @@ std::vector<std::string> groupsThatMayStore(const std::vector<Route>& routes,
   for (const Route& route : routes) all.push_back(route.broker);
   const Result<TopicLayout> layout = TopicLayout::make(routes);
   if (routes.size() == 1 || selection.custom || !layout) return all;
-  const Parcel::Item item{
+  const SpooledBatch::Item item{
       .selector = selection.kind, .selectorValue = selection.value, .affinity = affinity};
   const Result<Tie> tie = tieOf({&item, 1}, *layout);
   if (tie && tie->group) return {all[*tie->group]};
@@ -44,7 +44,7 @@ void Sender::startSpool() {
                  .onRejected = whileAlive(&Sender::onRejected)});
 }
 
-void Sender::spoolOrFail(Judge judge) {
+void Sender::spoolOrFail(FailPredicate judge) {
   if (!spool_) return failWhere(judge);
   Spill due;
   failWhere([&](Batch& batch, PendingSend& send, Stage stage) -> Status {
@@ -167,7 +167,7 @@ Status Sender::handOver(Batch& batch, std::size_t count,
   const Link* const link = seriesOf(batch).link;
   const std::string broker = link != nullptr ? link->broker : "";
   const std::span sends = std::span(batch.sends).first(count);
-  Parcel parcel{batch.series().topic, batch.kind().atomic};
+  SpooledBatch parcel{batch.series().topic, batch.kind().atomic};
   if (sequence) parcel.ticket = {broker, *sequence, batch.selectorQueues};
   std::string_view bytes = *batch.bytes();
   for (const PendingSend& send : sends) {
@@ -209,7 +209,7 @@ void Sender::onSpooled(std::size_t count, const Status& status) {
 void Sender::onRejected(RejectionNotice* notice) {
   untoldRejections_ = true;
   const auto standInFor = [&](const Rejection& rejection) {
-    const Parcel::Item& item = *rejection.item;
+    const SpooledBatch::Item& item = *rejection.item;
     return standIn(*rejection.topic, {.kind = item.selector, .value = item.selectorValue},
                    item.affinity);
   };

@@ -5,7 +5,7 @@
 #include <functional>
 #include <utility>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -15,7 +15,7 @@ class CallQueue {
  public:
   static constexpr std::size_t kServedAtOnce = 4;
 
-  explicit CallQueue(const Core& core) : core_(core) {}
+  explicit CallQueue(const BrokerContext& context) : context_(context) {}
 
   /// Calls `serve`, now or later, with a reply that it must use, unless the broker's duty changes.
   template <typename Response, typename Serve>
@@ -48,11 +48,11 @@ class CallQueue {
       return;
     }
     // Other requests get their turn first.
-    core_.background.run(
+    context_.background.run(
         Background::Urgency::kNormal, [] {}, [this] { serveNext(); });
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   std::size_t serving_ = 0;
   std::deque<std::function<void()>> waiting_;
 };

@@ -10,8 +10,9 @@ using record::Hold;
 
 constexpr std::size_t kHoldsPerPage = 128;
 
-Status reportHold(const Core& core, const Topic& topic, const Hold& hold, v1::HeldMessage& out) {
-  const Result<std::string> entry = core.read(locationOf(hold));
+Status reportHold(const BrokerContext& context, const Topic& topic, const Hold& hold,
+                  v1::HeldMessage& out) {
+  const Result<std::string> entry = context.read(locationOf(hold));
   if (!entry) return entry.error();
   *out.mutable_message() = parseChecked<v1::Message>(store::decodeEntry(*entry).message);
   const std::unique_ptr<std::string> body(out.mutable_message()->release_body());
@@ -19,10 +20,10 @@ Status reportHold(const Core& core, const Topic& topic, const Hold& hold, v1::He
   out.set_store_time_ms(hold.store_time_ms());
   if (hold.deliver_time_ms() != 0) {
     out.set_due_time_ms(deliveryTimeOf(hold));
-    out.set_recall_handle(Handle::toRecall(hold).text(core));
+    out.set_recall_handle(Handle::toRecall(hold).text(context));
   }
   if (!hold.producer_group().empty()) {
-    out.set_transaction_id(Handle::ofTransaction(hold).text(core));
+    out.set_transaction_id(Handle::ofTransaction(hold).text(context));
     out.set_producer_group(hold.producer_group());
     out.set_checks(hold.checks());
     out.set_rolled_back(hold.kind() == Hold::ABANDONED);
@@ -44,7 +45,7 @@ struct HeldPage {
 
 /// `list(from, max)` gives holds in the listing's order.
 template <typename List>
-Result<HeldPage> chooseHolds(const Core& core, const Catalog& catalog,
+Result<HeldPage> chooseHolds(const BrokerContext& context, const Catalog& catalog,
                              const v1::ListHeldRequest& request, const List& list) {
   const Topic* only = nullptr;
   if (!request.topic().empty()) {
@@ -66,7 +67,7 @@ Result<HeldPage> chooseHolds(const Core& core, const Catalog& catalog,
       found.rest = {hold.due_time_ms(), hold.id()};
       break;
     }
-    const Topic* topic = core.state.topic(hold.topic());
+    const Topic* topic = context.state.topic(hold.topic());
     if (topic == nullptr || (only != nullptr && topic != only)) continue;
     bytes += hold.size();
     page.holds.push_back(hold.id());
@@ -77,45 +78,45 @@ Result<HeldPage> chooseHolds(const Core& core, const Catalog& catalog,
 }
 
 /// Leaves out the messages that have ceased to be held since the page was chosen.
-Result<v1::ListHeldResponse> reportHolds(const Core& core, const HeldPage& page,
+Result<v1::ListHeldResponse> reportHolds(const BrokerContext& context, const HeldPage& page,
                                          bool transactions) {
   v1::ListHeldResponse response;
   response.set_next_page_token(page.nextToken);
   for (const std::uint64_t id : page.holds) {
-    const std::optional<Hold> hold = core.state.holds().find(id);
-    const Topic* topic = hold ? core.state.topic(hold->topic()) : nullptr;
+    const std::optional<Hold> hold = context.state.holds().find(id);
+    const Topic* topic = hold ? context.state.topic(hold->topic()) : nullptr;
     if (topic == nullptr || (transactions && hold->kind() == Hold::TIMER)) continue;
-    const Status reported = reportHold(core, *topic, *hold, *response.add_messages());
+    const Status reported = reportHold(context, *topic, *hold, *response.add_messages());
     if (!reported) return reported.error();
   }
   return response;
 }
 
-void answerWithHolds(const Core& core, const Result<HeldPage>& page, bool transactions,
+void answerWithHolds(const BrokerContext& context, const Result<HeldPage>& page, bool transactions,
                      Reply<v1::ListHeldResponse> reply) {
-  if (!page) return core.answer<v1::ListHeldResponse>(std::move(reply), page.error());
-  core.warm(page->locations, [&core, page = *page, transactions, reply = std::move(reply)] {
-    core.answer(reply, reportHolds(core, page, transactions));
+  if (!page) return context.answer<v1::ListHeldResponse>(std::move(reply), page.error());
+  context.warm(page->locations, [&context, page = *page, transactions, reply = std::move(reply)] {
+    context.answer(reply, reportHolds(context, page, transactions));
   });
 }
 
 }  // namespace
 
-void reportTimers(const Core& core, const Catalog& catalog, const v1::ListHeldRequest& request,
-                  Reply<v1::ListHeldResponse> reply) {
+void reportTimers(const BrokerContext& context, const Catalog& catalog,
+                  const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
   const auto list = [&](Holds::Position from, std::size_t max) {
-    return core.state.holds().page(Hold::TIMER, from, max);
+    return context.state.holds().page(Hold::TIMER, from, max);
   };
-  answerWithHolds(core, chooseHolds(core, catalog, request, list), /*transactions=*/false,
+  answerWithHolds(context, chooseHolds(context, catalog, request, list), /*transactions=*/false,
                   std::move(reply));
 }
 
-void reportTransactions(const Core& core, const Catalog& catalog,
+void reportTransactions(const BrokerContext& context, const Catalog& catalog,
                         const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
   const auto list = [&](Holds::Position from, std::size_t max) {
-    return core.state.holds().transactions(from.second, max);
+    return context.state.holds().transactions(from.second, max);
   };
-  answerWithHolds(core, chooseHolds(core, catalog, request, list), /*transactions=*/true,
+  answerWithHolds(context, chooseHolds(context, catalog, request, list), /*transactions=*/true,
                   std::move(reply));
 }
 

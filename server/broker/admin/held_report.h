@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -9,10 +9,10 @@ namespace gantry::broker {
 // message that stays held exactly once. A page may be empty though more follow.
 
 /// One page of the delayed messages, by due time.
-void reportTimers(const Core& core, const Catalog& catalog, const v1::ListHeldRequest& request,
-                  Reply<v1::ListHeldResponse> reply);
+void reportTimers(const BrokerContext& context, const Catalog& catalog,
+                  const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply);
 /// One page of the transactions, in the order of their sends.
-void reportTransactions(const Core& core, const Catalog& catalog,
+void reportTransactions(const BrokerContext& context, const Catalog& catalog,
                         const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply);
 
 }  // namespace gantry::broker

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "server/base/slice.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -13,11 +13,11 @@ inline constexpr std::size_t kStepsPerIndexRead = 64;
 
 /// Calls `step` now, and again between requests with a new slice, until it returns true. Anything
 /// may be deleted between two calls, and a change of duty ends them.
-inline void inSlices(const Core& core, std::function<bool(Slice&)> step) {
-  if (Slice slice(core.clock); step(slice)) return;
-  core.background.run(
+inline void inSlices(const BrokerContext& context, std::function<bool(Slice&)> step) {
+  if (Slice slice(context.clock); step(slice)) return;
+  context.background.run(
       Background::Urgency::kNormal, [] {},
-      [&core, step = std::move(step)]() mutable { inSlices(core, std::move(step)); });
+      [&context, step = std::move(step)]() mutable { inSlices(context, std::move(step)); });
 }
 
 }  // namespace gantry::broker

@@ -30,8 +30,8 @@ template <typename Row, typename Response>
 class Listing {
  public:
   /// The token of a page has the id that it starts with, and the first that the list leaves out.
-  Listing(const Core& core, const v1::ListRequest& request, Reply<Response> reply)
-      : core_(core), reply_(std::move(reply)), paged_(request.paged()) {
+  Listing(const BrokerContext& context, const v1::ListRequest& request, Reply<Response> reply)
+      : context_(context), reply_(std::move(reply)), paged_(request.paged()) {
     const std::string& token = request.page_token();
     if (token.empty()) return;
     validToken_ = token.size() == sizeof(std::uint64_t);
@@ -80,48 +80,48 @@ class Listing {
     return made;
   }
 
-  void answer(Result<Response> result) { core_.answer(std::move(reply_), std::move(result)); }
+  void answer(Result<Response> result) { context_.answer(std::move(reply_), std::move(result)); }
 
-  const Core& core_;
+  const BrokerContext& context_;
   Reply<Response> reply_;
   const bool paged_;
   bool validToken_ = true;
   std::uint32_t next_ = 0;
   /// What is made during a listing is left out, or a name that is used again could get two rows.
-  std::uint32_t end_ = core_.state.nextId();
+  std::uint32_t end_ = context_.state.nextId();
   absl::btree_map<std::string_view, std::unique_ptr<Row>> byName_;
   std::size_t bytes_ = 0;
 };
 
 }  // namespace
 
-void listTopics(const Core& core, const v1::ListRequest& request,
+void listTopics(const BrokerContext& context, const v1::ListRequest& request,
                 Reply<v1::ListTopicsResponse> reply) {
-  const auto listing =
-      std::make_shared<Listing<v1::Topic, v1::ListTopicsResponse>>(core, request, std::move(reply));
-  inSlices(core, [&core, listing](Slice& slice) {
+  const auto listing = std::make_shared<Listing<v1::Topic, v1::ListTopicsResponse>>(
+      context, request, std::move(reply));
+  inSlices(context, [&context, listing](Slice& slice) {
     while (!slice.spent()) {
-      const Topic* topic = listing->next(core.state.topics());
+      const Topic* topic = listing->next(context.state.topics());
       if (topic == nullptr) return true;
       slice.spend(topic->queues.size() / kListedQueuesPerStep);
-      listing->add(reportTopic(core, *topic, Detail::kSummary), slice);
+      listing->add(reportTopic(context, *topic, Detail::kSummary), slice);
     }
     return false;
   });
 }
 
-void listGroups(const Core& core, Consumers& consumers, const v1::ListRequest& request,
+void listGroups(const BrokerContext& context, Consumers& consumers, const v1::ListRequest& request,
                 Reply<v1::ListGroupsResponse> reply) {
-  const auto listing =
-      std::make_shared<Listing<v1::Group, v1::ListGroupsResponse>>(core, request, std::move(reply));
+  const auto listing = std::make_shared<Listing<v1::Group, v1::ListGroupsResponse>>(
+      context, request, std::move(reply));
   const auto begun = std::make_shared<std::optional<GroupReport>>();
-  inSlices(core, [&core, &consumers, listing, begun](Slice& slice) {
+  inSlices(context, [&context, &consumers, listing, begun](Slice& slice) {
     std::optional<GroupReport>& report = *begun;
     while (!slice.spent()) {
       if (!report) {
-        const Group* group = listing->next(core.state.groups());
+        const Group* group = listing->next(context.state.groups());
         if (group == nullptr) return true;
-        report.emplace(core, consumers, *group, Detail::kSummary);
+        report.emplace(context, consumers, *group, Detail::kSummary);
       }
       if (!report->advance(slice)) return false;
       listing->add(report->take(), slice);

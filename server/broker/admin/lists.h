@@ -1,14 +1,14 @@
 #pragma once
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/lease/consumers.h"
 
 /// The lists of topics and of groups. A page has those with the next ids, and is made in slices.
 namespace gantry::broker {
 
-void listTopics(const Core& core, const v1::ListRequest& request,
+void listTopics(const BrokerContext& context, const v1::ListRequest& request,
                 Reply<v1::ListTopicsResponse> reply);
-void listGroups(const Core& core, Consumers& consumers, const v1::ListRequest& request,
+void listGroups(const BrokerContext& context, Consumers& consumers, const v1::ListRequest& request,
                 Reply<v1::ListGroupsResponse> reply);
 
 }  // namespace gantry::broker

@@ -11,40 +11,43 @@ namespace {
 
 class Querying : public std::enable_shared_from_this<Querying> {
  public:
-  Querying(const Core& core, PageRequest page, std::uint32_t topic, Reply<v1::QueryResponse> reply)
-      : core_(core), page_(std::move(page)), topic_(topic), reply_(std::move(reply)) {}
+  Querying(const BrokerContext& context, PageRequest page, std::uint32_t topic,
+           Reply<v1::QueryResponse> reply)
+      : context_(context), page_(std::move(page)), topic_(topic), reply_(std::move(reply)) {}
 
   void start() {
     const auto self = shared_from_this();
     if (!page_.indexed()) {
-      findByTime(core_, topic_, page_, page_.max() + 1, [self](std::vector<store::Location> found) {
-        self->candidates_ = std::move(found);
-        self->fetch();
-      });
+      findByTime(context_, topic_, page_, page_.max() + 1,
+                 [self](std::vector<store::Location> found) {
+                   self->candidates_ = std::move(found);
+                   self->fetch();
+                 });
       return;
     }
     KeyIndex::Scope scope{
-        .segments = segmentsFrom(core_.state, page_.from(), page_.sinceMs(), page_.untilMs()),
+        .segments = segmentsFrom(context_.state, page_.from(), page_.sinceMs(), page_.untilMs()),
         .from = page_.from(),
         .topicsBelow = topic_ + 1,
         .wants = [topic = topic_](const auto& hit) { return hit.topic == topic && !hit.held; },
         .max = page_.max() + 1};
-    core_.inBackground(core_.state.keyIndex().search(page_.hash(), std::move(scope)),
-                       [self](const Result<std::vector<KeyIndex::Hit>>& hits) {
-                         if (!hits) {
-                           self->finish(hits.error());
-                           return;
-                         }
-                         for (const auto& hit : *hits) self->candidates_.push_back(hit.location);
-                         self->fetch();
-                       });
+    context_.inBackground(context_.state.keyIndex().search(page_.hash(), std::move(scope)),
+                          [self](const Result<std::vector<KeyIndex::Hit>>& hits) {
+                            if (!hits) {
+                              self->finish(hits.error());
+                              return;
+                            }
+                            for (const auto& hit : *hits) self->candidates_.push_back(hit.location);
+                            self->fetch();
+                          });
   }
 
  private:
   void fetch() {
     const auto self = shared_from_this();
-    core_.inBackground([self] { return self->read(); },
-                       [self](Result<v1::QueryResponse> page) { self->finish(std::move(page)); });
+    context_.inBackground(
+        [self] { return self->read(); },
+        [self](Result<v1::QueryResponse> page) { self->finish(std::move(page)); });
   }
 
   /// Runs in the background.
@@ -58,7 +61,7 @@ class Querying : public std::enable_shared_from_this<Querying> {
         page.set_next_page_token(PageRequest::tokenAt(location.offset));
         break;
       }
-      Result<std::optional<v1::StoredMessage>> stored = readStored(core_, location);
+      Result<std::optional<v1::StoredMessage>> stored = readStored(context_, location);
       if (!stored && matched_.empty()) return stored.error();
       if (!stored) {
         page.set_next_page_token(PageRequest::tokenAt(location.offset));  // That page fails.
@@ -73,7 +76,7 @@ class Querying : public std::enable_shared_from_this<Querying> {
 
   void finish(Result<v1::QueryResponse> page) {
     if (page) {
-      const Topic* topic = core_.state.topic(topic_);
+      const Topic* topic = context_.state.topic(topic_);
       const bool deadLetters = page_.topic().starts_with(wire::kDeadLetterPrefix);
       auto found = std::move(*page->mutable_messages());
       page->clear_messages();
@@ -82,7 +85,7 @@ class Querying : public std::enable_shared_from_this<Querying> {
         const v1::StoredMessage& stored = found[i].stored();
         if (!membership.has(stored, matched_[i])) continue;
         const Handling handling =
-            deadLetters ? handlingOf(core_.state, *topic, stored.offset()) : Handling::kAwaiting;
+            deadLetters ? handlingOf(context_.state, *topic, stored.offset()) : Handling::kAwaiting;
         if (handling == Handling::kCarried) continue;
         if (page_.awaitingOnly() && handling != Handling::kAwaiting) continue;
         found[i].set_resent(handling == Handling::kResent);
@@ -91,10 +94,10 @@ class Querying : public std::enable_shared_from_this<Querying> {
         *page->add_messages() = std::move(found[i]);
       }
     }
-    core_.answer(std::move(reply_), std::move(page));
+    context_.answer(std::move(reply_), std::move(page));
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   const PageRequest page_;
   const std::uint32_t topic_;
   Reply<v1::QueryResponse> reply_;
@@ -104,15 +107,16 @@ class Querying : public std::enable_shared_from_this<Querying> {
 
 }  // namespace
 
-void query(const Core& core, const Catalog& catalog, const v1::QueryRequest& request,
+void query(const BrokerContext& context, const Catalog& catalog, const v1::QueryRequest& request,
            Reply<v1::QueryResponse> reply) {
-  Result<PageRequest> page = PageRequest::of(request, core.state);
+  Result<PageRequest> page = PageRequest::of(request, context.state);
   const Result<const Topic*> topic = page ? catalog.findTopic(request.topic()) : page.error();
   if (!topic) {
-    core.answer<v1::QueryResponse>(std::move(reply), topic.error());
+    context.answer<v1::QueryResponse>(std::move(reply), topic.error());
     return;
   }
-  std::make_shared<Querying>(core, std::move(*page), (*topic)->def.id(), std::move(reply))->start();
+  std::make_shared<Querying>(context, std::move(*page), (*topic)->def.id(), std::move(reply))
+      ->start();
 }
 
 }  // namespace gantry::broker

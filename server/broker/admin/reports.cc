@@ -20,14 +20,14 @@ constexpr std::size_t kQueueRowBytes = 24;
 
 }  // namespace
 
-v1::Topic reportTopic(const Core& core, const Topic& topic, Detail detail) {
+v1::Topic reportTopic(const BrokerContext& context, const Topic& topic, Detail detail) {
   v1::Topic out;
   out.set_name(topic.def.name());
   *out.mutable_settings() = topic.def.settings();
   out.set_messages(topic.messages());
   for (const QueueIndex& queue : topic.queues) out.set_sent(out.sent() + queue.end());
-  out.set_timers(core.state.holds().count(Hold::TIMER, topic.def.id()));
-  out.set_open_transactions(core.state.holds().count(Hold::HALF, topic.def.id()));
+  out.set_timers(context.state.holds().count(Hold::TIMER, topic.def.id()));
+  out.set_open_transactions(context.state.holds().count(Hold::HALF, topic.def.id()));
   if (detail == Detail::kSummary) return out;
   for (const QueueIndex& queue : topic.queues) {
     v1::Topic::Queue& reported = *out.add_queues();
@@ -37,17 +37,18 @@ v1::Topic reportTopic(const Core& core, const Topic& topic, Detail detail) {
   return out;
 }
 
-GroupReport::GroupReport(const Core& core, Consumers& consumers, const Group& group, Detail detail)
-    : core_(core), consumers_(consumers), group_(group.def.id()), detail_(detail) {
+GroupReport::GroupReport(const BrokerContext& context, Consumers& consumers, const Group& group,
+                         Detail detail)
+    : context_(context), consumers_(consumers), group_(group.def.id()), detail_(detail) {
   report_.set_name(group.def.name());
-  *report_.mutable_settings() = core.state.owner(group).def.settings();
-  if (const Topic* dead = core.state.deadLettersOf(group)) {
+  *report_.mutable_settings() = context.state.owner(group).def.settings();
+  if (const Topic* dead = context.state.deadLettersOf(group)) {
     report_.set_dead_letters(dead->awaitingHandling());
   }
 }
 
 bool GroupReport::advance(Slice& slice) {
-  const Group* group = core_.state.group(group_);
+  const Group* group = context_.state.group(group_);
   if (group == nullptr) return true;
   const auto& all = group->subscriptions;
   for (auto each = all.lower_bound(topic_); each != all.end(); ++each) {
@@ -71,13 +72,13 @@ void GroupReport::begin(const Subscription& subscription, Slice& slice) {
   out.set_member_count(dispatcher.members().size());
   out.set_filters_differ(std::popcount(dispatcher.filters().bits()) > 1);
   dispatcher.reportFilters(out);
-  out.set_retrying(core_.state.retrying(subscription));
-  out.set_holds_log(holdsLogPastAge(core_, subscription));
+  out.set_retrying(context_.state.retrying(subscription));
+  out.set_holds_log(holdsLogPastAge(context_, subscription));
   const std::size_t copied = out.ByteSizeLong();
   if (!hasRoom()) out.mutable_absent_filters()->DeleteSubrange(0, out.absent_filters_size());
   const std::size_t before = std::exchange(bytes_, bytes_ + out.ByteSizeLong());
   // A summary has the names so that a member of several topics can be counted once.
-  if (detail_ == Detail::kFull || core_.state.group(group_)->subscriptions.size() > 1) {
+  if (detail_ == Detail::kFull || context_.state.group(group_)->subscriptions.size() > 1) {
     addMembers(dispatcher, out);
   }
   const std::size_t looks = detail_ == Detail::kFull ? addBlockedKeys(dispatcher, out) : 0;
@@ -86,7 +87,7 @@ void GroupReport::begin(const Subscription& subscription, Slice& slice) {
 
 bool GroupReport::addQueues(const Subscription& subscription, Slice& slice) {
   constexpr std::size_t kQueuesPerStep = 16;
-  const Topic& topic = *core_.state.topic(topic_);
+  const Topic& topic = *context_.state.topic(topic_);
   v1::Subscription& out = *report_.mutable_subscriptions()->rbegin();
   for (std::size_t& i = *nextQueue_; i < subscription.cursors.size(); ++i) {
     if (slice.spent()) return false;
@@ -150,7 +151,7 @@ std::size_t GroupReport::addBlockedKeys(const Dispatcher& dispatcher, v1::Subscr
 
 void GroupReport::readBlockedKeys() {
   for (const auto& [key, location, retry, byKey] : blocked_) {
-    const Result<std::string> entry = core_.read(location);
+    const Result<std::string> entry = context_.read(location);
     if (!entry) continue;
     const store::Entry stored = store::decodeEntry(*entry);
     if (retry) {
@@ -164,19 +165,19 @@ void GroupReport::readBlockedKeys() {
   }
 }
 
-void describeGroup(const Core& core, Consumers& consumers, const Result<const Group*>& group,
-                   Reply<v1::GroupResponse> reply) {
-  if (!group) return core.answer<v1::GroupResponse>(std::move(reply), group.error());
-  const auto report = std::make_shared<GroupReport>(core, consumers, **group, Detail::kFull);
-  const auto answer = [&core, report, reply = std::move(reply)] {
+void describeGroup(const BrokerContext& context, Consumers& consumers,
+                   const Result<const Group*>& group, Reply<v1::GroupResponse> reply) {
+  if (!group) return context.answer<v1::GroupResponse>(std::move(reply), group.error());
+  const auto report = std::make_shared<GroupReport>(context, consumers, **group, Detail::kFull);
+  const auto answer = [&context, report, reply = std::move(reply)] {
     v1::GroupResponse response;
     *response.mutable_group() = report->take();
-    core.answer<v1::GroupResponse>(reply, std::move(response));
+    context.answer<v1::GroupResponse>(reply, std::move(response));
   };
-  inSlices(core, [&core, report, answer](Slice& slice) {
+  inSlices(context, [&context, report, answer](Slice& slice) {
     if (!report->advance(slice)) return false;
     if (report->hasBlockedKeys()) {
-      core.background.run(
+      context.background.run(
           Background::Urgency::kNormal, [report] { report->readBlockedKeys(); }, answer);
     } else {
       answer();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/base/slice.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/lease/consumers.h"
 
 /// Describes the state for operators. None of it changes anything.
@@ -13,7 +13,7 @@ namespace gantry::broker {
 
 enum class Detail { kSummary, kFull };
 
-v1::Topic reportTopic(const Core& core, const Topic& topic, Detail detail);
+v1::Topic reportTopic(const BrokerContext& context, const Topic& topic, Detail detail);
 
 /// The description of one group. It is made in slices, so a large one is not of one instant.
 class GroupReport {
@@ -21,7 +21,8 @@ class GroupReport {
   /// From this size on it gets no more queues, members, blocked keys or absent filters.
   static constexpr std::size_t kMaxDetailBytes = 16 << 20;
 
-  GroupReport(const Core& core, Consumers& consumers, const Group& group, Detail detail);
+  GroupReport(const BrokerContext& context, Consumers& consumers, const Group& group,
+              Detail detail);
 
   /// Returns whether it is complete, or the group has been deleted.
   bool advance(Slice& slice);
@@ -46,7 +47,7 @@ class GroupReport {
   /// Returns how many failed messages it has looked at.
   std::size_t addBlockedKeys(const Dispatcher& dispatcher, v1::Subscription& out);
 
-  const Core& core_;
+  const BrokerContext& context_;
   Consumers& consumers_;
   const std::uint32_t group_;
   const Detail detail_;
@@ -59,7 +60,7 @@ class GroupReport {
 };
 
 /// Answers with the group's full description, or with the error.
-void describeGroup(const Core& core, Consumers& consumers, const Result<const Group*>& group,
-                   Reply<v1::GroupResponse> reply);
+void describeGroup(const BrokerContext& context, Consumers& consumers,
+                   const Result<const Group*>& group, Reply<v1::GroupResponse> reply);
 
 }  // namespace gantry::broker

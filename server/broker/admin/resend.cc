@@ -54,8 +54,8 @@ Status takeRoomToHandle(const State& state, const Topic& letters, std::uint64_t 
 /// One Resend call. Between its steps topics and groups may go, so it knows them by id.
 class Resending : public std::enable_shared_from_this<Resending> {
  public:
-  Resending(const Core& core, Catalog& catalog, Reply<v1::HandledResponse> reply)
-      : core_(core), catalog_(catalog), reply_(std::move(reply)) {}
+  Resending(const BrokerContext& context, Catalog& catalog, Reply<v1::HandledResponse> reply)
+      : context_(context), catalog_(catalog), reply_(std::move(reply)) {}
 
   void start(const v1::ResendRequest& request) {
     if (Status found = find(request); !found) {
@@ -63,8 +63,9 @@ class Resending : public std::enable_shared_from_this<Resending> {
       return;
     }
     const auto self = shared_from_this();
-    core_.inBackground([self] { return self->readOrigins(); },
-                       [self](const Status& read) { self->proceed(read ? self->check() : read); });
+    context_.inBackground(
+        [self] { return self->readOrigins(); },
+        [self](const Status& read) { self->proceed(read ? self->check() : read); });
   }
 
  private:
@@ -84,7 +85,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
     topic_ = (*topic)->def.id();
     topicName_ = request.topic();
     group_ = (*group)->def.id();
-    ownDeadLetters_ = *topic == core_.state.deadLettersOf(core_.state.owner(**group));
+    ownDeadLetters_ = *topic == context_.state.deadLettersOf(context_.state.owner(**group));
     once_ = ownDeadLetters_ && !request.again();
     std::size_t bytes = 0;
     std::set<std::uint64_t> named;
@@ -98,13 +99,13 @@ class Resending : public std::enable_shared_from_this<Resending> {
         bytes += entry.size;
       }
     }
-    return core_.journal.checkRoom(Claim::kSend, bytes);
+    return context_.journal.checkRoom(Claim::kSend, bytes);
   }
 
   /// Runs in the background.
   Status readOrigins() {
     for (Resent& message : messages_) {
-      const Result<std::string> entry = core_.read(message.location);
+      const Result<std::string> entry = context_.read(message.location);
       if (!entry) return entry.error();
       message.origin = parseChecked<v1::Origin>(store::decodeEntry(*entry).origin);
       message.origin.clear_attempts();
@@ -121,9 +122,9 @@ class Resending : public std::enable_shared_from_this<Resending> {
   /// Null for one of the group's own dead letters whose topic it no longer consumes, so that such a
   /// letter does not keep the others from being resent.
   [[nodiscard]] Result<const Subscription*> subscriptionFor(const Resent& message) const {
-    const Group* group = core_.state.group(group_);
+    const Group* group = context_.state.group(group_);
     if (group == nullptr) return Error(ErrorCode::kGroupNotFound, "the group has been deleted");
-    const Topic* source = core_.state.topic(message.origin.topic());
+    const Topic* source = context_.state.topic(message.origin.topic());
     if (source != nullptr && group->subscriptions.contains(source->def.id())) {
       return &group->subscriptions.at(source->def.id());
     }
@@ -149,22 +150,22 @@ class Resending : public std::enable_shared_from_this<Resending> {
     }
     std::vector<store::Location> locations;
     std::size_t bytes = 0;
-    for (std::size_t i = next_; i < messages_.size() && bytes < Draft::kFullBytes; ++i) {
+    for (std::size_t i = next_; i < messages_.size() && bytes < RecordBuilder::kFullBytes; ++i) {
       locations.push_back(messages_[i].location);
       bytes += messages_[i].location.size;
     }
-    core_.readInBackground(
+    context_.readInBackground(
         std::move(locations), [self = shared_from_this()](const Result<std::string>& entries) {
           const Status written = entries ? self->write(*entries) : entries.status();
-          self->core_.journal.afterCommit([self, written] { self->proceed(written); });
+          self->context_.journal.afterCommit([self, written] { self->proceed(written); });
         });
   }
 
   /// Resends the next messages, whose entries these are, and marks the dead letters among them, in
   /// one record.
   Status write(std::string_view entries) {
-    if (Status room = core_.journal.checkRoom(Claim::kSend, entries.size()); !room) return room;
-    Draft draft(core_.state);
+    if (Status room = context_.journal.checkRoom(Claim::kSend, entries.size()); !room) return room;
+    RecordBuilder draft(context_.state);
     v1::HandledResponse counts = response_;
     std::set<std::uint64_t> marked;
     std::size_t next = next_;
@@ -174,18 +175,18 @@ class Resending : public std::enable_shared_from_this<Resending> {
       entries.remove_prefix(entry.size());
       const Result<const Subscription*> subscription = subscriptionFor(message);
       if (!subscription) return subscription.error();
-      const Topic* letters = core_.state.topic(topic_);
-      if (Status placed = once_ ? checkInPlace(core_.state, letters, message.offset) : Status();
+      const Topic* letters = context_.state.topic(topic_);
+      if (Status placed = once_ ? checkInPlace(context_.state, letters, message.offset) : Status();
           !placed) {
         return placed;
       }
-      if (once_ && handlingOf(core_.state, *letters, message.offset) == Handling::kResent) {
+      if (once_ && handlingOf(context_.state, *letters, message.offset) == Handling::kResent) {
         counts.set_passed_over(counts.passed_over() + 1);
       } else if (*subscription == nullptr) {
         counts.set_stranded(counts.stranded() + 1);
       } else {
         if (ownDeadLetters_ && letters != nullptr) {
-          Status room = takeRoomToHandle(core_.state, *letters, message.offset, marked);
+          Status room = takeRoomToHandle(context_.state, *letters, message.offset, marked);
           if (!room) return room;
         }
         const Topic& retries = catalog_.retryTopic(**subscription);
@@ -196,23 +197,23 @@ class Resending : public std::enable_shared_from_this<Resending> {
         counts.set_handled(counts.handled() + 1);
       }
     }
-    core_.journal.write(draft);
+    context_.journal.write(draft);
     response_ = std::move(counts);
     next_ = next;
     return {};
   }
 
   void finish(const Status& status) {
-    if (status) return core_.answer<v1::HandledResponse>(std::move(reply_), response_);
+    if (status) return context_.answer<v1::HandledResponse>(std::move(reply_), response_);
     const std::string effect = response_.handled() == 0
                                    ? "Nothing was resent"
                                    : fmt::format("Only the first {} were resent", next_);
-    core_.answer<v1::HandledResponse>(
+    context_.answer<v1::HandledResponse>(
         std::move(reply_),
         Error(status.error().code(), fmt::format("{}. {}", status.error().message(), effect)));
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   Reply<v1::HandledResponse> reply_;
   std::uint32_t topic_ = 0;
@@ -227,34 +228,34 @@ class Resending : public std::enable_shared_from_this<Resending> {
 
 }  // namespace
 
-void resend(const Core& core, Catalog& catalog, const v1::ResendRequest& request,
+void resend(const BrokerContext& context, Catalog& catalog, const v1::ResendRequest& request,
             Reply<v1::HandledResponse> reply) {
-  std::make_shared<Resending>(core, catalog, std::move(reply))->start(request);
+  std::make_shared<Resending>(context, catalog, std::move(reply))->start(request);
 }
 
-Result<v1::HandledResponse> dismiss(const Core& core, const Catalog& catalog,
+Result<v1::HandledResponse> dismiss(const BrokerContext& context, const Catalog& catalog,
                                     const v1::DismissRequest& request) {
   // The letters of a group that has been deleted can be dismissed too.
   const Result<const Topic*> letters =
       catalog.findTopic(std::string(wire::kDeadLetterPrefix) + request.group());
   if (!letters) return letters.error();
   Status allowed = checkPlaces(**letters, request.messages());
-  if (allowed) allowed = core.journal.requireFormat(kFormatLevel2);
+  if (allowed) allowed = context.journal.requireFormat(kFormatLevel2);
   if (!allowed) return allowed.error();
 
-  Draft draft(core.state);
+  RecordBuilder draft(context.state);
   std::set<std::uint64_t> dismissed;
   for (const v1::QueueOffset& place : request.messages()) {
-    if (Status placed = checkInPlace(core.state, *letters, place.offset()); !placed) {
+    if (Status placed = checkInPlace(context.state, *letters, place.offset()); !placed) {
       return placed.error();
     }
     if ((*letters)->handled.contains(place.offset()) || dismissed.contains(place.offset()))
       continue;
-    const Status room = takeRoomToHandle(core.state, **letters, place.offset(), dismissed);
+    const Status room = takeRoomToHandle(context.state, **letters, place.offset(), dismissed);
     if (!room) return room.error();
     markLetter(draft, (*letters)->def.id(), place.offset()).set_dismissed(true);
   }
-  core.journal.write(draft);
+  context.journal.write(draft);
   v1::HandledResponse response;
   response.set_handled(dismissed.size());
   response.set_passed_over(request.messages_size() - dismissed.size());

@@ -37,8 +37,8 @@ Result<Targets> targetsOf(const State& state, const Topic& topic,
   return targets;
 }
 
-record::Progress& addProgress(Draft& draft, const record::Subscription& def, std::int32_t lane,
-                              std::uint64_t next) {
+record::Progress& addProgress(RecordBuilder& draft, const record::Subscription& def,
+                              std::int32_t lane, std::uint64_t next) {
   record::Progress& progress = *draft.change.add_progress();
   progress.set_group(def.group());
   progress.set_topic(def.topic());
@@ -50,9 +50,13 @@ record::Progress& addProgress(Draft& draft, const record::Subscription& def, std
 /// One ResetGroup call.
 class Resetting {
  public:
-  Resetting(const Core& core, Catalog& catalog, Consumers& consumers,
+  Resetting(const BrokerContext& context, Catalog& catalog, Consumers& consumers,
             const v1::ResetGroupRequest& request, const StartSeek& seek)
-      : core_(core), catalog_(catalog), consumers_(consumers), request_(request), seek_(seek) {}
+      : context_(context),
+        catalog_(catalog),
+        consumers_(consumers),
+        request_(request),
+        seek_(seek) {}
 
   Status run() {
     if (Status found = find(); !found) return found;
@@ -89,7 +93,7 @@ class Resetting {
     const Result<const Topic*> topic = catalog_.findTopic(request_.topic());
     if (!topic) return topic.error();
     topic_ = *topic;
-    Result<Targets> targets = targetsOf(core_.state, *topic_, request_, seek_);
+    Result<Targets> targets = targetsOf(context_.state, *topic_, request_, seek_);
     if (!targets) return targets.error();
     targets_ = std::move(*targets);
     const Result<const Group*> group = catalog_.findGroup(request_.group());
@@ -104,7 +108,7 @@ class Resetting {
     if (Status room = catalog_.checkJoin(request_.group(), "", request_.topic()); !room) {
       return room.error();
     }
-    const Group* existing = core_.state.group(request_.group());
+    const Group* existing = context_.state.group(request_.group());
     const Result<const Group*> group =
         existing != nullptr ? existing : catalog_.useGroup(request_.group(), false);
     if (!group) return group.error();
@@ -137,7 +141,7 @@ class Resetting {
                                    ? !request_.position().has_first() && !tally.rewinds()
                                    : request_.drop_retries());
     if (known_ == nullptr) return;
-    response.set_retries(core_.state.retrying(*known_));
+    response.set_retries(context_.state.retrying(*known_));
     const std::vector<v1::Filter> absent = filtersToDrop();
     response.mutable_dropped_filters()->Add(absent.begin(), absent.end());
     for (const v1::Filter& filter : known_->def.filters()) {
@@ -159,20 +163,20 @@ class Resetting {
     Dispatcher& dispatcher = consumers_.dispatcher(subscription);
     if (!response.dropped_filters().empty()) dispatcher.dropAbsentFilters();
     dispatcher.restart([&] {
-      Draft kept(core_.state);
+      RecordBuilder kept(context_.state);
       if (response.drops_retries() && tally.rewinds()) keepFinished(kept);
       writeJump(subscription, retryQueue);
-      core_.journal.write(kept);
+      context_.journal.write(kept);
     });
     return {};
   }
 
   void writeJump(const Subscription& subscription, std::optional<std::uint32_t> retryQueue) {
-    Draft draft(core_.state);
+    RecordBuilder draft(context_.state);
     // The definition marks a jump. A consumer's commit is none: it has read what it passes.
     record::Subscription& def = *draft.change.add_subscriptions() = subscription.def;
     const bool marks = def.by_offset() && byOperator();
-    const std::int64_t markedUntilMs = core_.clock.afterMs(kResetMarkKeptMs);
+    const std::int64_t markedUntilMs = context_.clock.afterMs(kResetMarkKeptMs);
     if (marks) draft.remember(unseenResetKey(def), markedUntilMs);
     for (const auto& [queue, to] : targets_) {
       addProgress(draft, def, static_cast<std::int32_t>(queue), to).set_reset(true);
@@ -180,16 +184,16 @@ class Resetting {
     }
     if (retryQueue) {
       def.set_retry_queue(*retryQueue);
-      const std::uint64_t end = core_.state.topic(def.retry_topic())->queues[*retryQueue].end();
+      const std::uint64_t end = context_.state.topic(def.retry_topic())->queues[*retryQueue].end();
       addProgress(draft, def, wire::kRetryLane, end).set_reset(true);
     }
-    core_.journal.write(draft);
+    context_.journal.write(draft);
   }
 
   /// The preview sent nothing back, and members have since gone past its offsets. This drafts the
   /// progress that they have made there. A message that has failed since is unfinished in it,
   /// because its retry is dropped.
-  void keepFinished(Draft& draft) {
+  void keepFinished(RecordBuilder& draft) {
     const std::optional<std::map<std::uint32_t, std::set<std::uint64_t>>> failed = failedSince();
     if (!failed) return;
     std::erase_if(tally.spans,
@@ -223,8 +227,8 @@ class Resetting {
   void keepShelf(const Shelves::Summary& shelf, std::uint64_t from,
                  record::Progress& progress) const {
     Shelves::Summary& rest = *progress.mutable_shelf() = shelf;
-    rest.set_waiting(core_.state.shelves().count(known_->def, progress.lane(), shelf,
-                                                 Mark::kWaiting, from, shelf.end()));
+    rest.set_waiting(context_.state.shelves().count(known_->def, progress.lane(), shelf,
+                                                    Mark::kWaiting, from, shelf.end()));
     rest.set_begin(std::max(shelf.begin(), from));
     rest.set_waiting_from(std::max(shelf.waiting_from(), from));
     if (shelf.has_review_from()) rest.set_review_from(std::max(shelf.review_from(), from));
@@ -236,15 +240,16 @@ class Resetting {
       const {
     std::map<std::uint32_t, std::set<std::uint64_t>> failed;
     if (response.retries() == 0) return failed;
-    store::LogOffset from = core_.journal.log().end();
+    store::LogOffset from = context_.journal.log().end();
     for (const auto& [queue, to] : targets_) {
       if (known_->cursors[queue].next() <= to) continue;
       for (const IndexEntry& entry : topic_->queues[queue].read(to, 1)) {
         from = std::min(from, entry.location().offset);
       }
     }
-    const auto trails = core_.state.trails().trailsOf(
-        known_->def.retry_topic(), {segmentsFrom(core_.state, from), from, kMaxRecentRetryBytes})();
+    const auto trails = context_.state.trails().trailsOf(
+        known_->def.retry_topic(),
+        {segmentsFrom(context_.state, from), from, kMaxRecentRetryBytes})();
     if (!trails || trails->rest) return std::nullopt;
     for (const auto& [at, trail] : trails->rows) {
       const v1::Origin& origin = trail.origin();
@@ -269,22 +274,22 @@ class Resetting {
     const Result<const Subscription*> found = subscribe();
     if (!found) return found.error();
     const record::Subscription& def = (*found)->def;
-    Draft draft(core_.state);
+    RecordBuilder draft(context_.state);
     for (const auto& [queue, to] : targets_) {
       v1::ResetGroupResponse::Move& move = addMove(queue, to);
-      if (known_ != nullptr && core_.state.memos().find(movedQueueKey(def, queue))) {
+      if (known_ != nullptr && context_.state.facts().find(movedQueueKey(def, queue))) {
         if (!followsReset(move, replaced)) {
           if (replaced.empty()) return unseenReset(move);
           move.set_to(move.from());
           move.set_overruled(true);
           continue;
         }
-        draft.change.add_forgotten_memos(movedQueueKey(def, queue));
+        draft.change.add_forgotten_facts(movedQueueKey(def, queue));
       }
       // A consumer may repeat its commit for ever, which a full disk cannot take.
       const Cursor& cursor = (*found)->cursors[queue];
       const bool repeated = cursor.next() == to && cursor.oldestUnfinished() == to;
-      if (repeated && !core_.journal.hasRoom(Claim::kCopy, 0)) continue;
+      if (repeated && !context_.journal.hasRoom(Claim::kCopy, 0)) continue;
       addProgress(draft, def, static_cast<std::int32_t>(queue), to).set_reset(true);
     }
     if (!def.by_offset() && def.member_timeout_ms() == 0) {  // It was subscribed ahead.
@@ -292,7 +297,7 @@ class Resetting {
       byOffset.set_by_offset(true);
       catalog_.define(byOffset);
     }
-    consumers_.dispatcher(**found).restart([&] { core_.journal.write(draft); });
+    consumers_.dispatcher(**found).restart([&] { context_.journal.write(draft); });
     return {};
   }
 
@@ -300,7 +305,7 @@ class Resetting {
   [[nodiscard]] bool followsReset(const v1::ResetGroupResponse::Move& move,
                                   const Targets& replaced) const {
     if (move.to() == move.from()) return true;
-    if (replaced.empty()) return !core_.state.memos().find(unseenResetKey(known_->def));
+    if (replaced.empty()) return !context_.state.facts().find(unseenResetKey(known_->def));
     const auto believed = replaced.find(move.queue());
     return believed != replaced.end() && believed->second == move.from();
   }
@@ -312,7 +317,7 @@ class Resetting {
                         wire::quoted(request_.group()), move.from(), move.queue())};
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   Consumers& consumers_;
   const v1::ResetGroupRequest& request_;
@@ -324,24 +329,27 @@ class Resetting {
 
 }  // namespace
 
-void resetGroup(const Core& core, Catalog& catalog, Consumers& consumers,
+void resetGroup(const BrokerContext& context, Catalog& catalog, Consumers& consumers,
                 const v1::ResetGroupRequest& request, Reply<v1::ResetGroupResponse> reply) {
-  inSlices(core, [&core, &catalog, &consumers, request, reply = std::move(reply),
-                  seek = StartSeek(request.position(), core.clock.nowMs())](Slice& slice) mutable {
-    const Topic* topic = core.state.topic(request.topic());
-    // A new subscription starts at the position in the queues that have no offset in the request.
-    const bool seeks =
-        request.offsets().empty() ||
-        (seek.isLong(topic) && !isSubscribed(core.state.group(request.group()), topic));
-    if (seeks && !seek.advance(topic, slice)) return false;
-    Resetting reset(core, catalog, consumers, request, seek);
-    if (const Status done = reset.run(); done) {
-      answerWithCounts(core, std::move(reset.tally), std::move(reset.response), std::move(reply));
-    } else {
-      core.answer<v1::ResetGroupResponse>(std::move(reply), done.error());
-    }
-    return true;
-  });
+  inSlices(context,
+           [&context, &catalog, &consumers, request, reply = std::move(reply),
+            seek = StartSeek(request.position(), context.clock.nowMs())](Slice& slice) mutable {
+             const Topic* topic = context.state.topic(request.topic());
+             // A new subscription starts at the position in the queues that have no offset in the
+             // request.
+             const bool seeks =
+                 request.offsets().empty() ||
+                 (seek.isLong(topic) && !isSubscribed(context.state.group(request.group()), topic));
+             if (seeks && !seek.advance(topic, slice)) return false;
+             Resetting reset(context, catalog, consumers, request, seek);
+             if (const Status done = reset.run(); done) {
+               answerWithCounts(context, std::move(reset.tally), std::move(reset.response),
+                                std::move(reply));
+             } else {
+               context.answer<v1::ResetGroupResponse>(std::move(reply), done.error());
+             }
+             return true;
+           });
 }
 
 }  // namespace gantry::broker

@@ -58,9 +58,9 @@ class AnyFilter {
 
 class Tallying : public std::enable_shared_from_this<Tallying> {
  public:
-  Tallying(const Core& core, ResetTally tally, v1::ResetGroupResponse response,
+  Tallying(const BrokerContext& context, ResetTally tally, v1::ResetGroupResponse response,
            Reply<v1::ResetGroupResponse> reply)
-      : core_(core),
+      : context_(context),
         tally_(std::move(tally)),
         response_(std::move(response)),
         reply_(std::move(reply)) {}
@@ -74,7 +74,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
       return step();
     }
     const auto self = shared_from_this();
-    core_.background.run(
+    context_.background.run(
         Background::Urgency::kNormal, [self] { self->compile(); }, [self] { self->step(); });
   }
 
@@ -97,12 +97,12 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
       if (span.begin >= span.end) ++next_;
     }
     if (next_ < tally_.spans.size()) {
-      core_.background.run(
+      context_.background.run(
           Background::Urgency::kNormal, [] {}, [self] { self->step(); });
     } else if (doubts_.empty()) {
       finish();
     } else {
-      core_.background.run(
+      context_.background.run(
           Background::Urgency::kNormal, [self] { self->readDoubts(); }, [self] { self->finish(); });
     }
   }
@@ -164,7 +164,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
         span.kind == SpanKind::kBehind ? SpanKind::kPassed : SpanKind::kAhead;
     for (const IndexEntry& entry : entries) {
       if (span.shelved && (&entry == entries.data() || span.begin % ShelfPage::kOffsets == 0)) {
-        page = core_.state.shelves().page(
+        page = context_.state.shelves().page(
             tally_.subscription, static_cast<std::int32_t>(response_.moves(span.move).queue()),
             tally_.shelves.at(span.move), span.begin / ShelfPage::kOffsets);
       }
@@ -188,7 +188,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
 
   /// None past the limit, or if the messages have gone since the last slice.
   [[nodiscard]] std::vector<IndexEntry> firstEntries(const Span& span) const {
-    const Topic* topic = core_.state.topic(tally_.subscription.topic());
+    const Topic* topic = context_.state.topic(tally_.subscription.topic());
     if (topic == nullptr || looks_ >= kMaxTallyLooks) return {};
     const QueueIndex& queue = topic->queues[response_.moves(span.move).queue()];
     if (span.begin < queue.first()) return {};
@@ -199,7 +199,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
   void readDoubts() {
     std::size_t effort = 0;
     for (const Doubt& doubt : doubts_) {
-      const Result<std::string> entry = core_.read(doubt.location);
+      const Result<std::string> entry = context_.read(doubt.location);
       if (!entry) {
         countUnseen(doubt.kind, doubt.move, 1);
         continue;
@@ -216,9 +216,11 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
     }
   }
 
-  void finish() { core_.answer<v1::ResetGroupResponse>(std::move(reply_), std::move(response_)); }
+  void finish() {
+    context_.answer<v1::ResetGroupResponse>(std::move(reply_), std::move(response_));
+  }
 
-  const Core& core_;
+  const BrokerContext& context_;
   ResetTally tally_;
   v1::ResetGroupResponse response_;
   Reply<v1::ResetGroupResponse> reply_;
@@ -264,9 +266,9 @@ bool ResetTally::rewinds() const {
   return std::ranges::count(spans, SpanKind::kRewound, &Span::kind) > 0;
 }
 
-void answerWithCounts(const Core& core, ResetTally tally, v1::ResetGroupResponse response,
-                      Reply<v1::ResetGroupResponse> reply) {
-  std::make_shared<Tallying>(core, std::move(tally), std::move(response), std::move(reply))
+void answerWithCounts(const BrokerContext& context, ResetTally tally,
+                      v1::ResetGroupResponse response, Reply<v1::ResetGroupResponse> reply) {
+  std::make_shared<Tallying>(context, std::move(tally), std::move(response), std::move(reply))
       ->start();
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "gantry/v1/admin.pb.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -39,7 +39,7 @@ struct ResetTally {
 };
 
 /// Fills in the counts of the response's moves, in slices of bounded work, and answers with it.
-void answerWithCounts(const Core& core, ResetTally tally, v1::ResetGroupResponse response,
-                      Reply<v1::ResetGroupResponse> reply);
+void answerWithCounts(const BrokerContext& context, ResetTally tally,
+                      v1::ResetGroupResponse response, Reply<v1::ResetGroupResponse> reply);
 
 }  // namespace gantry::broker

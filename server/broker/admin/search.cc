@@ -15,27 +15,27 @@ constexpr std::size_t kBytesPerSeek = Slice::kBytes / 64;
 
 class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
  public:
-  QueueWalk(const Core& core, std::uint32_t topic, PageRequest page, std::size_t max,
+  QueueWalk(const BrokerContext& context, std::uint32_t topic, PageRequest page, std::size_t max,
             std::function<void(std::vector<store::Location>)> then)
-      : core_(core),
+      : context_(context),
         topic_(topic),
         page_(std::move(page)),
         max_(max),
         then_(std::move(then)),
-        until_(raw(core.journal.log().end())) {}
+        until_(raw(context.journal.log().end())) {}
 
   void step(std::size_t queue) {
-    const Topic* topic = core_.state.topic(topic_);
+    const Topic* topic = context_.state.topic(topic_);
     const std::size_t queues = topic == nullptr ? 0 : topic->queues.size();
     if (queue >= queues) {
       then_(std::move(found_));
       return;
     }
-    for (Slice slice(core_.clock); queue < queues && !slice.spent(); ++queue) {
+    for (Slice slice(context_.clock); queue < queues && !slice.spent(); ++queue) {
       add(topic->queues[queue], page_.awaitingOnly() ? &topic->handled : nullptr);
       slice.spend(0, kBytesPerSeek);
     }
-    core_.background.run(
+    context_.background.run(
         Background::Urgency::kNormal, [] {},
         [self = shared_from_this(), queue] { self->step(queue); });
   }
@@ -62,7 +62,7 @@ class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
     found_.resize(std::min(found_.size(), max_));
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   const std::uint32_t topic_;
   const PageRequest page_;
   const std::size_t max_;
@@ -125,14 +125,15 @@ std::vector<store::LogOffset> segmentsFrom(const State& state, store::LogOffset 
   return segments;
 }
 
-void findByTime(const Core& core, std::uint32_t topic, const PageRequest& page, std::size_t max,
-                std::function<void(std::vector<store::Location>)> then) {
-  std::make_shared<QueueWalk>(core, topic, page, max, std::move(then))->step(0);
+void findByTime(const BrokerContext& context, std::uint32_t topic, const PageRequest& page,
+                std::size_t max, std::function<void(std::vector<store::Location>)> then) {
+  std::make_shared<QueueWalk>(context, topic, page, max, std::move(then))->step(0);
 }
 
-Result<std::optional<v1::StoredMessage>> readStored(const Core& core, store::Location location) {
+Result<std::optional<v1::StoredMessage>> readStored(const BrokerContext& context,
+                                                    store::Location location) {
   using Stored = std::optional<v1::StoredMessage>;
-  const Result<std::string> entry = core.read(location);
+  const Result<std::string> entry = context.read(location);
   if (!entry && entry.error().code() == ErrorCode::kNotFound) return Stored();
   if (!entry) return entry.error();
   return Stored(std::move(*parseChecked<v1::StoredBatch>(*entry).mutable_messages(0)));

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 /// What queries and traces share. A page of either is the matches among the next candidates in log
 /// order, and its token is the log offset of the first candidate left out.
@@ -44,11 +44,12 @@ std::vector<store::LogOffset> segmentsFrom(const State& state, store::LogOffset 
 
 /// Gives `then` the first `max` messages of the topic's queues that the page covers. It works
 /// through a few queues at a time, and leaves out what is stored after this call.
-void findByTime(const Core& core, std::uint32_t topic, const PageRequest& page, std::size_t max,
-                std::function<void(std::vector<store::Location>)> then);
+void findByTime(const BrokerContext& context, std::uint32_t topic, const PageRequest& page,
+                std::size_t max, std::function<void(std::vector<store::Location>)> then);
 
 /// For any thread. Nothing if retention has removed the entry.
-Result<std::optional<v1::StoredMessage>> readStored(const Core& core, store::Location location);
+Result<std::optional<v1::StoredMessage>> readStored(const BrokerContext& context,
+                                                    store::Location location);
 
 /// The key index knows topics only by hash, so each match is confirmed against its queue.
 /// Neighbours in a queue share a read of its index. It must not outlive a change of the state.

@@ -23,9 +23,9 @@ std::string skipReason(std::string_view lastError) {
 /// One SkipMessage call. Between its steps the topic and the group may go.
 class Skipping : public std::enable_shared_from_this<Skipping> {
  public:
-  Skipping(const Core& core, Catalog& catalog, Consumers& consumers, v1::SkipMessageRequest request,
-           Reply<v1::SkipMessageResponse> reply)
-      : core_(core),
+  Skipping(const BrokerContext& context, Catalog& catalog, Consumers& consumers,
+           v1::SkipMessageRequest request, Reply<v1::SkipMessageResponse> reply)
+      : context_(context),
         catalog_(catalog),
         consumers_(consumers),
         request_(std::move(request)),
@@ -35,11 +35,12 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     Result<KeyIndex::Search> search = prepareSearch();
     if (!search) return finish(search.error());
     const auto self = shared_from_this();
-    core_.inBackground([self, search = std::move(*search)] { return self->readStoredOnes(search); },
-                       [self](const Status& read) {
-                         if (!read) return self->finish(read.error());
-                         self->findRetries();
-                       });
+    context_.inBackground(
+        [self, search = std::move(*search)] { return self->readStoredOnes(search); },
+        [self](const Status& read) {
+          if (!read) return self->finish(read.error());
+          self->findRetries();
+        });
   }
 
  private:
@@ -97,9 +98,9 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
           from_ = entry.location().offset;
       }
     }
-    return core_.state.keyIndex().search(
+    return context_.state.keyIndex().search(
         KeyIndex::hash(KeyIndex::Field::kId, request_.message_id()),
-        {.segments = segmentsFrom(core_.state, from_),
+        {.segments = segmentsFrom(context_.state, from_),
          .from = from_,
          .topicsBelow = topic_ + 1,
          .wants = [id = topic_](const auto& hit) { return hit.topic == id && !hit.held; },
@@ -111,7 +112,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     const Result<std::vector<KeyIndex::Hit>> hits = search();
     if (!hits) return hits.error();
     for (const KeyIndex::Hit& hit : *hits) {
-      const Result<std::optional<v1::StoredMessage>> stored = readStored(core_, hit.location);
+      const Result<std::optional<v1::StoredMessage>> stored = readStored(context_, hit.location);
       if (!stored) return stored.error();
       if (!*stored || (*stored)->message().id() != request_.message_id()) continue;
       auto& [found, location] = stored_.emplace_back(v1::StoredMessage(), hit.location);
@@ -122,7 +123,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
   }
 
   void findRetries() {
-    gatherHistories(core_, {{request_.message_id(), topic_, from_}},
+    gatherHistories(context_, {{request_.message_id(), topic_, from_}},
                     [self = shared_from_this()](const Result<Histories>& found) {
                       if (!found) return self->finish(found.error());
                       self->finish(self->skip(found->messages.front()));
@@ -138,7 +139,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
       const Cursor& cursor = subscription.cursor(lane);
       const record::Progress::Open* open = cursor.open(offset);
       if (open == nullptr && offset < cursor.next() &&
-          core_.state.shelves().mark(subscription.def, lane, cursor.shelf(), offset) !=
+          context_.state.shelves().mark(subscription.def, lane, cursor.shelf(), offset) !=
               Mark::kWaiting) {
         return;
       }
@@ -146,7 +147,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
       all[first].inLanes.push_back({lane, offset, failedHere ? open->error() : earlierError});
     };
     for (const auto& [stored, location] : stored_) {
-      if (!TopicMembership(core_.state.topic(topic_)).has(stored, location)) continue;
+      if (!TopicMembership(context_.state.topic(topic_)).has(stored, location)) continue;
       addIfOpen({stored.queue(), stored.offset()}, static_cast<std::int32_t>(stored.queue()),
                 stored.offset(), "");
     }
@@ -154,10 +155,11 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     for (const auto& [hit, trail] : history.copies) {
       if (hit.topic != def.retry_topic()) continue;
       const Place first{trail.origin().queue(), trail.origin().offset()};
-      if (trail.kind() == record::Trail::QUEUED && trail.queue() == def.retry_queue()) {
+      if (trail.kind() == record::TraceIndexEntry::QUEUED && trail.queue() == def.retry_queue()) {
         addIfOpen(first, wire::kRetryLane, trail.offset(), trail.origin().last_error());
-      } else if (trail.kind() == record::Trail::HELD && trail.hold().queue() == def.retry_queue() &&
-                 core_.state.holds().find(trail.hold().id())) {
+      } else if (trail.kind() == record::TraceIndexEntry::HELD &&
+                 trail.hold().queue() == def.retry_queue() &&
+                 context_.state.holds().find(trail.hold().id())) {
         all[first].holds.insert(trail.hold().id());
       }
     }
@@ -199,17 +201,17 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
 
   /// For a retry that waits for its time.
   Status skipRetry(const Subscription& subscription, std::uint64_t holdId) {
-    const record::Hold hold = *core_.state.holds().find(holdId);
-    if (Status room = core_.journal.checkRoom(Claim::kDecision, hold.size()); !room) return room;
-    const Result<std::string> bytes = core_.read(locationOf(hold));
+    const record::Hold hold = *context_.state.holds().find(holdId);
+    if (Status room = context_.journal.checkRoom(Claim::kDecision, hold.size()); !room) return room;
+    const Result<std::string> bytes = context_.read(locationOf(hold));
     if (!bytes) return bytes.error();
     const store::Entry entry = store::decodeEntry(*bytes);
     auto origin = parseChecked<v1::Origin>(entry.origin);
     const std::string reason = skipReason(origin.last_error());
     origin.set_last_error(std::string(wire::keptReason(reason)));
 
-    const Group& group = *core_.state.group(subscription.def.group());
-    Draft draft(core_.state);
+    const Group& group = *context_.state.group(subscription.def.group());
+    RecordBuilder draft(context_.state);
     draft.publish(catalog_.deadLetterTopic(group), 0, entry.message,
                   draft.keep(origin.SerializeAsString()));
     draft.change.add_released_holds(holdId);
@@ -219,16 +221,16 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     progress.set_topic(topic_);
     progress.set_lane(wire::kRetryLane);
     progress.set_next(subscription.retries.next());
-    core_.journal.write(draft);
-    core_.meters.add(group.def.id(), &GroupCounts::deadLettered, 1);
+    context_.journal.write(draft);
+    context_.meters.add(group.def.id(), &GroupCounts::deadLettered, 1);
     return {};
   }
 
   void finish(Result<v1::SkipMessageResponse> result) {
-    core_.answer(std::move(reply_), std::move(result));
+    context_.answer(std::move(reply_), std::move(result));
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   Consumers& consumers_;
   const v1::SkipMessageRequest request_;
@@ -241,9 +243,9 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
 
 }  // namespace
 
-void skipMessage(const Core& core, Catalog& catalog, Consumers& consumers,
+void skipMessage(const BrokerContext& context, Catalog& catalog, Consumers& consumers,
                  const v1::SkipMessageRequest& request, Reply<v1::SkipMessageResponse> reply) {
-  std::make_shared<Skipping>(core, catalog, consumers, request, std::move(reply))->start();
+  std::make_shared<Skipping>(context, catalog, consumers, request, std::move(reply))->start();
 }
 
 }  // namespace gantry::broker

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/base/logging.h"
-#include "server/broker/journal/draft.h"
+#include "server/broker/journal/record_builder.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -54,7 +54,7 @@ std::uint64_t DiskSpace::owedBytes() const {
   const std::uint64_t count =
       holds.total(Hold::TIMER) + holds.total(Hold::RETRY) + holds.total(Hold::HALF);
   // Each segment's room comes back before the next is carried forward.
-  const std::uint64_t largestSegment = options_.segmentBytes + Draft::kFullBytes;
+  const std::uint64_t largestSegment = options_.segmentBytes + RecordBuilder::kFullBytes;
   return holds.bytes() + count * kBytesBesideHold + std::min(state_.carryBytes(), largestSegment);
 }
 

@@ -25,7 +25,8 @@ constexpr std::uint64_t kMaxUncommittedBytes = 32 << 20;
 
 }  // namespace
 
-Journal::Journal(const Options& options, Environment environment, Agenda& agenda, Meters& meters)
+Journal::Journal(const Options& options, Environment environment, AlarmQueue& alarms,
+                 Meters& meters)
     : options_(options),
       environment_(environment),
       meters_(meters),
@@ -33,13 +34,13 @@ Journal::Journal(const Options& options, Environment environment, Agenda& agenda
       views_(environment.viewDisk),
       state_(views_),
       space_(options, environment, state_),
-      moreWaiters_(agenda, Timeline::kSteady, [this] { runWaiters(); }),
-      lazyFlush_(agenda, Timeline::kSteady, [this] { flushWanted_ = true; }),
-      writePause_(agenda, Timeline::kSteady, [this] { flushWanted_ = true; }),
-      periodicSync_(agenda, Timeline::kSteady, [this] { syncWanted_ = true; }),
-      idleness_(agenda, Timeline::kSteady, [this] { noteIdleness(); }),
-      periodicCheckpoint_(agenda, Timeline::kSteady, [this] { requestCheckpoint(); }),
-      checkpointPause_(agenda, Timeline::kSteady, [this] {
+      moreWaiters_(alarms, Timeline::kSteady, [this] { runWaiters(); }),
+      lazyFlush_(alarms, Timeline::kSteady, [this] { flushWanted_ = true; }),
+      writePause_(alarms, Timeline::kSteady, [this] { flushWanted_ = true; }),
+      periodicSync_(alarms, Timeline::kSteady, [this] { syncWanted_ = true; }),
+      idleness_(alarms, Timeline::kSteady, [this] { noteIdleness(); }),
+      periodicCheckpoint_(alarms, Timeline::kSteady, [this] { requestCheckpoint(); }),
+      checkpointPause_(alarms, Timeline::kSteady, [this] {
         if (checkpointJob_) planCheckpoint();
       }) {}
 
@@ -117,7 +118,7 @@ Status Journal::requireFormat(std::uint32_t level) {
                              "read. Nothing was changed. Upgrade and start that replica first",
                              level, formatObstacle_.replica));
   }
-  Draft draft(state_);
+  RecordBuilder draft(state_);
   draft.change.set_required_format(kNewestFormatLevel);
   if (state_.changedEnd() > LogOffset{}) {
     logInfo(fmt::format("the log is now at format level {}, which older versions refuse",
@@ -144,7 +145,7 @@ void Journal::follow() {
   commitLimit_ = committed_;
 }
 
-void Journal::write(Draft& draft) {
+void Journal::write(RecordBuilder& draft) {
   if (!draft.empty()) {
     if (writing_ == Writing::kToLog) {
       if (log_->segmentFull() || timeMs() >= rollTimeMs()) startSegment();
@@ -193,7 +194,7 @@ void Journal::append(record::Change& change, std::span<store::Entry> entries) {
   apply(change, record);
   appendedUpTo(record.end);
   flushWanted_ |= !entries.empty();
-  if (!flushWanted_) lazyFlush_.ringBy(environment_.clock.steadyMs() + kLazyFlushMs);
+  if (!flushWanted_) lazyFlush_.armNoLaterThan(environment_.clock.steadyMs() + kLazyFlushMs);
 }
 
 Status Journal::appendCopies(LogOffset segment, std::string_view records) {
@@ -206,7 +207,7 @@ Status Journal::appendCopies(LogOffset segment, std::string_view records) {
 
 void Journal::appendedUpTo(LogOffset end) {
   applied_ = end;
-  periodicCheckpoint_.ringBy(environment_.clock.steadyMs() + kCheckpointIntervalMs);
+  periodicCheckpoint_.armNoLaterThan(environment_.clock.steadyMs() + kCheckpointIntervalMs);
 }
 
 void Journal::noteIdleness() {
@@ -220,13 +221,13 @@ void Journal::noteIdleness() {
   }
 }
 
-void Journal::afterCommit(std::function<void()> then, Haste haste) {
+void Journal::afterCommit(std::function<void()> then, FlushUrgency urgency) {
   if (!health()) return;
   if (writing_ != Writing::kToLog || (waiters_.empty() && committed_ >= applied_)) {
     then();
     return;
   }
-  flushWanted_ |= haste == Haste::kNow;
+  flushWanted_ |= urgency == FlushUrgency::kNow;
   waiters_.push_back({applied_, std::move(then)});
 }
 
@@ -338,7 +339,8 @@ void Journal::startWrite(bool andSync) {
       [this, andSync, written] {
         if (andSync) endSync();
         space_.noteWrite(*written);
-        if (!*written) writePause_.ringBy(environment_.clock.steadyMs() + kRefusedWritePauseMs);
+        if (!*written)
+          writePause_.armNoLaterThan(environment_.clock.steadyMs() + kRefusedWritePauseMs);
         afterFlush();
       });
 }
@@ -370,14 +372,14 @@ void Journal::afterFlush() {
   if (options_.flushMode == FlushMode::kSync || (leading_ && !shippable())) {
     syncWanted_ = unsynced;
   } else if (unsynced) {
-    periodicSync_.ringBy(nowMs + options_.flushInterval.count());
+    periodicSync_.armNoLaterThan(nowMs + options_.flushInterval.count());
   }
   flush();  // The disk starts on the next group while this one is being answered.
   commit();
 }
 
 void Journal::commit() {
-  idleness_.ringBy(environment_.clock.steadyMs() + kIdlenessMs);
+  idleness_.armNoLaterThan(environment_.clock.steadyMs() + kIdlenessMs);
   committed_ = std::max(committed_, std::min(flushed(), commitLimit_));
   state_.commit(committed_, watcher_);
   runWaiters();
@@ -388,7 +390,7 @@ void Journal::runWaiters() {
   Slice slice(environment_.clock);
   for (; health() && !waiters_.empty() && waiters_.front().end <= committed_;
        slice.spend(kStepsPerWaiter)) {
-    if (slice.spent()) return moreWaiters_.ringSoon();
+    if (slice.spent()) return moreWaiters_.armNow();
     // It stays queued while it runs, so that a waiter which it adds runs after the others.
     const std::function<void()> then = std::move(waiters_.front().then);
     then();

@@ -8,12 +8,12 @@
 #include <optional>
 #include <vector>
 
-#include "server/base/agenda.h"
+#include "server/base/alarm.h"
 #include "server/broker/environment.h"
 #include "server/broker/journal/disk_space.h"
-#include "server/broker/journal/draft.h"
 #include "server/broker/journal/format_level.h"
 #include "server/broker/journal/log_cache.h"
+#include "server/broker/journal/record_builder.h"
 #include "server/broker/meters.h"
 #include "server/broker/options.h"
 #include "server/broker/state/state.h"
@@ -46,7 +46,7 @@ class Journal {
   /// Called for each queue that has new messages for readers.
   using Watcher = std::function<void(std::uint32_t topic, std::uint32_t queue)>;
 
-  enum class Haste {
+  enum class FlushUrgency {
     kNow,
     kSoon,  ///< May wait a few milliseconds, to share a sync with later records.
   };
@@ -62,7 +62,7 @@ class Journal {
   static constexpr std::int64_t kMinSegmentAgeMs = 60'000;
   static constexpr std::int64_t kMaxSegmentAgeMs = 24 * 3'600'000L;
 
-  Journal(const Options& options, Environment environment, Agenda& agenda, Meters& meters);
+  Journal(const Options& options, Environment environment, AlarmQueue& alarms, Meters& meters);
 
   /// Loads the last checkpoint and replays the log after it.
   /// A failure shows in health() too. If it must `distrustViews`, it replays the whole log.
@@ -99,9 +99,9 @@ class Journal {
   bool noteStepBack(std::int64_t stepMs);
 
   /// Logs and applies the draft, unless it is empty, and clears it.
-  void write(Draft& draft);
+  void write(RecordBuilder& draft);
   /// Runs `then` once all that has been written is committed. Calls keep their order.
-  void afterCommit(std::function<void()> then, Haste haste = Haste::kNow);
+  void afterCommit(std::function<void()> then, FlushUrgency urgency = FlushUrgency::kNow);
   void watch(Watcher watcher) { watcher_ = std::move(watcher); }
   /// Whether any afterCommit() has yet to run.
   [[nodiscard]] bool awaited() const { return !waiters_.empty(); }

@@ -234,7 +234,7 @@ bool Journal::checkpointDue() const {
   constexpr std::uint64_t kMessagesPerQueue = 16;
   constexpr std::uint64_t kLongestStretch = 4;
   const std::uint64_t stretches = (applied_ - checkpointed_) / options_.checkpointBytes;
-  const std::uint64_t queues = std::max(state_.census().queues, state_.census().subscribedQueues);
+  const std::uint64_t queues = std::max(state_.counts().queues, state_.counts().subscribedQueues);
   const bool cheap = queues < 1024 || state_.unsavedMessages() >= kMessagesPerQueue * queues;
   return stretches >= (cheap ? 1 : kLongestStretch);
 }
@@ -302,7 +302,7 @@ void Journal::postponeCheckpoint(const Error& cause) {
   }
   checkpointRunning_ = true;
   planCheckpoint();
-  checkpointPause_.ringBy(environment_.clock.steadyMs() + kFullDiskPauseMs);
+  checkpointPause_.armNoLaterThan(environment_.clock.steadyMs() + kFullDiskPauseMs);
 }
 
 void Journal::thawCheckpoint() {

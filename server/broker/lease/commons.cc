@@ -9,17 +9,17 @@
 namespace gantry::broker {
 
 std::uint64_t Commons::windowShare() const {
-  return core.options.maxWindowBytes / 2 / std::max<std::size_t>(attended.size(), 1);
+  return context.options.maxWindowBytes / 2 / std::max<std::size_t>(attended.size(), 1);
 }
 
 std::uint64_t Commons::windowRoom(std::uint64_t own) {
   constexpr std::int64_t kWarningIntervalMs = 600'000;
-  const std::uint64_t limit = core.options.maxWindowBytes;
+  const std::uint64_t limit = context.options.maxWindowBytes;
   const auto left = [](std::uint64_t most, std::uint64_t used) {
     return most - std::min(most, used);
   };
-  if (windowBytes >= limit && core.clock.steadyMs() >= nextWarningMs_) {
-    nextWarningMs_ = core.clock.steadyMs() + kWarningIntervalMs;
+  if (windowBytes >= limit && context.clock.steadyMs() >= nextWarningMs_) {
+    nextWarningMs_ = context.clock.steadyMs() + kWarningIntervalMs;
     logWarning(fmt::format(
         "the groups' leased and waiting messages have taken the {} bytes of maxWindowBytes, so "
         "groups get only a few messages of each queue at a time. Nothing is lost. Look for groups "
@@ -30,30 +30,30 @@ std::uint64_t Commons::windowRoom(std::uint64_t own) {
                   std::min(left(windowShare(), own), left(limit, windowBytes)));
 }
 
-bool Commons::windowsAreScarce() const { return windowBytes >= core.options.maxWindowBytes / 2; }
+bool Commons::windowsAreScarce() const { return windowBytes >= context.options.maxWindowBytes / 2; }
 
 bool Commons::isOverShare(std::uint64_t own) const {
-  return windowBytes >= core.options.maxWindowBytes / 4 * 3 && own > 2 * windowShare();
+  return windowBytes >= context.options.maxWindowBytes / 4 * 3 && own > 2 * windowShare();
 }
 
 Status Commons::checkRoomForFilter(std::uint64_t bytes) const {
-  if (bytes == 0 || filterBytes + bytes <= core.options.maxFilterBytes) return {};
+  if (bytes == 0 || filterBytes + bytes <= context.options.maxFilterBytes) return {};
   return Error(
       ErrorCode::kResourceExhausted,
       fmt::format("there is no room for another filter: those that groups have or "
                   "remember take {} bytes, this needs {} more, and the limit is {}. Delete "
                   "a group that is not used, or raise maxFilterBytes",
-                  filterBytes, bytes, core.options.maxFilterBytes));
+                  filterBytes, bytes, context.options.maxFilterBytes));
 }
 
 Status Commons::checkRoomForMembers() const {
-  if (memberBytes < core.options.maxMemberBytes) return {};
+  if (memberBytes < context.options.maxMemberBytes) return {};
   return Error(
       ErrorCode::kResourceExhausted,
       fmt::format("the members of all groups, with their calls, have reached the broker's "
                   "limit of {} MiB. Stop some consumers, and keep a member's name from one "
                   "call to the next",
-                  core.options.maxMemberBytes >> 20));
+                  context.options.maxMemberBytes >> 20));
 }
 
 }  // namespace gantry::broker

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/broker/charge.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -20,7 +20,8 @@ class Dispatcher;
 struct Commons {
   using Key = std::pair<std::uint32_t, std::uint32_t>;  ///< Topic, group.
 
-  Commons(const Core& given, std::uint64_t firstLease) : core(given), leases(firstLease) {}
+  Commons(const BrokerContext& given, std::uint64_t firstLease)
+      : context(given), leases(firstLease) {}
 
   /// How many more bytes the windows of a subscription may take, if they have `own`.
   [[nodiscard]] std::uint64_t windowRoom(std::uint64_t own);
@@ -38,7 +39,7 @@ struct Commons {
     return 1024 + 4 * name.size();
   }
 
-  const Core& core;
+  const BrokerContext& context;
   std::uint64_t leases;                 ///< The last lease id.
   std::map<Key, Dispatcher*> attended;  ///< Those that have members.
   std::uint64_t windowBytes = 0;

@@ -164,17 +164,17 @@ Status checkStandIn(const State& state, const v1::Membership& membership) {
 
 }  // namespace
 
-Consumers::Consumers(const Core& core, Catalog& catalog, std::uint64_t seed)
-    : core_(core),
+Consumers::Consumers(const BrokerContext& context, Catalog& catalog, std::uint64_t seed)
+    : context_(context),
       catalog_(catalog),
-      commons_(core, seed >> 1),
-      seeks_(core),
-      sweep_(core.agenda, Timeline::kCalendar, [this] { deleteIdleBroadcasts(); }) {
+      commons_(context, seed >> 1),
+      seeks_(context),
+      sweep_(context.alarms, Timeline::kCalendar, [this] { deleteIdleBroadcasts(); }) {
   // Now, because the grace of ordered leases and the invisible times run from the start.
-  for (const auto& [id, group] : core.state.groups()) {
+  for (const auto& [id, group] : context.state.groups()) {
     for (const auto& [topic, subscription] : group.subscriptions) dispatcher(subscription);
   }
-  sweep_.ringSoon();
+  sweep_.armNow();
 }
 
 Dispatcher& Consumers::dispatcher(const Subscription& subscription) {
@@ -188,16 +188,16 @@ const Dispatcher* Consumers::findDispatcher(const Subscription& subscription) co
 }
 
 bool Consumers::mustSeek(const v1::Membership& membership) const {
-  const Topic* topic = core_.state.topic(membership.topic());
-  return StartSeek(membership.start(), core_.clock.nowMs()).isLong(topic) &&
-         !isSubscribed(groupOf(core_.state, membership), topic);
+  const Topic* topic = context_.state.topic(membership.topic());
+  return StartSeek(membership.start(), context_.clock.nowMs()).isLong(topic) &&
+         !isSubscribed(groupOf(context_.state, membership), topic);
 }
 
 Status Consumers::admitInSlices(const v1::Membership& membership, std::size_t requestBytes,
                                 std::function<void(const Status&)> done) {
   if (Status valid = checkMembership(membership); !valid) return valid;
   const auto kept = std::make_shared<const v1::Membership>(membership);
-  return seeks_.add({membership.topic(), StartSeek(membership.start(), core_.clock.nowMs()),
+  return seeks_.add({membership.topic(), StartSeek(membership.start(), context_.clock.nowMs()),
                      2 * requestBytes, [this, kept] { return mustSeek(*kept); },
                      [this, kept, done = std::move(done)](const Result<const StartSeek*>& start) {
                        done(start ? admit(*kept, **start).status() : start.status());
@@ -205,24 +205,25 @@ Status Consumers::admitInSlices(const v1::Membership& membership, std::size_t re
 }
 
 Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership) {
-  return admit(membership, StartSeek(membership.start(), core_.clock.nowMs()));
+  return admit(membership, StartSeek(membership.start(), context_.clock.nowMs()));
 }
 
 Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
                                               const StartSeek& start) {
   if (Status valid = checkMembership(membership); !valid) return valid.error();
-  if (core_.standingIn()) {
-    if (Status possible = checkStandIn(core_.state, membership); !possible) return possible.error();
+  if (context_.masterless()) {
+    if (Status possible = checkStandIn(context_.state, membership); !possible)
+      return possible.error();
   } else {
     // Each start of an unnamed broadcast member makes a group, and frees no space.
-    const bool anew = membership.has_broadcast() && groupOf(core_.state, membership) == nullptr;
-    if (Status room = core_.journal.checkRoom(anew ? Claim::kMove : Claim::kLease, 0); !room) {
+    const bool anew = membership.has_broadcast() && groupOf(context_.state, membership) == nullptr;
+    if (Status room = context_.journal.checkRoom(anew ? Claim::kMove : Claim::kLease, 0); !room) {
       return room.error();
     }
   }
   // A request that is going to be refused must not create anything or fix a start position.
-  const Topic* known = core_.state.topic(membership.topic());
-  const Group* joined = groupOf(core_.state, membership);
+  const Topic* known = context_.state.topic(membership.topic());
+  const Group* joined = groupOf(context_.state, membership);
   if (known == nullptr || joined == nullptr || !joined->subscriptions.contains(known->def.id())) {
     if (const auto filter = FilterSet::compile(commons_, membership.filter()); !filter) {
       return filter.error();
@@ -234,7 +235,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
   const Result<const Topic*> topic = catalog_.useTopic(membership.topic());
   if (!topic) return topic.error();
   const bool topicsOrder = membership.order() == v1::ORDER_OF_GROUP &&
-                           topicAsksForOrder(core_.state.group(membership.group()), **topic);
+                           topicAsksForOrder(context_.state.group(membership.group()), **topic);
   Result<const Group*> group = catalog_.useGroup(membership.group(), topicsOrder);
   if (!group) return group.error();
   const Result<v1::Order> order =
@@ -250,7 +251,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
     if (Status made = makeOrderly(**group, membership); !made) return made.error();
   }
   idleSinceMs_.erase((*group)->def.id());
-  if ((*group)->def.temporary()) sweepBy(core_.clock.afterMs(kBroadcastIdleMs));
+  if ((*group)->def.temporary()) sweepBy(context_.clock.afterMs(kBroadcastIdleMs));
   return Admission{&dispatcher(catalog_.subscribe(**group, **topic, start)), *order,
                    membership.timeout_ms() == 0 ? kDefaultTimeoutMs : membership.timeout_ms()};
 }
@@ -284,7 +285,7 @@ Status Consumers::makeOrderly(const Group& group, const v1::Membership& joiner) 
 
 std::vector<const Dispatcher*> Consumers::liveDispatchers(const Group& group) const {
   std::vector<const Dispatcher*> live;
-  for (const Group* one : core_.state.family(group)) {
+  for (const Group* one : context_.state.family(group)) {
     for (const auto& [topic, subscription] : one->subscriptions) {
       const Dispatcher* found = findDispatcher(subscription);
       if (found != nullptr && !found->members().empty()) live.push_back(found);
@@ -293,15 +294,15 @@ std::vector<const Dispatcher*> Consumers::liveDispatchers(const Group& group) co
   return live;
 }
 
-void Consumers::leave(Dispatcher& dispatcher, Member& member, LeaseBook::Loss loss) {
+void Consumers::leave(Dispatcher& dispatcher, Member& member, LeaseTable::Loss loss) {
   dispatcher.leave(member, loss);
-  const Group& group = *core_.state.group(dispatcher.subscription().def.group());
+  const Group& group = *context_.state.group(dispatcher.subscription().def.group());
   if (!group.def.temporary() || hasMembers(group)) return;
-  if (loss == LeaseBook::Loss::kLeft) {
+  if (loss == LeaseTable::Loss::kLeft) {
     static_cast<void>(deleteGroup(group));  // It has no members that could stand in the way.
   } else {
-    idleSinceMs_[group.def.id()] = core_.clock.nowMs();
-    sweepBy(core_.clock.afterMs(kBroadcastIdleMs));
+    idleSinceMs_[group.def.id()] = context_.clock.nowMs();
+    sweepBy(context_.clock.afterMs(kBroadcastIdleMs));
   }
 }
 
@@ -312,14 +313,14 @@ bool Consumers::hasMembers(const Group& group) {
 }
 
 void Consumers::deleteIdleBroadcasts() {
-  const std::int64_t nowMs = core_.clock.nowMs();
-  Slice& slice = core_.agenda.slice();
-  const auto& groups = core_.state.groups();
+  const std::int64_t nowMs = context_.clock.nowMs();
+  Slice& slice = context_.alarms.slice();
+  const auto& groups = context_.state.groups();
   while (!slice.spent()) {
     const auto next = groups.lower_bound(nextSwept_);
     if (next == groups.end()) {
       nextSwept_ = 0;
-      sweep_.ringBy(std::exchange(nextSweepMs_, kNever));
+      sweep_.armNoLaterThan(std::exchange(nextSweepMs_, kNever));
       return;
     }
     const auto& [id, group] = *next;
@@ -337,28 +338,28 @@ void Consumers::deleteIdleBroadcasts() {
       sweepBy(std::max(dueMs, nowMs + kBroadcastSweepMs));
     }
   }
-  sweep_.ringSoon();
+  sweep_.armNow();
 }
 
 void Consumers::sweepBy(std::int64_t timeMs) {
-  sweep_.ringBy(timeMs);
+  sweep_.armNoLaterThan(timeMs);
   if (nextSwept_ != 0) nextSweepMs_ = std::min(nextSweepMs_, timeMs);
 }
 
 bool Consumers::isPolling(const v1::Membership& membership) const {
-  const Topic* topic = core_.state.topic(membership.topic());
-  const Group* group = groupOf(core_.state, membership);
+  const Topic* topic = context_.state.topic(membership.topic());
+  const Group* group = groupOf(context_.state, membership);
   if (topic == nullptr || group == nullptr) return false;
   const auto found = dispatchers_.find({topic->def.id(), group->def.id()});
   return found != dispatchers_.end() && polling_.contains({&found->second, membership.member()});
 }
 
 Result<PollingMember*> Consumers::pollingMember(const v1::Membership& membership) {
-  if (polling_.size() >= core_.options.maxPollingMembers && !isPolling(membership)) {
+  if (polling_.size() >= context_.options.maxPollingMembers && !isPolling(membership)) {
     return Error(ErrorCode::kResourceExhausted,
                  fmt::format("the broker has reached its limit of {} members that call Receive. "
                              "Keep a member's name from one call to the next",
-                             core_.options.maxPollingMembers));
+                             context_.options.maxPollingMembers));
   }
   if (Status room = commons_.checkRoomForMembers(); !room && !isPolling(membership)) {
     return room.error();
@@ -374,7 +375,7 @@ Result<PollingMember*> Consumers::pollingMember(const v1::Membership& membership
     return known->second.get();
   }
   auto member = std::make_unique<PollingMember>(
-      commons_, dispatcher, [this, &dispatcher, key](std::optional<LeaseBook::Loss> loss) {
+      commons_, dispatcher, [this, &dispatcher, key](std::optional<LeaseTable::Loss> loss) {
         const auto dropped = polling_.extract(key);
         if (loss) leave(dispatcher, *dropped.mapped(), *loss);
       });
@@ -392,7 +393,7 @@ void Consumers::receive(const v1::ReceiveRequest& request, CallerGone gone,
     valid = admitInSlices(request.membership(), request.SpaceUsedLong(),
                           [this, request, gone, reply](const Status& admitted) {
                             if (admitted) return receive(request, gone, reply);
-                            core_.answer<v1::ReceiveResponse>(reply, admitted.error());
+                            context_.answer<v1::ReceiveResponse>(reply, admitted.error());
                           });
     if (valid) return;
   }
@@ -400,7 +401,7 @@ void Consumers::receive(const v1::ReceiveRequest& request, CallerGone gone,
   if (member) {
     (*member)->receive(request, std::move(gone), std::move(reply));
   } else {
-    core_.answer<v1::ReceiveResponse>(std::move(reply), member.error());
+    context_.answer<v1::ReceiveResponse>(std::move(reply), member.error());
   }
 }
 
@@ -424,7 +425,7 @@ Result<Dispatcher*> Consumers::dispatcherToSettle(const v1::SettleRequest& reque
 
 void Consumers::settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply) {
   const Result<Dispatcher*> dispatcher = dispatcherToSettle(request);
-  if (!dispatcher) return core_.answer<v1::SettleResponse>(std::move(reply), dispatcher.error());
+  if (!dispatcher) return context_.answer<v1::SettleResponse>(std::move(reply), dispatcher.error());
   v1::SettleResponse response;
   SettlementQueue::Settlements settlements;
   for (const v1::SettleRequest::Entry& entry : request.entries()) {
@@ -437,41 +438,41 @@ void Consumers::settle(const v1::SettleRequest& request, Reply<v1::SettleRespons
     }
   }
   (*dispatcher)
-      ->settle(
-          settlements, [&core = core_, reply = std::move(reply), response = std::move(response)](
-                           const Result<SettlementQueue::Stale>& stale) mutable {
-            if (!stale) return core.answer<v1::SettleResponse>(std::move(reply), stale.error());
-            auto next = stale->begin();
-            for (v1::Done& result : *response.mutable_results()) {
-              if (result.has_error() || *next++ == 0) continue;
-              wire::toProto(
-                  {ErrorCode::kStaleLease,
-                   "the lease has ended, and the message has gone back to its group. Settle it "
-                   "sooner, or ask for a longer invisible time"},
-                  *result.mutable_error());
-            }
-            core.answer<v1::SettleResponse>(std::move(reply), std::move(response));
-          });
+      ->settle(settlements, [&context = context_, reply = std::move(reply),
+                             response = std::move(response)](
+                                const Result<SettlementQueue::Stale>& stale) mutable {
+        if (!stale) return context.answer<v1::SettleResponse>(std::move(reply), stale.error());
+        auto next = stale->begin();
+        for (v1::Done& result : *response.mutable_results()) {
+          if (result.has_error() || *next++ == 0) continue;
+          wire::toProto(
+              {ErrorCode::kStaleLease,
+               "the lease has ended, and the message has gone back to its group. Settle it "
+               "sooner, or ask for a longer invisible time"},
+              *result.mutable_error());
+        }
+        context.answer<v1::SettleResponse>(std::move(reply), std::move(response));
+      });
   (*dispatcher)->unpark();
 }
 
-void Consumers::addTo(Outlook& outlook) const {
+void Consumers::addTo(IdleState& idleState) const {
   for (const auto& [key, dispatcher] : dispatchers_) {
     for (const auto& [name, member] : dispatcher.members()) {
       if (!member->streams()) continue;
-      ++outlook.clients;
+      ++idleState.clients;
       const bool moreComing =
           dispatcher.searching() || dispatcher.awaitsCredit() || dispatcher.awaitsGathering();
       if (member->holder.messages == 0 && (member->paused() || !moreComing)) continue;
-      outlook.awaited = fmt::format("group {} has yet to settle messages of topic {}",
-                                    wire::quoted(core_.state.group(key.second)->def.name()),
-                                    wire::quoted(dispatcher.topic().def.name()));
+      idleState.awaited = fmt::format("group {} has yet to settle messages of topic {}",
+                                      wire::quoted(context_.state.group(key.second)->def.name()),
+                                      wire::quoted(dispatcher.topic().def.name()));
     }
   }
 }
 
 void Consumers::heartbeat(const v1::HeartbeatRequest& request) {
-  const Group* group = core_.state.group(request.group());
+  const Group* group = context_.state.group(request.group());
   if (group == nullptr) return;
   std::vector<Dispatcher*> joined;
   for (const auto& [topic, subscription] : group->subscriptions) {
@@ -484,7 +485,7 @@ void Consumers::heartbeat(const v1::HeartbeatRequest& request) {
     if (!request.leave()) continue;
     member->second->endCalls();
     const auto dropped = polling_.extract(member);
-    leave(*dispatcher, *dropped.mapped(), LeaseBook::Loss::kLeft);
+    leave(*dispatcher, *dropped.mapped(), LeaseTable::Loss::kLeft);
   }
 }
 
@@ -493,10 +494,10 @@ void Consumers::wake(std::uint32_t topic, std::uint32_t queue) {
        entry != commons_.attended.end() && entry->first.first == topic; ++entry) {
     entry->second->wake(static_cast<std::int32_t>(queue));
   }
-  const std::string_view name = core_.state.topic(topic)->def.name();
+  const std::string_view name = context_.state.topic(topic)->def.name();
   if (!name.starts_with(wire::kRetryPrefix)) return;
   for (const auto& [id, subscription] :
-       core_.state.group(name.substr(wire::kRetryPrefix.size()))->subscriptions) {
+       context_.state.group(name.substr(wire::kRetryPrefix.size()))->subscriptions) {
     if (subscription.def.retry_topic() == topic && subscription.def.retry_queue() == queue) {
       dispatcher(subscription).wake(wire::kRetryLane);
     }
@@ -505,7 +506,7 @@ void Consumers::wake(std::uint32_t topic, std::uint32_t queue) {
 
 void Consumers::trimmed() {
   for (auto& [key, dispatcher] : dispatchers_) {
-    dispatcher.amend(&LeaseBook::dropTrimmed);
+    dispatcher.amend(&LeaseTable::dropTrimmed);
     dispatcher.offerAll();
   }
 }
@@ -534,7 +535,7 @@ void Consumers::deleteTopic(const Topic& topic) {
 }
 
 Result<const Group*> Consumers::putGroup(const v1::PutGroupRequest& request) {
-  const Group* group = core_.state.group(request.name());
+  const Group* group = context_.state.group(request.name());
   if (group == nullptr) return catalog_.putGroup(request);
   if (request.mode() != v1::PUT_MODE_UPDATE) {
     Result<const Group*> agreed = catalog_.putGroup(request);
@@ -582,8 +583,8 @@ Status Consumers::deleteSubscription(const v1::DeleteSubscriptionRequest& reques
   for (const Dispatcher* dispatcher : liveDispatchers(**group)) {
     if (&dispatcher->topic() == *topic) return liveMember(**group, *dispatcher);
   }
-  Draft draft(core_.state);
-  for (const Group* one : core_.state.family(**group)) {
+  RecordBuilder draft(context_.state);
+  for (const Group* one : context_.state.family(**group)) {
     if (!one->subscriptions.contains((*topic)->def.id())) continue;
     record::Subscription& def = *draft.change.add_deleted_subscriptions();
     def.set_group(one->def.id());
@@ -593,18 +594,18 @@ Status Consumers::deleteSubscription(const v1::DeleteSubscriptionRequest& reques
                    fmt::format("group {} has no subscription to topic {}",
                                wire::quoted(request.group()), wire::quoted(request.topic())));
   if (draft.empty()) return gone;
-  if (Status readable = core_.journal.requireFormat(kFormatLevel2); !readable) return readable;
+  if (Status readable = context_.journal.requireFormat(kFormatLevel2); !readable) return readable;
   for (const record::Subscription& def : draft.change.deleted_subscriptions()) {
     dropDispatchers({def.topic(), def.group()}, {def.topic(), def.group()}, gone);
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
   return {};
 }
 
 Status Consumers::deleteGroup(const Group& group) {
   if (const auto live = liveDispatchers(group); !live.empty())
     return liveMember(group, *live.front());
-  const std::vector<const Group*> family = core_.state.family(group);
+  const std::vector<const Group*> family = context_.state.family(group);
   const Error why(ErrorCode::kGroupNotFound,
                   fmt::format("group {} has been deleted", wire::quoted(group.def.name())));
   for (const Group* one : family) {
@@ -612,7 +613,7 @@ Status Consumers::deleteGroup(const Group& group) {
       dropDispatchers({topic, one->def.id()}, {topic, one->def.id()}, why);
     }
     // Other groups may consume its retries.
-    if (const Topic* retries = core_.state.retriesOf(*one)) {
+    if (const Topic* retries = context_.state.retriesOf(*one)) {
       dropDispatchers({retries->def.id(), 0}, {retries->def.id(), UINT32_MAX}, why);
     }
   }

@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
+#include "server/broker/idle_state.h"
 #include "server/broker/lease/dispatcher.h"
 #include "server/broker/lease/polling_member.h"
 #include "server/broker/offsets/start_seek.h"
-#include "server/broker/outlook.h"
 
 namespace gantry::broker {
 
@@ -29,7 +29,7 @@ class Consumers {
     std::int64_t timeoutMs;
   };
 
-  Consumers(const Core& core, Catalog& catalog, std::uint64_t seed);
+  Consumers(const BrokerContext& context, Catalog& catalog, std::uint64_t seed);
 
   /// Checks a membership, and creates its topic, group and subscription as needed.
   Result<Admission> admit(const v1::Membership& membership);
@@ -40,11 +40,11 @@ class Consumers {
   Status admitInSlices(const v1::Membership& membership, std::size_t requestBytes,
                        std::function<void(const Status&)> done);
   /// May delete the dispatcher, if it was a temporary broadcast member's.
-  void leave(Dispatcher& dispatcher, Member& member, LeaseBook::Loss loss);
+  void leave(Dispatcher& dispatcher, Member& member, LeaseTable::Loss loss);
   Dispatcher& dispatcher(const Subscription& subscription);
   /// Null if it has none yet.
   [[nodiscard]] const Dispatcher* findDispatcher(const Subscription& subscription) const;
-  void addTo(Outlook& outlook) const;
+  void addTo(IdleState& idleState) const;
   [[nodiscard]] const Commons& commons() const { return commons_; }
   [[nodiscard]] Commons& commons() { return commons_; }
 
@@ -82,7 +82,7 @@ class Consumers {
   void deleteIdleBroadcasts();
   void sweepBy(std::int64_t timeMs);
 
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   Commons commons_;
   std::map<Key, Dispatcher> dispatchers_;

@@ -11,7 +11,7 @@
 namespace gantry::broker {
 namespace {
 
-using Loss = LeaseBook::Loss;
+using Loss = LeaseTable::Loss;
 
 /// Then the other subscriptions get a turn, even if the slice goes on.
 constexpr std::size_t kStepsPerRun = 64;
@@ -59,20 +59,20 @@ Member* holderOfFollowers(const Dispatcher& dispatcher, std::int32_t id, std::ui
 
 Dispatcher::Dispatcher(Commons& commons, Catalog& catalog, const Subscription& subscription)
     : commons_(commons),
-      core_(commons.core),
+      context_(commons.context),
       catalog_(catalog),
       subscription_(subscription),
-      topic_(*core_.state.topic(subscription.def.topic())),
+      topic_(*context_.state.topic(subscription.def.topic())),
       filters_(commons, subscription.def),
       settlements_(commons),
-      unattendedSinceMs_(core_.clock.steadyMs()),
-      runner_(core_.agenda, Timeline::kSteady, [this] { run(); }),
-      catchUp_(core_.agenda, Timeline::kSteady, [this] { catchUp(); }),
-      memoryReview_(core_.agenda, Timeline::kSteady, [this] { reviewMemory(); }),
-      deadline_(core_.agenda, Timeline::kCalendar, [this] { expire(); }),
-      grace_(core_.agenda, Timeline::kSteady, [this] { amend(&LeaseBook::departOrphans); }),
-      absence_(core_.agenda, Timeline::kCalendar, [this] { tendFilters(); }),
-      gathering_(core_.agenda, Timeline::kSteady, [this] { tendFilters(); }) {
+      unattendedSinceMs_(context_.clock.steadyMs()),
+      runner_(context_.alarms, Timeline::kSteady, [this] { run(); }),
+      catchUp_(context_.alarms, Timeline::kSteady, [this] { catchUp(); }),
+      memoryReview_(context_.alarms, Timeline::kSteady, [this] { reviewMemory(); }),
+      deadline_(context_.alarms, Timeline::kCalendar, [this] { expire(); }),
+      grace_(context_.alarms, Timeline::kSteady, [this] { amend(&LeaseTable::departOrphans); }),
+      absence_(context_.alarms, Timeline::kCalendar, [this] { tendFilters(); }),
+      gathering_(context_.alarms, Timeline::kSteady, [this] { tendFilters(); }) {
   load();
 }
 
@@ -81,16 +81,16 @@ void Dispatcher::load() {
   picker_.reset();
   if (book_) passedOver_ += book_->passedOver();
   book_.emplace(commons_, catalog_, subscription_, filters_, wake);
-  picker_.emplace(core_, subscription_, *book_, filters_, wake);
+  picker_.emplace(context_, subscription_, *book_, filters_, wake);
   barriersPassed_ = barrierQueuesPassed_ = 0;
   setAlarms();
   if (!book_->orphans().empty()) {
-    grace_.ringBy(core_.clock.steadyMs() + subscription_.def.member_timeout_ms());
+    grace_.armNoLaterThan(context_.clock.steadyMs() + subscription_.def.member_timeout_ms());
   }
   wakeAll();
 }
 
-void Dispatcher::amend(const std::function<void(LeaseBook&)>& change) {
+void Dispatcher::amend(const std::function<void(LeaseTable&)>& change) {
   change(*book_);
   book_->save();
   setAlarms();
@@ -99,28 +99,28 @@ void Dispatcher::amend(const std::function<void(LeaseBook&)>& change) {
 void Dispatcher::setAlarms() {
   if (!awaitsCommit_) {
     if (behind()) {
-      catchUp_.ringSoon();
+      catchUp_.armNow();
     } else {
-      deadline_.ringBy(book_->nextDeadlineMs());
+      deadline_.armNoLaterThan(book_->nextDeadlineMs());
     }
   }
   if (const bool many = book_->waiting() >= kManyWaiting;
       many || (members_.empty() && book_->waiting() > 0)) {
-    memoryReview_.ringBy(core_.clock.steadyMs() +
-                         (many ? kLargeWindowReviewMs : kSmallWindowReviewMs));
+    memoryReview_.armNoLaterThan(context_.clock.steadyMs() +
+                                 (many ? kLargeWindowReviewMs : kSmallWindowReviewMs));
   }
 }
 
-void Dispatcher::amendCopying(const std::function<void(LeaseBook&)>& change) {
-  const store::LogOffset before = core_.journal.log().end();
+void Dispatcher::amendCopying(const std::function<void(LeaseTable&)>& change) {
+  const store::LogOffset before = context_.journal.log().end();
   amend(change);
-  const store::LogOffset after = core_.journal.log().end();
+  const store::LogOffset after = context_.journal.log().end();
   if (after - before >= kLargeCopyBytes) commons_.copiedTo = after;
 }
 
 void Dispatcher::awaitCommit() {
   if (std::exchange(awaitsCommit_, true)) return;
-  core_.journal.afterCommit([this, alive = std::weak_ptr(alive_)] {
+  context_.journal.afterCommit([this, alive = std::weak_ptr(alive_)] {
     if (alive.expired()) return;
     awaitsCommit_ = false;
     setAlarms();
@@ -129,11 +129,11 @@ void Dispatcher::awaitCommit() {
 
 void Dispatcher::settle(const SettlementQueue::Settlements& settlements,
                         SettlementQueue::Done done) {
-  SettlementQueue::Progress progress{.arrivalMs = core_.clock.nowMs()};
+  SettlementQueue::Progress progress{.arrivalMs = context_.clock.nowMs()};
   if (settlements_.empty() && (mayCopyNow() || std::ranges::none_of(settlements, mayCopy))) {
-    Slice slice(core_.clock);
+    Slice slice(context_.clock);
     bool whole = false;
-    amendCopying([&](LeaseBook& book) { whole = progress.advance(settlements, book, slice); });
+    amendCopying([&](LeaseTable& book) { whole = progress.advance(settlements, book, slice); });
     if (whole) return done(std::move(progress.stale));
   }
   if (const Status room = settlements_.checkRoom(); !room) return done(room.error());
@@ -143,9 +143,9 @@ void Dispatcher::settle(const SettlementQueue::Settlements& settlements,
 
 void Dispatcher::catchUp() {
   if (!mayCopyNow()) return awaitCommit();
-  amendCopying([this](LeaseBook& book) {
-    settlements_.advance(book, core_.agenda.slice());
-    book.endDepartures(core_.agenda.slice());
+  amendCopying([this](LeaseTable& book) {
+    settlements_.advance(book, context_.alarms.slice());
+    book.endDepartures(context_.alarms.slice());
   });
   settlements_.report();
   if (!behind()) offerAll();
@@ -154,7 +154,7 @@ void Dispatcher::catchUp() {
 void Dispatcher::expire() {
   if (behind()) return;
   if (!mayCopyNow()) return awaitCommit();
-  amendCopying([this](LeaseBook& book) { book.expire(core_.agenda.slice()); });
+  amendCopying([this](LeaseTable& book) { book.expire(context_.alarms.slice()); });
   offerAll();
 }
 
@@ -162,9 +162,9 @@ void Dispatcher::reviewMemory() {
   const bool needed =
       members_.empty() ? commons_.windowsAreScarce() : commons_.isOverShare(book_->bytes());
   const bool unused =
-      members_.empty() && core_.clock.steadyMs() >= unattendedSinceMs_ + kUnattendedWindowMs;
+      members_.empty() && context_.clock.steadyMs() >= unattendedSinceMs_ + kUnattendedWindowMs;
   if (needed || unused) {
-    core_.agenda.slice().spend(book_->waiting() + book_->leased());
+    context_.alarms.slice().spend(book_->waiting() + book_->leased());
     book_->fold(/*all=*/needed);
     wakeAll();
   }
@@ -175,7 +175,7 @@ void Dispatcher::noteAttendance() {
   const Commons::Key key{subscription_.def.topic(), subscription_.def.group()};
   if (members_.empty()) {
     commons_.attended.erase(key);
-    unattendedSinceMs_ = core_.clock.steadyMs();
+    unattendedSinceMs_ = context_.clock.steadyMs();
   } else {
     commons_.attended.emplace(key, this);
   }
@@ -185,14 +185,14 @@ void Dispatcher::restart(const std::function<void()>& rewrite) {
   std::vector<Member*> streaming;
   for (const auto& [name, member] : members_) {
     if (member->streams()) streaming.push_back(member);
-    amend([holder = &member->holder](LeaseBook& book) { book.endLeases(*holder, Loss::kLeft); });
+    amend([holder = &member->holder](LeaseTable& book) { book.endLeases(*holder, Loss::kLeft); });
   }
   for (Member* member : streaming) {
     expel(*member, Loss::kLeft, {ErrorCode::kStaleLease, "the group was reset. Join again"});
   }
   while (book_->departing()) {
-    Slice slice(core_.clock);
-    amend([&](LeaseBook& book) { book.endDepartures(slice); });
+    Slice slice(context_.clock);
+    amend([&](LeaseTable& book) { book.endDepartures(slice); });
   }
   rewrite();
   load();
@@ -200,7 +200,7 @@ void Dispatcher::restart(const std::function<void()>& rewrite) {
 
 Status Dispatcher::deadLetter(std::int32_t lane, std::uint64_t offset, std::string_view reason) {
   passBarriers();
-  const std::uint64_t end = core_.state.queue(subscription_, lane) == nullptr ? 0 : endOf(lane);
+  const std::uint64_t end = context_.state.queue(subscription_, lane) == nullptr ? 0 : endOf(lane);
   // A member goes on with the followers if it finishes the message, and abandons them if it fails
   // it. So they can neither be lent to another behind its back, nor stay with it for good.
   Member* const holder = holderOfFollowers(*this, lane, offset);
@@ -213,7 +213,7 @@ Status Dispatcher::deadLetter(std::int32_t lane, std::uint64_t offset, std::stri
                     wire::quoted(holder->name)));
   }
   Status status;
-  amend([&](LeaseBook& book) { status = book.deadLetter(lane, offset, end, reason); });
+  amend([&](LeaseTable& book) { status = book.deadLetter(lane, offset, end, reason); });
   if (holder != nullptr && holderOfFollowers(*this, lane, offset) == nullptr) {
     expel(*holder, Loss::kLeft,
           {ErrorCode::kStaleLease, "a message that the member held was skipped. Join again"});
@@ -239,7 +239,7 @@ Status Dispatcher::join(Member& member, const v1::Filter& filter, v1::Order orde
   noteAttendance();
   // A returning stream has finished its work. A caller of Receive may still be at it.
   if (member.streams()) {
-    amend([&](LeaseBook& book) {
+    amend([&](LeaseTable& book) {
       for (Holder& orphan : book.orphans()) {
         if (orphan.hash == member.holder.hash) book.depart(orphan, Loss::kReplaced);
       }
@@ -256,7 +256,7 @@ Status Dispatcher::join(Member& member, const v1::Filter& filter, v1::Order orde
 }
 
 const std::string& Dispatcher::groupName() const {
-  return core_.state.group(subscription_.def.group())->def.name();
+  return context_.state.group(subscription_.def.group())->def.name();
 }
 
 void Dispatcher::note(const Member& member, std::string_view event) const {
@@ -298,7 +298,7 @@ Status Dispatcher::changeFilter(Member& member, const v1::Filter& filter) {
 
 std::uint32_t Dispatcher::addFilter(const v1::Filter& filter, FilterSet::Compiled compiled) {
   // The review is logged first, so that a crash cannot leave the filter known without it.
-  if (filters_.owesPassedOver(filter)) amend(&LeaseBook::reviewPassedOver);
+  if (filters_.owesPassedOver(filter)) amend(&LeaseTable::reviewPassedOver);
   return filters_.add(filter, std::move(compiled));
 }
 
@@ -313,7 +313,7 @@ void Dispatcher::filtersChanged() {
 }
 
 bool Dispatcher::mayDropFilters() const {
-  return core_.state.formatLevel() >= kFormatLevel2 && !core_.standingIn();
+  return context_.state.formatLevel() >= kFormatLevel2 && !context_.masterless();
 }
 
 std::vector<v1::Filter> Dispatcher::absentFilters() const {
@@ -334,13 +334,14 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
 
   absence_.cancel();
   if (const std::int64_t dueMs = filters_.nextDropMs(); dueMs != kNever) {
-    absence_.ringBy(std::min(core_.clock.afterMs(kAbsenceLogMs), drops ? dueMs : kNever));
+    absence_.armNoLaterThan(
+        std::min(context_.clock.afterMs(kAbsenceLogMs), drops ? dueMs : kNever));
   }
   if (const std::int64_t endMs = filters_.openingEndMs(); endMs != kNever) {
-    absence_.ringBy(std::min(core_.clock.afterMs(kAbsenceLogMs), endMs));
+    absence_.armNoLaterThan(std::min(context_.clock.afterMs(kAbsenceLogMs), endMs));
   }
   gathering_.cancel();
-  gathering_.ringBy(filters_.gatheringEndMs());
+  gathering_.armNoLaterThan(filters_.gatheringEndMs());
   if (drop.dropped.empty() && !gathered) return;
   announce(drop);
   book_->filtersChanged();
@@ -348,7 +349,7 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
 }
 
 void Dispatcher::announce(const FilterSet::Drop& drop) {
-  core_.meters.add(subscription_.def.group(), &GroupCounts::droppedFilters, drop.dropped.size());
+  context_.meters.add(subscription_.def.group(), &GroupCounts::droppedFilters, drop.dropped.size());
   for (const v1::Filter& filter : drop.dropped) {
     logWarning(fmt::format(
         "group {} has dropped the {} on topic {}, which no member has. Messages that only it "
@@ -390,7 +391,7 @@ void Dispatcher::leave(Member& member, Loss loss) {
   withdraw(member);
   members_.erase(member.name);
   noteAttendance();
-  amend([&](LeaseBook& book) { book.depart(member.holder, loss); });
+  amend([&](LeaseTable& book) { book.depart(member.holder, loss); });
   filters_.remove(member.filterBit_);
   if ((filters_.bits() & member.filterBit_) != 0) return;
   filtersChanged();
@@ -424,7 +425,7 @@ void Dispatcher::offer(Member& member) {
 
 void Dispatcher::unpark() {
   awake_.merge(parked_);
-  if (!awake_.empty() && !turns_.empty()) runner_.ringSoon();
+  if (!awake_.empty() && !turns_.empty()) runner_.armNow();
 }
 
 void Dispatcher::offerAll() {
@@ -439,13 +440,13 @@ void Dispatcher::withdraw(Member& member) {
 void Dispatcher::wake(std::int32_t lane) {
   if (members_.empty()) return;  // The first member to join wakes them all.
   awake_.insert(lane);
-  if (!turns_.empty()) runner_.ringSoon();
+  if (!turns_.empty()) runner_.armNow();
 }
 
 void Dispatcher::wakeAll() {
   if (members_.empty()) return;
   for (auto lane = wire::kRetryLane; lane < std::ssize(topic_.queues); ++lane) {
-    const QueueIndex* queue = core_.state.queue(subscription_, lane);
+    const QueueIndex* queue = context_.state.queue(subscription_, lane);
     if (queue == nullptr) continue;
     if (subscription_.cursor(lane).lag(queue->committed()) > 0 || book_->sweeping(lane)) wake(lane);
   }
@@ -476,7 +477,7 @@ void Dispatcher::passBarriers() {
 }
 
 std::uint64_t Dispatcher::endOf(std::int32_t lane) const {
-  const std::uint64_t committed = core_.state.queue(subscription_, lane)->committed();
+  const std::uint64_t committed = context_.state.queue(subscription_, lane)->committed();
   const record::Topic::Barrier* next = barrier();
   if (next == nullptr || lane == wire::kRetryLane) return committed;
   return lane < next->ends_size() ? std::min(committed, next->ends(lane)) : 0;
@@ -484,10 +485,11 @@ std::uint64_t Dispatcher::endOf(std::int32_t lane) const {
 
 void Dispatcher::run() {
   if (!pace_.allows(book_->outcomes())) {
-    if (!members_.empty()) runner_.ringBy(core_.clock.steadyMs() + LendingPace::kRetryMs);
+    if (!members_.empty())
+      runner_.armNoLaterThan(context_.clock.steadyMs() + LendingPace::kRetryMs);
     return;
   }
-  Slice& slice = core_.agenda.slice();
+  Slice& slice = context_.alarms.slice();
   if (picker_->judging()) picker_->resumeJudging(slice);
   passBarriers();
   std::vector<Member*> served;
@@ -515,21 +517,21 @@ void Dispatcher::run() {
     fetcher.forget(id);
     if (hasMessages(id)) parked_.insert(id);
   }
-  amend([](LeaseBook&) {});
+  amend([](LeaseTable&) {});
   for (Member* member : served) member->delivered();
   if (picker_->judging() || (hasWork() && !(prioritised && fetcher.awaits(nextLane()))))
-    runner_.ringSoon();
+    runner_.armNow();
 }
 
 bool Dispatcher::hasMessages(std::int32_t id) {
-  const Lane& lane = book_->lane(id);
+  const InFlightWindow& lane = book_->lane(id);
   return lane.ready() > 0 || !lane.suspects().empty() || lane.next() < endOf(id) || lane.folded() ||
          book_->sweeping(id);
 }
 
 bool Dispatcher::serve(std::int32_t id, std::vector<Member*>& served, Slice& slice) {
   if (!hasMessages(id)) return false;
-  const Lane& lane = book_->lane(id);
+  const InFlightWindow& lane = book_->lane(id);
   const std::uint64_t end = endOf(id);
   const std::uint64_t unread = (end > lane.next() ? end - lane.next() : 0) +
                                (book_->sweeping(id) ? lane.next() - book_->sweptTo(id) : 0);

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/lease/filter_set.h"
-#include "server/broker/lease/lease_book.h"
+#include "server/broker/lease/lease_table.h"
 #include "server/broker/lease/picker.h"
 #include "server/broker/lease/settlement_queue.h"
 
@@ -66,7 +66,7 @@ class Dispatcher {
 
   [[nodiscard]] const Subscription& subscription() const { return subscription_; }
   [[nodiscard]] const Topic& topic() const { return topic_; }
-  [[nodiscard]] const LeaseBook& book() const { return *book_; }
+  [[nodiscard]] const LeaseTable& book() const { return *book_; }
   [[nodiscard]] const FilterSet& filters() const { return filters_; }
   [[nodiscard]] const std::map<std::string, Member*, std::less<>>& members() const {
     return members_;
@@ -91,7 +91,7 @@ class Dispatcher {
   /// Replaces a member of the same name. The member must leave before it is destroyed.
   Status join(Member& member, const v1::Filter& filter, v1::Order order);
   Status changeFilter(Member& member, const v1::Filter& filter);
-  void leave(Member& member, LeaseBook::Loss loss);
+  void leave(Member& member, LeaseTable::Loss loss);
   /// Drops every member without ending a lease, as a crash would.
   void dismiss(const Error& why);
   /// The member may have credit.
@@ -103,7 +103,7 @@ class Dispatcher {
   void wake(std::int32_t lane);
 
   /// Lets `change` settle or end leases, and logs the result.
-  void amend(const std::function<void(LeaseBook&)>& change);
+  void amend(const std::function<void(LeaseTable&)>& change);
   /// Applies settlements that have passed checkSettlement(), and calls `done` once they are logged:
   /// at once, unless they take more than a slice or have to wait for others. `done` must not change
   /// the dispatcher.
@@ -129,8 +129,10 @@ class Dispatcher {
   void catchUp();
   void expire();
   /// As amend(), for a change that may copy messages.
-  void amendCopying(const std::function<void(LeaseBook&)>& change);
-  [[nodiscard]] bool mayCopyNow() const { return core_.journal.committed() >= commons_.copiedTo; }
+  void amendCopying(const std::function<void(LeaseTable&)>& change);
+  [[nodiscard]] bool mayCopyNow() const {
+    return context_.journal.committed() >= commons_.copiedTo;
+  }
   void awaitCommit();
   void setAlarms();
   /// Gives the windows' memory back, if it is of more use elsewhere.
@@ -147,7 +149,7 @@ class Dispatcher {
   void passBarriers();
   void wakeAll();
   void withdraw(Member& member);
-  void expel(Member& member, LeaseBook::Loss loss, const Error& why);
+  void expel(Member& member, LeaseTable::Loss loss, const Error& why);
   Status agreeOn(v1::Order order, const Member& joiner);
   std::uint32_t addFilter(const v1::Filter& filter, FilterSet::Compiled compiled);
   void filtersChanged();
@@ -160,13 +162,13 @@ class Dispatcher {
   void note(const Member& member, std::string_view event) const;
 
   Commons& commons_;
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   const Subscription& subscription_;
   const Topic& topic_;
   FilterSet filters_;
-  LendingPace pace_{core_};
-  std::optional<LeaseBook> book_;
+  LendingPace pace_{context_};
+  std::optional<LeaseTable> book_;
   std::optional<Picker> picker_;
   SettlementQueue settlements_;
   std::map<std::string, Member*, std::less<>> members_;

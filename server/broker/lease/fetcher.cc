@@ -18,18 +18,19 @@ constexpr std::int64_t kArrivalKeptMs = 250;
 
 }  // namespace
 
-Fetcher::Fetcher(const Core& core, const Subscription& subscription, LeaseBook::Wake wake)
-    : core_(core),
+Fetcher::Fetcher(const BrokerContext& context, const Subscription& subscription,
+                 LeaseTable::Wake wake)
+    : context_(context),
       subscription_(subscription),
-      wake_(std::make_shared<LeaseBook::Wake>(std::move(wake))),
-      staleness_(core.agenda, Timeline::kSteady, [this] {
+      wake_(std::make_shared<LeaseTable::Wake>(std::move(wake))),
+      staleness_(context.alarms, Timeline::kSteady, [this] {
         for (auto& [lane, arrival] : arrivals_) std::exchange(arrival, {});
       }) {}
 
 Result<std::size_t> Fetcher::fetch(std::int32_t lane, std::uint64_t firstOffset,
                                    std::vector<store::Location> entries, std::string& batch) {
   readAhead(lane, firstOffset, entries);
-  const store::CommitLog& log = core_.journal.log();
+  const store::CommitLog& log = context_.journal.log();
   if (auto arrived = arrivals_.extract(lane)) {
     Arrival& arrival = arrived.mapped();
     if (arrival.entries.empty()) {
@@ -43,7 +44,7 @@ Result<std::size_t> Fetcher::fetch(std::int32_t lane, std::uint64_t firstOffset,
       batch.resize(store::totalSize(same));
       return same.size();
     }
-  } else if (awaited_.size() + arrivals_.size() < std::size_t{2} * core_.options.readThreads &&
+  } else if (awaited_.size() + arrivals_.size() < std::size_t{2} * context_.options.readThreads &&
              store::totalSize(entries) >= kSmallestSharedRead) {
     readElsewhere(lane, std::move(entries));
     return std::size_t{0};
@@ -61,8 +62,8 @@ void Fetcher::readElsewhere(std::int32_t lane, std::vector<store::Location> entr
   awaited_.insert(lane);
   const store::LogOffset from = entries.front().offset;
   const auto cold = std::make_shared<bool>(false);
-  core_.inBackground(
-      [&log = core_.journal.log(), entries = std::move(entries), cold] {
+  context_.inBackground(
+      [&log = context_.journal.log(), entries = std::move(entries), cold] {
         Arrival arrival;
         const Result<bool> cached = log.readIfCached(entries, arrival.bytes);
         *cold = cached && !*cached;
@@ -73,9 +74,9 @@ void Fetcher::readElsewhere(std::int32_t lane, std::vector<store::Location> entr
       [this, lane, from, cold, alive = std::weak_ptr(wake_)](Arrival arrival) {
         if (alive.expired()) return;
         if (*cold) cold_[lane].until = from + kColdStretchBytes;
-        arrival.room = core_.journal.cache().setAside(arrival.bytes.size());
+        arrival.room = context_.journal.cache().setAside(arrival.bytes.size());
         arrivals_.insert_or_assign(lane, arrival.room ? std::move(arrival) : Arrival());
-        staleness_.ringBy(core_.clock.steadyMs() + kArrivalKeptMs);
+        staleness_.armNoLaterThan(context_.clock.steadyMs() + kArrivalKeptMs);
         awaited_.erase(lane);
         (*wake_)(lane);
       });
@@ -98,9 +99,10 @@ void Fetcher::readAhead(std::int32_t lane, std::uint64_t firstOffset,
   if (reached >= end + kReadAheadBytes) return;
   const store::LogOffset start = std::max(reached, from);
   reached = end + 2 * kReadAheadBytes;
-  core_.background.run(Background::Urgency::kNormal,
-                       core_.state.queue(subscription_, lane)->warmer(firstOffset, reached), [] {});
-  core_.journal.cache().readAhead(start, std::min(reached, core_.journal.log().written()));
+  context_.background.run(Background::Urgency::kNormal,
+                          context_.state.queue(subscription_, lane)->warmer(firstOffset, reached),
+                          [] {});
+  context_.journal.cache().readAhead(start, std::min(reached, context_.journal.log().written()));
 }
 
 std::optional<std::int32_t> Fetcher::moreUrgent(std::int32_t turn,

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "server/broker/core.h"
-#include "server/broker/lease/lease_book.h"
+#include "server/broker/context.h"
+#include "server/broker/lease/lease_table.h"
 
 namespace gantry::broker {
 
@@ -20,7 +20,7 @@ namespace gantry::broker {
 class Fetcher {
  public:
   /// `wake` is called when a lane's messages have come in.
-  Fetcher(const Core& core, const Subscription& subscription, LeaseBook::Wake wake);
+  Fetcher(const BrokerContext& context, const Subscription& subscription, LeaseTable::Wake wake);
 
   /// Sets `batch` to the first of these entries, or more, and returns how many. After 0, ask again
   /// once the lane is woken.
@@ -62,10 +62,10 @@ class Fetcher {
   void readAhead(std::int32_t lane, std::uint64_t firstOffset,
                  std::span<const store::Location> delivery);
 
-  const Core& core_;
+  const BrokerContext& context_;
   const Subscription& subscription_;
   /// Shared, so that a background read can tell whether the fetcher is still there.
-  std::shared_ptr<LeaseBook::Wake> wake_;
+  std::shared_ptr<LeaseTable::Wake> wake_;
   absl::flat_hash_set<std::int32_t> awaited_;
   std::map<std::int32_t, Arrival> arrivals_;
   std::map<std::int32_t, ColdStretch> cold_;

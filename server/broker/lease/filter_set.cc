@@ -37,7 +37,7 @@ bool sameFilter(const v1::Filter& one, const v1::Filter& other) {
 
 FilterSet::FilterSet(Commons& commons, const record::Subscription& def)
     : commons_(commons),
-      clock_(commons.core.clock),
+      clock_(commons.context.clock),
       def_(def),
       memory_(commons.filterBytes),
       openingUntilMs_(def.opening_ms()) {
@@ -55,7 +55,7 @@ FilterSet::FilterSet(Commons& commons, const record::Subscription& def)
 
 void FilterSet::gather() {
   // A broadcast member shares its messages with no other.
-  const bool shared = commons_.core.state.group(def_.group())->def.parent() == 0;
+  const bool shared = commons_.context.state.group(def_.group())->def.parent() == 0;
   if (openingUntilMs_ == 0 || def_.order() == v1::ORDER_NONE || !shared) return;
   gatheringLeftMs_ = kGatheringMs;
   gatheringAsOfMs_ = clock_.steadyMs();

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -22,13 +22,13 @@ class LendingPace {
   /// When to ask again after a no.
   static constexpr std::int64_t kRetryMs = 1000;
 
-  explicit LendingPace(const Core& core) : core_(core) {}
+  explicit LendingPace(const BrokerContext& context) : context_(context) {}
 
   /// Whether to lend now.
   [[nodiscard]] bool allows(const Outcomes& outcomes);
 
  private:
-  const Core& core_;
+  const BrokerContext& context_;
   Outcomes seen_;
   std::int64_t pauseMs_ = 0;
   std::optional<std::int64_t> pausedUntilMs_;

@@ -17,18 +17,18 @@ constexpr std::size_t kEntriesPerStep = 4;
 
 }  // namespace
 
-Picker::Picker(const Core& core, const Subscription& subscription, LeaseBook& book,
-               const FilterSet& filters, LeaseBook::Wake wake)
-    : core_(core),
+Picker::Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& book,
+               const FilterSet& filters, LeaseTable::Wake wake)
+    : context_(context),
       subscription_(subscription),
       book_(book),
       filters_(filters),
-      fetcher_(core, subscription, std::move(wake)) {}
+      fetcher_(context, subscription, std::move(wake)) {}
 
 Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice) {
   Pick pick;
   if (fetcher_.awaits(id)) return pick;
-  Lane& lane = book_.lane(id);
+  InFlightWindow& lane = book_.lane(id);
   if (const std::size_t room = lane.folded() ? book_.room(lane) : 0; room > 0) {
     book_.unfold(id, std::min(room, kLookAheadStep));
     slice.spend(std::min(room, kLookAheadStep));
@@ -59,7 +59,7 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice)
   std::string& batch = *delivery.mutable_batch();
   if (remote(id, request, offsets)) {
     fetcher_.forget(id);
-    delivery.mutable_remote()->set_address(core_.relief.address);
+    delivery.mutable_remote()->set_address(context_.readReplica.address);
     delivery.mutable_remote()->set_offset(offsets.front());
   } else if (!read(id, offsets, batch, pick)) {
     return pick;
@@ -79,7 +79,7 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice)
   return pick;
 }
 
-std::vector<std::uint64_t> Picker::choose(std::int32_t id, Lane& lane,
+std::vector<std::uint64_t> Picker::choose(std::int32_t id, InFlightWindow& lane,
                                           const Request& request) const {
   const std::uint64_t end = std::min(lane.horizon(), book_.reviewedTo(id));
   // One suspect at a time, so that the next loss tells which message is to blame.
@@ -92,10 +92,10 @@ std::vector<std::uint64_t> Picker::choose(std::int32_t id, Lane& lane,
   return lane.candidates(request.want, end);
 }
 
-bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing,
-                       Slice& slice) {
+bool Picker::lookAhead(std::int32_t id, InFlightWindow& lane, const Request& request,
+                       std::size_t missing, Slice& slice) {
   const std::size_t room = lane.folded() ? 0 : book_.room(lane);
-  const bool failuresStay = !core_.journal.hasRoom(Claim::kCopy, 0);
+  const bool failuresStay = !context_.journal.hasRoom(Claim::kCopy, 0);
   const bool bounded = failuresStay || book_.ordered() ||
                        filters_.bits() != request.want.filterBit || filters_.anyAbsent();
   const bool full =
@@ -114,7 +114,7 @@ bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std:
   // A filter may pass over most of what is read.
   if (!filters_.takesAll(request.want.filterBit)) missing = std::max(missing, kLookAheadStep);
   const std::vector<IndexEntry> entries =
-      core_.state.queue(subscription_, id)
+      context_.state.queue(subscription_, id)
           ->read(lane.next(), std::min({missing, room, request.end - lane.next()}));
   book_.admit(id, entries);
   slice.spend(entries.size() / kEntriesPerStep);
@@ -123,14 +123,15 @@ bool Picker::lookAhead(std::int32_t id, Lane& lane, const Request& request, std:
 
 bool Picker::remote(std::int32_t id, const Request& request,
                     const std::vector<std::uint64_t>& offsets) const {
-  return request.fetches && core_.relieved(book_.lane(id).find(offsets.back())->entry.location()) &&
+  return request.fetches &&
+         context_.shouldRedirect(book_.lane(id).find(offsets.back())->entry.location()) &&
          !book_.ordered() && id != wire::kRetryLane && filters_.takesAll(request.want.filterBit) &&
          offsets.back() - offsets.front() + 1 == offsets.size();
 }
 
 bool Picker::read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::string& batch,
                   Pick& pick) {
-  Lane& lane = book_.lane(id);
+  InFlightWindow& lane = book_.lane(id);
   std::vector<store::Location> locations;
   locations.reserve(offsets.size());
   for (const std::uint64_t offset : offsets) {
@@ -142,7 +143,7 @@ bool Picker::read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::str
     return *count > 0;
   }
   for (std::size_t i = 0; i < offsets.size(); ++i) {
-    if (const Result<std::string> entry = core_.read(locations[i]); !entry) {
+    if (const Result<std::string> entry = context_.read(locations[i]); !entry) {
       book_.setAside(id, offsets[i], entry.error());
     }
   }
@@ -184,7 +185,7 @@ void Picker::resumeJudging(Slice& slice) {
 
 void Picker::sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uint64_t>& offsets,
                   std::string& batch, Slice& slice) {
-  Lane& lane = book_.lane(id);
+  InFlightWindow& lane = book_.lane(id);
   const bool byKey = subscription_.def.order() == v1::ORDER_KEY;
   absl::flat_hash_map<std::uint64_t, std::string> groups;
   absl::flat_hash_set<std::uint64_t> heldBack;

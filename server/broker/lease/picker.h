@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/lease/fetcher.h"
 #include "server/broker/lease/filter_set.h"
-#include "server/broker/lease/lease_book.h"
+#include "server/broker/lease/lease_table.h"
 
 namespace gantry::broker {
 
@@ -14,7 +14,7 @@ namespace gantry::broker {
 class Picker {
  public:
   struct Request {
-    Lane::Want want;
+    InFlightWindow::Want want;
     bool mayOverflow = true;  ///< Whether one message may pass `want.bytes`.
     std::uint64_t end = 0;    ///< Look no further into the queue.
     std::uint64_t lease = 0;
@@ -28,8 +28,8 @@ class Picker {
   };
 
   /// `wake` is called when a lane's messages have come in from the disk.
-  Picker(const Core& core, const Subscription& subscription, LeaseBook& book,
-         const FilterSet& filters, LeaseBook::Wake wake);
+  Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& book,
+         const FilterSet& filters, LeaseTable::Wake wake);
 
   /// It must not be judging().
   Pick pick(std::int32_t id, const Request& request, Slice& slice);
@@ -48,9 +48,9 @@ class Picker {
     std::uint64_t filtersVersion;
   };
 
-  [[nodiscard]] std::vector<std::uint64_t> choose(std::int32_t id, Lane& lane,
+  [[nodiscard]] std::vector<std::uint64_t> choose(std::int32_t id, InFlightWindow& lane,
                                                   const Request& request) const;
-  bool lookAhead(std::int32_t id, Lane& lane, const Request& request, std::size_t missing,
+  bool lookAhead(std::int32_t id, InFlightWindow& lane, const Request& request, std::size_t missing,
                  Slice& slice);
   /// Whether the messages are best fetched from a slave, and need no look at their bytes.
   [[nodiscard]] bool remote(std::int32_t id, const Request& request,
@@ -65,9 +65,9 @@ class Picker {
   std::optional<FilterSet::Verdict> judge(std::int32_t id, std::uint64_t offset, Slot& slot,
                                           const wire::MessageView& message, Slice& slice);
 
-  const Core& core_;
+  const BrokerContext& context_;
   const Subscription& subscription_;
-  LeaseBook& book_;
+  LeaseTable& book_;
   const FilterSet& filters_;
   Fetcher fetcher_;
   FilterSet::Trial trial_;

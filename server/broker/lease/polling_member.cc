@@ -39,15 +39,15 @@ bool parseReceipt(std::string_view receipt, v1::Settlement& settlement) {
 
 PollingMember::PollingMember(Commons& commons, Dispatcher& dispatcher, Drop drop)
     : commons_(commons),
-      core_(commons.core),
+      context_(commons.context),
       dispatcher_(dispatcher),
       drop_(std::move(drop)),
       memory_(commons.memberBytes),
-      alarm_(core_.agenda, Timeline::kSteady, [this] { checkTime(); }) {}
+      alarm_(context_.alarms, Timeline::kSteady, [this] { checkTime(); }) {}
 
 void PollingMember::heard() {
-  heardMs_ = core_.clock.steadyMs();
-  alarm_.ringBy(heardMs_ + timeoutMs);
+  heardMs_ = context_.clock.steadyMs();
+  alarm_.armNoLaterThan(heardMs_ + timeoutMs);
 }
 
 void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
@@ -55,7 +55,7 @@ void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
   heard();
   if (!request.request_id().empty()) releaseLostResponse(request.request_id());
   if (const Status room = checkRoomForCall(); !room) {
-    return core_.answer<v1::ReceiveResponse>(std::move(reply), room.error());
+    return context_.answer<v1::ReceiveResponse>(std::move(reply), room.error());
   }
   const std::uint32_t max = request.max_messages();
   calls_.push_back({.maxMessages = max == 0 ? kDefaultResponseMessages : max,
@@ -67,7 +67,7 @@ void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
                     .reply = std::move(reply)});
   countMemory();
   dispatcher_.offer(*this);
-  alarm_.ringBy(calls_.back().deadlineMs);
+  alarm_.armNoLaterThan(calls_.back().deadlineMs);
 }
 
 Status PollingMember::checkRoomForCall() {
@@ -90,9 +90,9 @@ void PollingMember::releaseLostResponse(const std::string& requestId) {
   answer([&](const Call& call) { return call.requestId == requestId; });
   const auto lost = responses_.extract(requestId);
   if (!lost) return;
-  dispatcher_.amend([&](LeaseBook& book) {
+  dispatcher_.amend([&](LeaseTable& book) {
     for (const std::uint64_t lease : lost.mapped()) {
-      if (holder.grants.contains(lease)) book.endLease(holder, lease, LeaseBook::Loss::kLeft);
+      if (holder.grants.contains(lease)) book.endLease(holder, lease, LeaseTable::Loss::kLeft);
     }
   });
 }
@@ -119,7 +119,7 @@ std::optional<Member::Demand> PollingMember::demand() {
                   .bytes = kResponseBytes - call.bytes,
                   .mayOverflow = taken == 0,
                   .bound = bound,
-                  .untilMs = core_.clock.afterMs(bound ? kMaxBoundLeaseMs : call.invisibleMs),
+                  .untilMs = context_.clock.afterMs(bound ? kMaxBoundLeaseMs : call.invisibleMs),
                   .onePerKey = call.onePerKey};
   }
   return std::nullopt;
@@ -153,7 +153,7 @@ void PollingMember::answer(const std::function<bool(const Call&)>& ready) {
     }
     if (!call->gone()) heard();
     // A receipt has to survive a restart, so its lease is committed first.
-    core_.answer<v1::ReceiveResponse>(std::move(call->reply), std::move(call->response));
+    context_.answer<v1::ReceiveResponse>(std::move(call->reply), std::move(call->response));
     call = calls_.erase(call);
   }
   countMemory();
@@ -164,13 +164,13 @@ void PollingMember::endCalls() {
 }
 
 void PollingMember::expelled(const Error& why) {
-  for (Call& call : calls_) core_.answer<v1::ReceiveResponse>(std::move(call.reply), why);
+  for (Call& call : calls_) context_.answer<v1::ReceiveResponse>(std::move(call.reply), why);
   const Drop drop = drop_;
   drop(std::nullopt);
 }
 
 void PollingMember::checkTime() {
-  const std::int64_t nowMs = core_.clock.steadyMs();
+  const std::int64_t nowMs = context_.clock.steadyMs();
   // Even a call that does not wait gets what is there, though it may have to come from the disk.
   const bool searching = dispatcher_.searching();
   answer([&](const Call& call) {
@@ -178,11 +178,11 @@ void PollingMember::checkTime() {
   });
   if (calls_.empty() && heardMs_ + timeoutMs <= nowMs) {
     const Drop drop = drop_;
-    drop(LeaseBook::Loss::kVanished);
+    drop(LeaseTable::Loss::kVanished);
     return;
   }
-  alarm_.ringBy((calls_.empty() ? heardMs_ : nowMs) + timeoutMs);
-  for (const Call& call : calls_) alarm_.ringBy(std::max(call.deadlineMs, nowMs + 1));
+  alarm_.armNoLaterThan((calls_.empty() ? heardMs_ : nowMs) + timeoutMs);
+  for (const Call& call : calls_) alarm_.armNoLaterThan(std::max(call.deadlineMs, nowMs + 1));
 }
 
 }  // namespace gantry::broker

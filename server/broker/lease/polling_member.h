@@ -17,7 +17,7 @@ namespace gantry::broker {
 class PollingMember : public Member {
  public:
   /// `drop` destroys the member. With a loss it must leave its dispatcher first.
-  using Drop = std::function<void(std::optional<LeaseBook::Loss>)>;
+  using Drop = std::function<void(std::optional<LeaseTable::Loss>)>;
 
   PollingMember(Commons& commons, Dispatcher& dispatcher, Drop drop);
 
@@ -56,7 +56,7 @@ class PollingMember : public Member {
   void checkTime();
 
   const Commons& commons_;
-  const Core& core_;
+  const BrokerContext& context_;
   Dispatcher& dispatcher_;
   Drop drop_;
   std::list<Call> calls_;

@@ -6,7 +6,7 @@
 
 namespace gantry::broker {
 
-bool SettlementQueue::Progress::advance(const Settlements& settlements, LeaseBook& book,
+bool SettlementQueue::Progress::advance(const Settlements& settlements, LeaseTable& book,
                                         Slice& slice) {
   stale.resize(settlements.size());
   while (settlement < settlements.size() && !slice.spent()) {
@@ -37,7 +37,7 @@ void SettlementQueue::push(const Settlements& settlements, Progress progress, Do
   request.memory.set(kRequestBytes + request.settlements.SpaceUsedExcludingSelfLong());
 }
 
-void SettlementQueue::advance(LeaseBook& book, Slice& slice) {
+void SettlementQueue::advance(LeaseTable& book, Slice& slice) {
   while (!requests_.empty() && !slice.spent()) {
     Request& request = requests_.front();
     if (!request.progress.advance(request.settlements, book, slice)) return;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/broker/lease/commons.h"
-#include "server/broker/lease/lease_book.h"
+#include "server/broker/lease/lease_table.h"
 
 namespace gantry::broker {
 
@@ -27,7 +27,7 @@ class SettlementQueue {
     std::uint32_t message = 0;
 
     /// Returns whether that was all.
-    bool advance(const Settlements& settlements, LeaseBook& book, Slice& slice);
+    bool advance(const Settlements& settlements, LeaseTable& book, Slice& slice);
   };
 
   explicit SettlementQueue(Commons& commons) : commons_(commons) {}
@@ -36,7 +36,7 @@ class SettlementQueue {
   /// Fails if the requests that wait in the whole broker leave no room for another.
   [[nodiscard]] Status checkRoom() const;
   void push(const Settlements& settlements, Progress progress, Done done);
-  void advance(LeaseBook& book, Slice& slice);
+  void advance(LeaseTable& book, Slice& slice);
   /// Tells those whose requests have been applied. The book must have been saved since.
   void report();
   /// Tells all that their requests will not be applied any further.

@@ -37,8 +37,8 @@ ShelfPage ShelfKeeper::page(std::int32_t lane, std::uint64_t offset) const {
     const auto page = edit->second.pages.find(number);
     if (page != edit->second.pages.end()) return page->second;
   }
-  return core_.state.shelves().page(subscription_.def, lane, subscription_.cursor(lane).shelf(),
-                                    number);
+  return context_.state.shelves().page(subscription_.def, lane, subscription_.cursor(lane).shelf(),
+                                       number);
 }
 
 bool ShelfKeeper::has(std::int32_t lane, std::uint64_t offset) const {
@@ -60,7 +60,7 @@ void ShelfKeeper::set(std::int32_t lane, std::uint64_t offset, Mark mark) {
   auto marks = changes.pages.find(number);
   if (marks == changes.pages.end()) marks = changes.pages.emplace(number, page(lane, offset)).first;
   if (shelf.end() == 0) {
-    shelf.set_id(raw(core_.journal.log().end()));
+    shelf.set_id(raw(context_.journal.log().end()));
     shelf.set_begin(offset);
   }
   shelf.set_begin(std::min(shelf.begin(), offset));
@@ -97,7 +97,8 @@ void ShelfKeeper::restartSweeps() {
 
 ShelfKeeper::Stretch ShelfKeeper::nextStretch(std::int32_t lane) const {
   const Stretch& rest = sweeps_.at(lane);
-  const std::uint64_t from = std::max(rest.from, core_.state.queue(subscription_, lane)->first());
+  const std::uint64_t from =
+      std::max(rest.from, context_.state.queue(subscription_, lane)->first());
   const std::uint64_t pageEnd = (from / ShelfPage::kOffsets + 1) * ShelfPage::kOffsets;
   return {from, std::max(from, std::min(rest.to, pageEnd))};
 }

@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -23,11 +23,11 @@ class ShelfKeeper {
     std::uint64_t to = 0;
   };
 
-  ShelfKeeper(const Core& core, const Subscription& subscription)
-      : core_(core), subscription_(subscription) {}
+  ShelfKeeper(const BrokerContext& context, const Subscription& subscription)
+      : context_(context), subscription_(subscription) {}
 
   /// False while the log's format level has no shelves.
-  [[nodiscard]] bool usable() const { return core_.state.formatLevel() >= kFormatLevel2; }
+  [[nodiscard]] bool usable() const { return context_.state.formatLevel() >= kFormatLevel2; }
   [[nodiscard]] const Shelves::Summary& summary(std::int32_t lane) const;
   /// With the changes that have not been logged.
   [[nodiscard]] ShelfPage page(std::int32_t lane, std::uint64_t offset) const;
@@ -68,7 +68,7 @@ class ShelfKeeper {
 
   Edit& edit(std::int32_t lane);
 
-  const Core& core_;
+  const BrokerContext& context_;
   const Subscription& subscription_;
   std::map<std::int32_t, Edit> edits_;
   std::map<std::int32_t, Stretch> sweeps_;

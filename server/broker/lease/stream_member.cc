@@ -27,29 +27,29 @@ Status checkSettlements(const SettlementQueue::Settlements& all) {
 
 }  // namespace
 
-StreamMember::StreamMember(const Core& core, Consumers& consumers,
-                           std::shared_ptr<Peer<v1::SubscribeResponse>> peer)
-    : core_(core),
+StreamMember::StreamMember(const BrokerContext& context, Consumers& consumers,
+                           std::shared_ptr<StreamWriter<v1::SubscribeResponse>> peer)
+    : context_(context),
       consumers_(consumers),
       peer_(std::move(peer)),
-      heardMs_(core.clock.steadyMs()),
-      silence_(core.agenda, Timeline::kSteady, [this] { checkSilence(); }),
-      departure_(core.agenda, Timeline::kSteady, [this] { leaveOnceSettled(); }) {
+      heardMs_(context.clock.steadyMs()),
+      silence_(context.alarms, Timeline::kSteady, [this] { checkSilence(); }),
+      departure_(context.alarms, Timeline::kSteady, [this] { leaveOnceSettled(); }) {
   timeoutMs = Consumers::kDefaultTimeoutMs;
-  silence_.ringBy(heardMs_ + timeoutMs);
+  silence_.armNoLaterThan(heardMs_ + timeoutMs);
 }
 
-StreamMember::~StreamMember() { leave(LeaseBook::Loss::kVanished); }
+StreamMember::~StreamMember() { leave(LeaseTable::Loss::kVanished); }
 
 void StreamMember::read(const v1::SubscribeRequest& request) {
   if (ended_ || leaving_) return;
-  heardMs_ = core_.clock.steadyMs();
+  heardMs_ = context_.clock.steadyMs();
   conclude(handle(request));
 }
 
 void StreamMember::conclude(const Status& handled) {
   if (!handled) {
-    leave(LeaseBook::Loss::kReplaced);
+    leave(LeaseTable::Loss::kReplaced);
     expelled(handled.error());
   } else if (dispatcher_ != nullptr) {
     dispatcher_->offer(*this);
@@ -62,8 +62,8 @@ void StreamMember::progressed() {
 
 void StreamMember::drained() {
   if (leaving_) return;
-  leave(LeaseBook::Loss::kVanished);
-  core_.journal.afterCommit([peer = peer_] { peer->close(); });
+  leave(LeaseTable::Loss::kVanished);
+  context_.journal.afterCommit([peer = peer_] { peer->close(); });
 }
 
 Status StreamMember::handle(const v1::SubscribeRequest& request) {
@@ -105,7 +105,7 @@ Status StreamMember::join(const v1::SubscribeRequest::Join& request) {
   dispatcher_ = &dispatcher;
   memory_.emplace(consumers_.commons().memberBytes).set(Commons::bytesOfMember(name));
   credit_ = request.credit();
-  silence_.ringBy(heardMs_ + timeoutMs);
+  silence_.armNoLaterThan(heardMs_ + timeoutMs);
   joining_ = settling_ > 0;
   if (!joining_) announce();
   return {};
@@ -129,7 +129,7 @@ void StreamMember::announce() {
   response.mutable_joined()->set_order(dispatcher_->subscription().def.order());
   response.mutable_joined()->set_timeout_ms(timeoutMs);
   writeAfterCommit(std::move(response));
-  core_.journal.afterCommit([this, alive = std::weak_ptr(announced_)] {
+  context_.journal.afterCommit([this, alive = std::weak_ptr(announced_)] {
     if (alive.expired()) return;
     *announced_ = true;
     if (dispatcher_ != nullptr) dispatcher_->offer(*this);
@@ -152,19 +152,20 @@ void StreamMember::settled(const Result<SettlementQueue::Stale>& stale, std::uin
   if (!stale) settleFailure_ = stale.error();
   if (ended_ || !stale) return;
   if (std::exchange(joining_, false)) announce();  // The join's own settlements come first.
-  if (leaving_) departure_.ringSoon();
+  if (leaving_) departure_.armNow();
   if (id == 0) return;
   v1::SubscribeResponse response;
   response.mutable_settled()->set_id(id);
   response.mutable_settled()->set_stale(std::accumulate(stale->begin(), stale->end(), 0U));
-  writeAfterCommit(std::move(response),
-                   holder.messages < kBusyMessages ? Journal::Haste::kNow : Journal::Haste::kSoon);
+  writeAfterCommit(std::move(response), holder.messages < kBusyMessages
+                                            ? Journal::FlushUrgency::kNow
+                                            : Journal::FlushUrgency::kSoon);
 }
 
 void StreamMember::leaveOnceSettled() {
   if (settling_ > 0 || ended_) return;
-  leave(LeaseBook::Loss::kLeft);
-  core_.journal.afterCommit([peer = peer_] { peer->close(); });
+  leave(LeaseTable::Loss::kLeft);
+  context_.journal.afterCommit([peer = peer_] { peer->close(); });
 }
 
 std::optional<Member::Demand> StreamMember::demand() {
@@ -206,10 +207,10 @@ void StreamMember::expelled(const Error& why) {
   ended_ = true;
   silence_.cancel();
   writeAfterCommit(wire::refusal<v1::SubscribeResponse>(why));
-  core_.journal.afterCommit([peer = peer_] { peer->close(); });
+  context_.journal.afterCommit([peer = peer_] { peer->close(); });
 }
 
-void StreamMember::leave(LeaseBook::Loss loss) {
+void StreamMember::leave(LeaseTable::Loss loss) {
   memory_.reset();
   ended_ = true;
   silence_.cancel();
@@ -220,21 +221,21 @@ void StreamMember::leave(LeaseBook::Loss loss) {
 
 void StreamMember::checkSilence() {
   if (leaving_) return;
-  if (core_.clock.steadyMs() < heardMs_ + timeoutMs) {
-    silence_.ringBy(heardMs_ + timeoutMs);
+  if (context_.clock.steadyMs() < heardMs_ + timeoutMs) {
+    silence_.armNoLaterThan(heardMs_ + timeoutMs);
     return;
   }
-  leave(LeaseBook::Loss::kVanished);
+  leave(LeaseTable::Loss::kVanished);
   expelled({ErrorCode::kStaleLease,
             fmt::format("the member was silent for {} ms, so its leases have ended", timeoutMs)});
 }
 
-void StreamMember::writeAfterCommit(v1::SubscribeResponse response, Journal::Haste haste) {
-  core_.journal.afterCommit(
+void StreamMember::writeAfterCommit(v1::SubscribeResponse response, Journal::FlushUrgency urgency) {
+  context_.journal.afterCommit(
       [peer = peer_, response = std::move(response)]() mutable {
         peer->write(std::move(response));
       },
-      haste);
+      urgency);
 }
 
 }  // namespace gantry::broker

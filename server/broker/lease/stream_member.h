@@ -10,10 +10,10 @@
 namespace gantry::broker {
 
 /// The broker's end of `ConsumerService.Subscribe`.
-class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
+class StreamMember : public StreamHandler<v1::SubscribeRequest>, private Member {
  public:
-  StreamMember(const Core& core, Consumers& consumers,
-               std::shared_ptr<Peer<v1::SubscribeResponse>> peer);
+  StreamMember(const BrokerContext& context, Consumers& consumers,
+               std::shared_ptr<StreamWriter<v1::SubscribeResponse>> peer);
   ~StreamMember() override;
 
   void read(const v1::SubscribeRequest& request) override;
@@ -38,14 +38,14 @@ class StreamMember : public Conversation<v1::SubscribeRequest>, private Member {
                 std::uint64_t id);
   void settled(const Result<SettlementQueue::Stale>& stale, std::uint64_t id);
   void leaveOnceSettled();
-  void leave(LeaseBook::Loss loss);
+  void leave(LeaseTable::Loss loss);
   void checkSilence();
   void writeAfterCommit(v1::SubscribeResponse response,
-                        Journal::Haste haste = Journal::Haste::kNow);
+                        Journal::FlushUrgency urgency = Journal::FlushUrgency::kNow);
 
-  const Core& core_;
+  const BrokerContext& context_;
   Consumers& consumers_;
-  std::shared_ptr<Peer<v1::SubscribeResponse>> peer_;
+  std::shared_ptr<StreamWriter<v1::SubscribeResponse>> peer_;
   Dispatcher* dispatcher_ = nullptr;
   std::optional<Charge> memory_;  ///< While it has a dispatcher.
   v1::Credit credit_;

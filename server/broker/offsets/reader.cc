@@ -30,12 +30,12 @@ struct Reader::Call {
     bool cutShort = false;
 
     /// Reads the messages one by one, and ends each queue's look at the first that cannot be read.
-    void salvage(const Core& core, std::string& entries) {
+    void salvage(const BrokerContext& context, std::string& entries) {
       std::size_t kept = 0;
       for (std::size_t i = 0; i < locations.size(); ++i) {
         const auto [queue, offset] = places[i];
         if (offset >= ends[queue]) continue;
-        if (const Result<std::string> entry = core.read(locations[i])) {
+        if (const Result<std::string> entry = context.read(locations[i])) {
           entries += *entry;
           locations[kept] = locations[i];
           places[kept++] = places[i];
@@ -48,8 +48,8 @@ struct Reader::Call {
     }
   };
 
-  Call(Agenda& agenda, std::function<void()> ring)
-      : alarm(agenda, Timeline::kSteady, std::move(ring)) {}
+  Call(AlarmQueue& alarms, std::function<void()> ring)
+      : alarm(alarms, Timeline::kSteady, std::move(ring)) {}
 
   Plan plan(const State& state, const Topic& topic, Slice& slice) {
     constexpr std::size_t kMaxLooks = 16'384;
@@ -160,12 +160,13 @@ struct Reader::Call {
   Alarm alarm;
 };
 
-Reader::Reader(const Core& core, Catalog& catalog) : core_(core), catalog_(catalog), seeks_(core) {}
+Reader::Reader(const BrokerContext& context, Catalog& catalog)
+    : context_(context), catalog_(catalog), seeks_(context) {}
 Reader::~Reader() = default;
 
 void Reader::read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply) {
   if (Status started = start(request, std::move(gone), reply); !started) {
-    core_.answer<v1::ReadResponse>(std::move(reply), started.error());
+    context_.answer<v1::ReadResponse>(std::move(reply), started.error());
   }
 }
 
@@ -182,9 +183,9 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
       return invalidArgument(fmt::format("a read names queue {} twice", from.queue()));
     }
     named[from.queue()] = true;
-    if (core_.journal.writing() != Journal::Writing::kToLog && from.epoch() != 0 &&
+    if (context_.journal.writing() != Journal::Writing::kToLog && from.epoch() != 0 &&
         std::exchange(checkedEpoch, from.epoch()) != from.epoch() &&
-        !knowsEpoch(core_.state, from.epoch())) {
+        !knowsEpoch(context_.state, from.epoch())) {
       return Error(ErrorCode::kUnavailable,
                    "this slave has not reached the epoch of the read. Ask the master");
     }
@@ -197,33 +198,33 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
     return Error(ErrorCode::kResourceExhausted,
                  fmt::format("the reads that wait have taken the {} bytes that the broker has for "
                              "them. Read without waiting or SQL, or try again later",
-                             core_.options.maxWaitingReadBytes));
+                             context_.options.maxWaitingReadBytes));
   }
 
   const Key key{(*topic)->def.id(), arrivals_++};
-  auto call = std::make_unique<Call>(core_.agenda,
-                                     [this, key] { attempt(key, false, core_.agenda.slice()); });
+  auto call = std::make_unique<Call>(context_.alarms,
+                                     [this, key] { attempt(key, false, context_.alarms.slice()); });
   call->topicName = request.topic();
   call->filter = std::move(*filter);
   call->maxMessages =
       request.max_messages() == 0 ? kDefaultResponseMessages : request.max_messages();
-  call->deadlineMs = core_.clock.steadyMs() + request.wait_ms();
+  call->deadlineMs = context_.clock.steadyMs() + request.wait_ms();
   call->gone = std::move(gone);
   call->reply = std::move(reply);
   *call->response.mutable_next() = request.from();
   call->response.DiscardUnknownFields();  // No limit covers them.
   call->weight = weight;
   callBytes_ += weight;
-  if (sql) call->alarm.ringSoon();
+  if (sql) call->alarm.armNow();
   calls_.emplace(key, std::move(call));
-  if (Slice slice(core_.clock); !sql) attempt(key, false, slice);
+  if (Slice slice(context_.clock); !sql) attempt(key, false, slice);
   return {};
 }
 
 bool Reader::hasRoom(std::size_t bytes) {
-  const auto fits = [&] { return callBytes_ + bytes <= core_.options.maxWaitingReadBytes; };
-  if (fits() || core_.clock.steadyMs() < nextSweepMs_) return fits();
-  nextSweepMs_ = core_.clock.steadyMs() + kSweepIntervalMs;
+  const auto fits = [&] { return callBytes_ + bytes <= context_.options.maxWaitingReadBytes; };
+  if (fits() || context_.clock.steadyMs() < nextSweepMs_) return fits();
+  nextSweepMs_ = context_.clock.steadyMs() + kSweepIntervalMs;
   for (auto next = calls_.begin(); next != calls_.end();) {
     const auto& [key, call] = *next++;
     if (!call->warming && call->gone()) finish(key);
@@ -233,25 +234,25 @@ bool Reader::hasRoom(std::size_t bytes) {
 
 void Reader::attempt(Key key, bool mayWaitForDisk, Slice& slice) {
   Call& call = *calls_.at(key);
-  const Topic* topic = core_.state.topic(key.first);
+  const Topic* topic = context_.state.topic(key.first);
   if (topic == nullptr) {
     finish(key, Error(ErrorCode::kTopicNotFound,
                       fmt::format("topic {} has been deleted", wire::quoted(call.topicName))));
     return;
   }
-  if (!call.resume(slice)) return call.gone() ? finish(key) : call.alarm.ringSoon();
-  Call::Plan plan = call.plan(core_.state, *topic, slice);
-  if (!plan.locations.empty() && core_.relieved(plan.locations.back())) {
-    call.response.set_read_from(core_.relief.address);
+  if (!call.resume(slice)) return call.gone() ? finish(key) : call.alarm.armNow();
+  Call::Plan plan = call.plan(context_.state, *topic, slice);
+  if (!plan.locations.empty() && context_.shouldRedirect(plan.locations.back())) {
+    call.response.set_read_from(context_.readReplica.address);
   }
   std::string entries;
-  const store::CommitLog& log = core_.journal.log();
+  const store::CommitLog& log = context_.journal.log();
   const Result<bool> cached = log.readIfCached(plan.locations, entries);
   if (cached && !*cached && !mayWaitForDisk) {
     call.warming = true;
     call.alarm.cancel();
-    core_.warm(std::move(plan.locations), [this, key] {
-      Slice own(core_.clock);
+    context_.warm(std::move(plan.locations), [this, key] {
+      Slice own(context_.clock);
       attempt(key, true, own);
     });
     return;
@@ -260,16 +261,16 @@ void Reader::attempt(Key key, bool mayWaitForDisk, Slice& slice) {
   if (Status read = cached && !*cached ? log.read(plan.locations, entries) : cached.status();
       !read) {
     // The caller gets what comes before the damage, and then the error.
-    plan.salvage(core_, entries);
+    plan.salvage(context_, entries);
     if (entries.empty()) return finish(key, read.error());
   }
   call.take(plan, entries, slice);
-  if (call.pending && !plan.cutShort) return call.alarm.ringSoon();
+  if (call.pending && !plan.cutShort) return call.alarm.armNow();
   if (!call.response.batch().empty() || plan.cutShort || call.gone() ||
-      call.deadlineMs <= core_.clock.steadyMs()) {
+      call.deadlineMs <= context_.clock.steadyMs()) {
     finish(key);
   } else {
-    call.alarm.ringBy(call.deadlineMs);
+    call.alarm.armNoLaterThan(call.deadlineMs);
     if (std::exchange(call.watching, true)) return;
     for (const v1::QueueOffset& next : call.response.next()) {
       watches_.emplace(key.first, next.queue(), key.second);
@@ -283,9 +284,9 @@ void Reader::finish(Key key, const Status& outcome) {
   for (int i = 0; call->watching && i < call->response.next_size(); ++i) {
     watches_.erase({key.first, call->response.next(i).queue(), key.second});
   }
-  if (!outcome) return core_.answer<v1::ReadResponse>(std::move(call->reply), outcome.error());
-  core_.meters.totals.readBytes += call->response.batch().size();
-  core_.answer<v1::ReadResponse>(std::move(call->reply), std::move(call->response));
+  if (!outcome) return context_.answer<v1::ReadResponse>(std::move(call->reply), outcome.error());
+  context_.meters.totals.readBytes += call->response.batch().size();
+  context_.answer<v1::ReadResponse>(std::move(call->reply), std::move(call->response));
 }
 
 void Reader::wake(std::uint32_t topic, std::uint32_t queue) {
@@ -293,43 +294,43 @@ void Reader::wake(std::uint32_t topic, std::uint32_t queue) {
   const auto end = watches_.lower_bound({topic, queue + 1, 0});
   for (auto watch = watches_.lower_bound({topic, queue, 0}); watch != end; ++watch) {
     Call& call = *calls_.at({topic, std::get<2>(*watch)});
-    if (!call.warming) call.alarm.ringSoon();
+    if (!call.warming) call.alarm.armNow();
   }
 }
 
 void Reader::wake(std::uint32_t topic) {
   for (auto call = calls_.lower_bound({topic, 0});
        call != calls_.end() && call->first.first == topic; ++call) {
-    if (!call->second->warming) call->second->alarm.ringSoon();
+    if (!call->second->warming) call->second->alarm.armNow();
   }
 }
 
 void Reader::getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffsetsResponse> reply) {
-  const auto needed = [&state = core_.state, group = request.group(), topic = request.topic()] {
+  const auto needed = [&state = context_.state, group = request.group(), topic = request.topic()] {
     return !isSubscribed(state.group(group), state.topic(topic));
   };
-  const StartSeek seek(request.position(), core_.clock.nowMs());
-  if (!seek.isLong(core_.state.topic(request.topic())) || !needed()) {
-    return core_.answer(std::move(reply), offsets(request, seek));
+  const StartSeek seek(request.position(), context_.clock.nowMs());
+  if (!seek.isLong(context_.state.topic(request.topic())) || !needed()) {
+    return context_.answer(std::move(reply), offsets(request, seek));
   }
   const Status added = seeks_.add({request.topic(), seek, 2 * request.SpaceUsedLong(), needed,
                                    [this, request, reply](const Result<const StartSeek*>& found) {
-                                     core_.answer<v1::GetOffsetsResponse>(
+                                     context_.answer<v1::GetOffsetsResponse>(
                                          reply, found ? offsets(request, **found) : found.error());
                                    }});
-  if (!added) core_.answer<v1::GetOffsetsResponse>(std::move(reply), added.error());
+  if (!added) context_.answer<v1::GetOffsetsResponse>(std::move(reply), added.error());
 }
 
 Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& request,
                                                const StartSeek& seek) {
-  const Result<const Topic*> found = core_.journal.writing() == Journal::Writing::kToLog
+  const Result<const Topic*> found = context_.journal.writing() == Journal::Writing::kToLog
                                          ? catalog_.useTopic(request.topic())
                                          : catalog_.findTopic(request.topic());
   if (!found) return found.error();
   const Topic& topic = **found;
   v1::GetOffsetsResponse response;
-  response.set_epoch(core_.state.epoch().id());
-  const Group* group = core_.state.group(request.group());
+  response.set_epoch(context_.state.epoch().id());
+  const Group* group = context_.state.group(request.group());
   if (group != nullptr && group->subscriptions.contains(topic.def.id())) {
     response.set_from_group(true);
     const Subscription& subscription = group->subscriptions.at(topic.def.id());
@@ -338,10 +339,11 @@ Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& requ
       response.add_offsets(cursor.oldestUnfinished());
     }
     const std::string unseen = unseenResetKey(subscription.def);
-    if (core_.journal.writing() == Journal::Writing::kToLog && core_.state.memos().find(unseen)) {
-      Draft draft(core_.state);
-      draft.change.add_forgotten_memos(unseen);
-      core_.journal.write(draft);
+    if (context_.journal.writing() == Journal::Writing::kToLog &&
+        context_.state.facts().find(unseen)) {
+      RecordBuilder draft(context_.state);
+      draft.change.add_forgotten_facts(unseen);
+      context_.journal.write(draft);
     }
   } else {
     for (std::uint32_t queue = 0; queue < topic.queues.size(); ++queue) {

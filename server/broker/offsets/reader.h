@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/offsets/start_seek.h"
 
 namespace gantry::broker {
@@ -16,7 +16,7 @@ namespace gantry::broker {
 /// Serves reads by offset, which leave no trace in the log.
 class Reader {
  public:
-  Reader(const Core& core, Catalog& catalog);
+  Reader(const BrokerContext& context, Catalog& catalog);
   ~Reader();
 
   void read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply);
@@ -39,7 +39,7 @@ class Reader {
   /// Answers with `outcome` if it is a failure, and otherwise with what the call has found.
   void finish(Key key, const Status& outcome = {});
 
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   std::map<Key, std::unique_ptr<Call>> calls_;
   /// Topic, queue and order of arrival, for each queue of the calls that have had to wait.

@@ -49,8 +49,8 @@ std::uint64_t StartSeek::offsetIn(const Topic& topic, std::uint32_t queue) const
   return index.seek([this](const IndexEntry& entry) { return entry.storeTimeMs < timeMs_; });
 }
 
-SeekQueue::SeekQueue(const Core& core)
-    : core_(core), alarm_(core.agenda, Timeline::kSteady, [this] { run(); }) {}
+SeekQueue::SeekQueue(const BrokerContext& context)
+    : context_(context), alarm_(context.alarms, Timeline::kSteady, [this] { run(); }) {}
 
 Status SeekQueue::add(Job job) {
   if (bytes_ >= kMaxWaitingSeekBytes) {
@@ -61,7 +61,7 @@ Status SeekQueue::add(Job job) {
   }
   Waiting& added = waiting_.emplace_back(std::move(job), bytes_);
   added.memory.set(kBytesPerWaitingSeek + added.job.requestBytes);
-  alarm_.ringSoon();
+  alarm_.armNow();
   return {};
 }
 
@@ -76,15 +76,15 @@ SeekQueue::Job SeekQueue::pop() {
 }
 
 void SeekQueue::run() {
-  Slice& slice = core_.agenda.slice();
+  Slice& slice = context_.alarms.slice();
   while (!waiting_.empty() && !slice.spent()) {
     Job& next = waiting_.front().job;
-    if (next.needed() && !next.seek.advance(core_.state.topic(next.topic), slice)) break;
+    if (next.needed() && !next.seek.advance(context_.state.topic(next.topic), slice)) break;
     const Job job = pop();
     job.done(&job.seek);
     slice.spend(kStepsPerIndexRead);
   }
-  if (!waiting_.empty()) alarm_.ringSoon();
+  if (!waiting_.empty()) alarm_.armNow();
 }
 
 }  // namespace gantry::broker

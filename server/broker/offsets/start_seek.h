@@ -9,7 +9,7 @@
 
 #include "server/base/slice.h"
 #include "server/broker/charge.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -48,7 +48,7 @@ class SeekQueue {
     std::function<void(const Result<const StartSeek*>&)> done;
   };
 
-  explicit SeekQueue(const Core& core);
+  explicit SeekQueue(const BrokerContext& context);
 
   /// Fails, and drops the job, if too many wait.
   Status add(Job job);
@@ -66,7 +66,7 @@ class SeekQueue {
   void run();
   Job pop();
 
-  const Core& core_;
+  const BrokerContext& context_;
   std::uint64_t bytes_ = 0;
   std::list<Waiting> waiting_;
   Alarm alarm_;

@@ -38,14 +38,14 @@ Error malformedBatch(std::string_view what) {
   return invalidArgument(fmt::format("the batch is malformed: {}. Nothing was stored", what));
 }
 
-Admission::Admission(const Core& core, const v1::SendRequest& request,
+Admission::Admission(const BrokerContext& context, const v1::SendRequest& request,
                      const v1::TopicSettings& topic, GzipSizes& gzipSizes)
-    : core_(core),
+    : context_(context),
       request_(request),
       topic_(topic),
       gzipSizes_(gzipSizes),
-      openTransactions_(core.state.holds().total(record::Hold::HALF)),
-      inflatableBytes_(core.options.maxBodyBytes + wire::kBatchAllowanceBytes) {}
+      openTransactions_(context.state.holds().total(record::Hold::HALF)),
+      inflatableBytes_(context.options.maxBodyBytes + wire::kBatchAllowanceBytes) {}
 
 Status Admission::checkRoute() const {
   if (request_.selector_queues() == 0 || request_.selector_queues() == topic_.queues()) return {};
@@ -57,7 +57,8 @@ Status Admission::checkRoute() const {
 
 Status Admission::read(std::string_view encoded, wire::MessageView& message) const {
   if (!wire::parseMessage(encoded, message)) return malformedBatch("a message does not parse");
-  if (Status valid = wire::checkMessage(message, core_.options.maxBodyBytes); !valid) return valid;
+  if (Status valid = wire::checkMessage(message, context_.options.maxBodyBytes); !valid)
+    return valid;
   if (encoded.size() - message.body.size() > kMaxEnvelopeBytes) {
     return Error(ErrorCode::kMessageTooLarge,
                  fmt::format("a message takes {} bytes beside its body, and the limit is {}. "
@@ -65,10 +66,10 @@ Status Admission::read(std::string_view encoded, wire::MessageView& message) con
                              encoded.size() - message.body.size(), kMaxEnvelopeBytes));
   }
   if (message.deliverTimeMs > 0 &&
-      message.deliverTimeMs > core_.clock.afterMs(wire::kMaxDelay.count())) {
+      message.deliverTimeMs > context_.clock.afterMs(wire::kMaxDelay.count())) {
     return invalidArgument(
         fmt::format("the delivery time {} is more than 400 days after the broker's time, {}",
-                    message.deliverTimeMs, core_.clock.nowMs()));
+                    message.deliverTimeMs, context_.clock.nowMs()));
   }
   return checkPlace(message);
 }
@@ -91,17 +92,17 @@ Status Admission::checkPlace(const wire::MessageView& message) const {
 }
 
 Status Admission::count(const wire::MessageView& message) {
-  if (request_.has_transaction() && ++openTransactions_ > core_.options.maxOpenTransactions) {
+  if (request_.has_transaction() && ++openTransactions_ > context_.options.maxOpenTransactions) {
     return Error(ErrorCode::kResourceExhausted,
                  fmt::format("the broker has reached its limit of {} open transactions. Nothing "
                              "was stored. Decide some, or raise maxOpenTransactions",
-                             core_.options.maxOpenTransactions));
+                             context_.options.maxOpenTransactions));
   }
   return message.compression == v1::COMPRESSION_NONE ? Status() : checkExpansion(message);
 }
 
 Status Admission::checkExpansion(const wire::MessageView& message) {
-  const std::size_t limit = core_.options.maxBodyBytes;
+  const std::size_t limit = context_.options.maxBodyBytes;
   const bool gzip = message.compression == v1::COMPRESSION_GZIP;
   const std::optional<std::uint64_t> bytes =
       gzip ? gzipSizes_.sizeOf(message.body)

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/produce/gzip_sizes.h"
 
 namespace gantry::broker {
@@ -13,8 +13,8 @@ namespace gantry::broker {
 class Admission {
  public:
   /// The arguments must outlive it.
-  Admission(const Core& core, const v1::SendRequest& request, const v1::TopicSettings& topic,
-            GzipSizes& gzipSizes);
+  Admission(const BrokerContext& context, const v1::SendRequest& request,
+            const v1::TopicSettings& topic, GzipSizes& gzipSizes);
 
   /// Checks what concerns the request as a whole.
   [[nodiscard]] Status checkRoute() const;
@@ -27,7 +27,7 @@ class Admission {
   [[nodiscard]] Status checkPlace(const wire::MessageView& message) const;
   Status checkExpansion(const wire::MessageView& message);
 
-  const Core& core_;
+  const BrokerContext& context_;
   const v1::SendRequest& request_;
   const v1::TopicSettings& topic_;
   GzipSizes& gzipSizes_;

@@ -18,37 +18,40 @@ std::int64_t checkIntervalMs(const Options& options) {
   return std::max<std::int64_t>(options.transactionCheckInterval.count(), 1);
 }
 
-record::Hold& postponeCheck(const Core& core, Draft& draft, const record::Hold& half) {
+record::Hold& postponeCheck(const BrokerContext& context, RecordBuilder& draft,
+                            const record::Hold& half) {
   const std::int64_t waitMs =
-      std::max(checkIntervalMs(core.options), half.abandoned() ? kAbandonedCheckIntervalMs : 0);
+      std::max(checkIntervalMs(context.options), half.abandoned() ? kAbandonedCheckIntervalMs : 0);
   // From now, so that a stall cannot spend every check in one burst.
-  return postpone(draft, half, core.clock.afterMs(waitMs));
+  return postpone(draft, half, context.clock.afterMs(waitMs));
 }
 
-bool abandonIfExhausted(const Core& core, Draft& draft, const record::Hold& half) {
-  if (half.abandoned() || half.checks() < core.options.transactionCheckMax ||
-      half.due_time_ms() > core.clock.nowMs()) {
+bool abandonIfExhausted(const BrokerContext& context, RecordBuilder& draft,
+                        const record::Hold& half) {
+  if (half.abandoned() || half.checks() < context.options.transactionCheckMax ||
+      half.due_time_ms() > context.clock.nowMs()) {
     return false;
   }
   logWarning(fmt::format(
       "transaction {} of producer group {} is abandoned after {} checks without a decision. Its "
       "message stays hidden until a check, `gantry txn commit` or `gantry txn rollback` decides it",
-      Handle::ofTransaction(half).text(core), wire::quoted(half.producer_group()), half.checks()));
-  ++core.meters.totals.exhaustedTransactions;
+      Handle::ofTransaction(half).text(context), wire::quoted(half.producer_group()),
+      half.checks()));
+  ++context.meters.totals.exhaustedTransactions;
   record::Hold abandoned = half;
   abandoned.set_abandoned(true);
-  postponeCheck(core, draft, abandoned);
+  postponeCheck(context, draft, abandoned);
   return true;
 }
 
-void countUnknown(const Core& core, Draft& draft, std::uint64_t hold) {
-  std::optional<record::Hold> half = core.state.holds().find(hold);
+void countUnknown(const BrokerContext& context, RecordBuilder& draft, std::uint64_t hold) {
+  std::optional<record::Hold> half = context.state.holds().find(hold);
   if (!half || half->kind() != record::Hold::HALF || half->abandoned() ||
-      half->checks() >= core.options.transactionCheckMax) {
+      half->checks() >= context.options.transactionCheckMax) {
     return;
   }
   half->set_checks(half->checks() + 1);
-  if (!abandonIfExhausted(core, draft, *half)) postpone(draft, *half, half->due_time_ms());
+  if (!abandonIfExhausted(context, draft, *half)) postpone(draft, *half, half->due_time_ms());
 }
 
 }  // namespace gantry::broker

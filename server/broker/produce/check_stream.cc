@@ -8,16 +8,16 @@ namespace {
 constexpr std::int64_t kCheckerSilenceMs = 10'000;
 }  // namespace
 
-CheckStream::CheckStream(const Core& core, Transactions& transactions,
-                         std::shared_ptr<Peer<v1::ChecksResponse>> peer, Actor actor)
-    : core_(core),
+CheckStream::CheckStream(const BrokerContext& context, Transactions& transactions,
+                         std::shared_ptr<StreamWriter<v1::ChecksResponse>> peer, Actor actor)
+    : context_(context),
       transactions_(transactions),
       peer_(std::move(peer)),
       actor_(std::move(actor)),
-      silence_(core.agenda, Timeline::kSteady, [this] {
+      silence_(context.alarms, Timeline::kSteady, [this] {
         end({ErrorCode::kUnavailable, "the producer was silent for 10 s. Register again"});
       }) {
-  silence_.ringBy(core_.clock.steadyMs() + kCheckerSilenceMs);
+  silence_.armNoLaterThan(context_.clock.steadyMs() + kCheckerSilenceMs);
 }
 
 void CheckStream::read(const v1::ChecksRequest& request) {
@@ -27,7 +27,7 @@ void CheckStream::read(const v1::ChecksRequest& request) {
     return;
   }
   silence_.cancel();
-  silence_.ringBy(core_.clock.steadyMs() + kCheckerSilenceMs);
+  silence_.armNoLaterThan(context_.clock.steadyMs() + kCheckerSilenceMs);
   v1::ChecksResponse response;
   if (request.has_register_() == (enlistment_ != nullptr)) {
     end(invalidArgument("a Checks stream starts with `register`, and has it only once"));

@@ -2,16 +2,16 @@
 
 #include <memory>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/produce/transactions.h"
 
 namespace gantry::broker {
 
 /// The broker's end of `TransactionService.Checks`.
-class CheckStream : public Conversation<v1::ChecksRequest> {
+class CheckStream : public StreamHandler<v1::ChecksRequest> {
  public:
-  CheckStream(const Core& core, Transactions& transactions,
-              std::shared_ptr<Peer<v1::ChecksResponse>> peer, Actor actor);
+  CheckStream(const BrokerContext& context, Transactions& transactions,
+              std::shared_ptr<StreamWriter<v1::ChecksResponse>> peer, Actor actor);
 
   void read(const v1::ChecksRequest& request) override;
   void drained() override { peer_->close(); }
@@ -20,9 +20,9 @@ class CheckStream : public Conversation<v1::ChecksRequest> {
   Status enlist(const v1::ChecksRequest::Register& request);
   void end(const Error& error);
 
-  const Core& core_;
+  const BrokerContext& context_;
   Transactions& transactions_;
-  std::shared_ptr<Peer<v1::ChecksResponse>> peer_;
+  std::shared_ptr<StreamWriter<v1::ChecksResponse>> peer_;
   Actor actor_;
   Enlistment enlistment_;
   Alarm silence_;

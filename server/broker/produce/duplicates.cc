@@ -54,8 +54,8 @@ Result<std::optional<v1::Receipt>> Duplicates::find(const wire::MessageView& mes
   if (const auto earlier = byId_.find(std::pair(message.id, fingerprint)); earlier != byId_.end()) {
     return std::optional(*earlier->second);
   }
-  return core_.state.recentIds().find(topic_.def.id(), message.id, fingerprint,
-                                      core_.journal.timeMs());
+  return context_.state.recentIds().find(topic_.def.id(), message.id, fingerprint,
+                                         context_.journal.timeMs());
 }
 
 Result<std::optional<v1::Receipt>> Duplicates::findByKey(const wire::MessageView& message) const {
@@ -65,10 +65,10 @@ Result<std::optional<v1::Receipt>> Duplicates::findByKey(const wire::MessageView
     return keyIsUndecided(message.dedupKey,
                           "another transaction of this request, which is still open");
   }
-  const auto memo = core_.state.memos().find(dedupMemoKey(topic_.def.id(), message.dedupKey));
-  if (!memo) return none;
-  const v1::Receipt& first = memo->receipt();
-  if (const std::optional<record::Hold> half = findUndecided(core_, first)) {
+  const auto fact = context_.state.facts().find(dedupFactKey(topic_.def.id(), message.dedupKey));
+  if (!fact) return none;
+  const v1::Receipt& first = fact->receipt();
+  if (const std::optional<record::Hold> half = findUndecided(context_, first)) {
     const bool resend = request_.has_transaction() && first.message_id() == message.id &&
                         half->producer() == request_.transaction().producer() &&
                         half->account() == actor_.account;
@@ -77,9 +77,9 @@ Result<std::optional<v1::Receipt>> Duplicates::findByKey(const wire::MessageView
                           fmt::format("transaction {}, which is {}", first.transaction_id(),
                                       half->abandoned() ? "abandoned" : "still open"));
   }
-  if (memo->expire_time_ms() <= core_.journal.timeMs()) return none;
+  if (fact->expire_time_ms() <= context_.journal.timeMs()) return none;
   // A rollback or a recall frees the key, but a late copy of the recalled message must not undo it.
-  if (const auto outcome = findOutcome(core_, first)) {
+  if (const auto outcome = findOutcome(context_, first)) {
     if (outcome->decision() == v1::DECISION_ROLLBACK) return none;
     if (outcome->recalled() && first.message_id() != message.id) return none;
   }
@@ -87,14 +87,14 @@ Result<std::optional<v1::Receipt>> Duplicates::findByKey(const wire::MessageView
 }
 
 void Duplicates::remember(const wire::MessageView& message, std::uint64_t fingerprint,
-                          const v1::Receipt& receipt, Draft& draft) {
+                          const v1::Receipt& receipt, RecordBuilder& draft) {
   if (message.dedupKey.empty()) {
     byId_[std::pair(message.id, fingerprint)] = &receipt;
     return;
   }
   byKey_[message.dedupKey] = &receipt;
-  const std::int64_t expiryMs = core_.journal.timeMs() + topic_.def.settings().dedup_window_ms();
-  *draft.remember(dedupMemoKey(topic_.def.id(), message.dedupKey), expiryMs).mutable_receipt() =
+  const std::int64_t expiryMs = context_.journal.timeMs() + topic_.def.settings().dedup_window_ms();
+  *draft.remember(dedupFactKey(topic_.def.id(), message.dedupKey), expiryMs).mutable_receipt() =
       receipt;
 }
 

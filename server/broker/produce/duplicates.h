@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/model/actor.h"
 
 namespace gantry::broker {
@@ -16,9 +16,9 @@ namespace gantry::broker {
 /// `dedup_by_id` by their ids and fingerprints.
 class Duplicates {
  public:
-  Duplicates(const Core& core, const v1::SendRequest& request, const Actor& actor,
+  Duplicates(const BrokerContext& context, const v1::SendRequest& request, const Actor& actor,
              const Topic& topic)
-      : core_(core), request_(request), actor_(actor), topic_(topic) {}
+      : context_(context), request_(request), actor_(actor), topic_(topic) {}
 
   /// A hash of the sender and of all that a resend leaves the same. 0 without `dedup_by_id`.
   [[nodiscard]] std::uint64_t fingerprint(const wire::MessageView& message) const;
@@ -28,13 +28,13 @@ class Duplicates {
                                                         std::uint64_t fingerprint) const;
   /// The message's bytes and the receipt must outlive this object.
   void remember(const wire::MessageView& message, std::uint64_t fingerprint,
-                const v1::Receipt& receipt, Draft& draft);
+                const v1::Receipt& receipt, RecordBuilder& draft);
 
  private:
   [[nodiscard]] Result<std::optional<v1::Receipt>> findByKey(
       const wire::MessageView& message) const;
 
-  const Core& core_;
+  const BrokerContext& context_;
   const v1::SendRequest& request_;
   const Actor& actor_;
   const Topic& topic_;

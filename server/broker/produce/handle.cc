@@ -16,12 +16,12 @@
 namespace gantry::broker {
 namespace {
 
-std::string signedText(const Core& core, const Handle& handle) {
+std::string signedText(const BrokerContext& context, const Handle& handle) {
   const std::string fields =
       fmt::format("{}{:x}-{:x}-{:x}", handle.purpose == Handle::Purpose::kRecall ? 'R' : 'T',
                   handle.topic, handle.hold, handle.timeMs);
   // The log's id is a secret, which a weaker hash would give away.
-  const std::string keyed = fmt::format("{:016x}{}", core.journal.log().id(), fields);
+  const std::string keyed = fmt::format("{:016x}{}", context.journal.log().id(), fields);
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   // Looking the algorithm up takes longer than running it.
   static const EVP_MD* const kSha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
@@ -47,7 +47,8 @@ Handle Handle::ofTransaction(const record::Hold& hold) {
   return {Purpose::kTransaction, hold.topic(), hold.id(), hold.store_time_ms()};
 }
 
-std::optional<Handle> Handle::parse(const Core& core, Purpose purpose, std::string_view text) {
+std::optional<Handle> Handle::parse(const BrokerContext& context, Purpose purpose,
+                                    std::string_view text) {
   // The broker's name only helps clients to route, so renaming a broker keeps handles valid.
   text = text.substr(0, text.find('@'));
   if (text.empty()) return std::nullopt;
@@ -57,12 +58,12 @@ std::optional<Handle> Handle::parse(const Core& core, Purpose purpose, std::stri
   const bool valid = fields.size() == 4 && absl::SimpleHexAtoi(fields[0], &handle.topic) &&
                      absl::SimpleHexAtoi(fields[1], &handle.hold) &&
                      absl::SimpleHexAtoi(fields[2], &handle.timeMs) &&
-                     sameInConstantTime(signedText(core, handle), text);
+                     sameInConstantTime(signedText(context, handle), text);
   return valid ? std::optional(handle) : std::nullopt;
 }
 
-std::string Handle::text(const Core& core) const {
-  return signedText(core, *this) + "@" + core.options.brokerName;
+std::string Handle::text(const BrokerContext& context) const {
+  return signedText(context, *this) + "@" + context.options.brokerName;
 }
 
 Status Handle::checkNotAhead(const State& state) const {
@@ -81,24 +82,27 @@ std::optional<record::Hold> Handle::findHold(const State& state) const {
   return found;
 }
 
-std::optional<record::Memo::Outcome> Handle::findOutcome(const State& state) const {
-  const std::optional<record::Memo> memo = state.memos().find(outcomeMemoKey(hold));
-  return memo ? std::optional(memo->outcome()) : std::nullopt;
+std::optional<record::ExpiringFact::Outcome> Handle::findOutcome(const State& state) const {
+  const std::optional<record::ExpiringFact> fact = state.facts().find(outcomeFactKey(hold));
+  return fact ? std::optional(fact->outcome()) : std::nullopt;
 }
 
-std::optional<record::Hold> findUndecided(const Core& core, const v1::Receipt& receipt) {
-  const auto handle = Handle::parse(core, Handle::Purpose::kTransaction, receipt.transaction_id());
-  std::optional<record::Hold> hold = handle ? handle->findHold(core.state) : std::nullopt;
+std::optional<record::Hold> findUndecided(const BrokerContext& context,
+                                          const v1::Receipt& receipt) {
+  const auto handle =
+      Handle::parse(context, Handle::Purpose::kTransaction, receipt.transaction_id());
+  std::optional<record::Hold> hold = handle ? handle->findHold(context.state) : std::nullopt;
   if (hold && hold->kind() != record::Hold::HALF) hold.reset();
   return hold;
 }
 
-std::optional<record::Memo::Outcome> findOutcome(const Core& core, const v1::Receipt& receipt) {
+std::optional<record::ExpiringFact::Outcome> findOutcome(const BrokerContext& context,
+                                                         const v1::Receipt& receipt) {
   const auto handle =
       receipt.transaction_id().empty()
-          ? Handle::parse(core, Handle::Purpose::kRecall, receipt.recall_handle())
-          : Handle::parse(core, Handle::Purpose::kTransaction, receipt.transaction_id());
-  return handle ? handle->findOutcome(core.state) : std::nullopt;
+          ? Handle::parse(context, Handle::Purpose::kRecall, receipt.recall_handle())
+          : Handle::parse(context, Handle::Purpose::kTransaction, receipt.transaction_id());
+  return handle ? handle->findOutcome(context.state) : std::nullopt;
 }
 
 Status checkOwner(const Actor& actor, std::string_view topic, std::string_view owner) {
@@ -108,22 +112,24 @@ Status checkOwner(const Actor& actor, std::string_view topic, std::string_view o
                "and with the right to publish to its topic");
 }
 
-std::int64_t mattersUntilMs(const Core& core, const record::Hold& hold, std::string_view entry) {
+std::int64_t mattersUntilMs(const BrokerContext& context, const record::Hold& hold,
+                            std::string_view entry) {
   const std::string_view key = viewChecked(store::decodeEntry(entry).message).dedupKey;
-  const auto memo =
-      key.empty() ? std::nullopt : core.state.memos().find(dedupMemoKey(hold.topic(), key));
-  return std::max(deliveryTimeOf(hold), memo ? memo->expire_time_ms() : 0);
+  const auto fact =
+      key.empty() ? std::nullopt : context.state.facts().find(dedupFactKey(hold.topic(), key));
+  return std::max(deliveryTimeOf(hold), fact ? fact->expire_time_ms() : 0);
 }
 
-void rememberOutcome(const Core& core, Draft& draft, std::uint64_t hold, std::int64_t dueTimeMs,
-                     record::Memo::Outcome outcome) {
-  const std::int64_t expiry = std::max(core.journal.timeMs(), dueTimeMs) + kOutcomeKeptMs;
-  *draft.remember(outcomeMemoKey(hold), expiry).mutable_outcome() = std::move(outcome);
+void rememberOutcome(const BrokerContext& context, RecordBuilder& draft, std::uint64_t hold,
+                     std::int64_t dueTimeMs, record::ExpiringFact::Outcome outcome) {
+  const std::int64_t expiry = std::max(context.journal.timeMs(), dueTimeMs) + kOutcomeKeptMs;
+  *draft.remember(outcomeFactKey(hold), expiry).mutable_outcome() = std::move(outcome);
 }
 
-void publishHold(const Core& core, Draft& draft, const record::Hold& hold, std::string_view entry) {
+void publishHold(const BrokerContext& context, RecordBuilder& draft, const record::Hold& hold,
+                 std::string_view entry) {
   draft.change.add_released_holds(hold.id());
-  const Topic* topic = core.state.topic(hold.topic());
+  const Topic* topic = context.state.topic(hold.topic());
   if (topic == nullptr) return;
   const store::Entry stored = store::decodeEntry(entry);
   std::string_view origin = stored.origin;
@@ -131,7 +137,7 @@ void publishHold(const Core& core, Draft& draft, const record::Hold& hold, std::
     v1::Origin history;
     history.set_due_time_ms(hold.deliver_time_ms());
     if (!hold.producer_group().empty()) {
-      history.set_transaction_id(Handle::ofTransaction(hold).text(core));
+      history.set_transaction_id(Handle::ofTransaction(hold).text(context));
     }
     origin = draft.keep(history.SerializeAsString());
   }

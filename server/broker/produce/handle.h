@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/model/actor.h"
 
 namespace gantry::broker {
@@ -17,16 +17,17 @@ struct Handle {
 
   static Handle toRecall(const record::Hold& hold);
   static Handle ofTransaction(const record::Hold& hold);
-  static std::optional<Handle> parse(const Core& core, Purpose purpose, std::string_view text);
+  static std::optional<Handle> parse(const BrokerContext& context, Purpose purpose,
+                                     std::string_view text);
 
-  [[nodiscard]] std::string text(const Core& core) const;
+  [[nodiscard]] std::string text(const BrokerContext& context) const;
   /// Fails with kUnavailable if a later master has issued it. This one may have been replaced
   /// without knowing, and must not take the hold's absence for an answer.
   [[nodiscard]] Status checkNotAhead(const State& state) const;
   /// The hold, while the message is held.
   [[nodiscard]] std::optional<record::Hold> findHold(const State& state) const;
   /// What has been decided about the hold, if anything is remembered.
-  [[nodiscard]] std::optional<record::Memo::Outcome> findOutcome(const State& state) const;
+  [[nodiscard]] std::optional<record::ExpiringFact::Outcome> findOutcome(const State& state) const;
 
   bool operator==(const Handle&) const = default;
 
@@ -37,9 +38,10 @@ struct Handle {
 };
 
 /// The half message that the receipt is for, while its transaction is open or abandoned.
-std::optional<record::Hold> findUndecided(const Core& core, const v1::Receipt& receipt);
+std::optional<record::Hold> findUndecided(const BrokerContext& context, const v1::Receipt& receipt);
 /// What has become of the receipt's timer or half message, if that is remembered.
-std::optional<record::Memo::Outcome> findOutcome(const Core& core, const v1::Receipt& receipt);
+std::optional<record::ExpiringFact::Outcome> findOutcome(const BrokerContext& context,
+                                                         const v1::Receipt& receipt);
 
 /// Fails with kPermissionDenied, and tells nothing of the message, unless the actor may recall or
 /// decide what `owner` has sent to the topic.
@@ -49,10 +51,12 @@ Status checkOwner(const Actor& actor, std::string_view topic, std::string_view o
 inline constexpr std::int64_t kOutcomeKeptMs = 24 * 3'600'000L;
 
 /// The last time at which the hold's outcome matters: when it is due, or when its dedup key lapses.
-std::int64_t mattersUntilMs(const Core& core, const record::Hold& hold, std::string_view entry);
-void rememberOutcome(const Core& core, Draft& draft, std::uint64_t hold, std::int64_t dueTimeMs,
-                     record::Memo::Outcome outcome);
+std::int64_t mattersUntilMs(const BrokerContext& context, const record::Hold& hold,
+                            std::string_view entry);
+void rememberOutcome(const BrokerContext& context, RecordBuilder& draft, std::uint64_t hold,
+                     std::int64_t dueTimeMs, record::ExpiringFact::Outcome outcome);
 /// Publishes the hold's message from its entry, and releases the hold, in one record.
-void publishHold(const Core& core, Draft& draft, const record::Hold& hold, std::string_view entry);
+void publishHold(const BrokerContext& context, RecordBuilder& draft, const record::Hold& hold,
+                 std::string_view entry);
 
 }  // namespace gantry::broker

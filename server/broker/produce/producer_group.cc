@@ -23,17 +23,18 @@ constexpr std::size_t kBytesPerProducer = 1024;
 constexpr std::size_t kBytesPerBacklog = 2048;
 }  // namespace
 
-ProducerGroup::ProducerGroup(const Core& core, Totals& totals, std::function<void()> whenUnused)
-    : core_(core),
+ProducerGroup::ProducerGroup(const BrokerContext& context, Totals& totals,
+                             std::function<void()> whenUnused)
+    : context_(context),
       checkBytes_(totals.checkBytes),
       producerMemory_(totals.producerBytes),
       backlogMemory_(totals.backlogBytes),
       whenUnused_(std::move(whenUnused)),
-      alarm_(core.agenda, Timeline::kCalendar, [this] { serve(); }),
-      retry_(core.agenda, Timeline::kSteady, [this] { serve(); }) {}
+      alarm_(context.alarms, Timeline::kCalendar, [this] { serve(); }),
+      retry_(context.alarms, Timeline::kSteady, [this] { serve(); }) {}
 
 Enlistment ProducerGroup::enlist(Checker checker) {
-  const auto member = checkers_.add(std::move(checker), checkIntervalMs(core_.options));
+  const auto member = checkers_.add(std::move(checker), checkIntervalMs(context_.options));
   wake();
   return {&*member, [this, member](void*) {
             checkers_.remove(member);
@@ -49,11 +50,11 @@ void ProducerGroup::countMemory() {
 void ProducerGroup::wake() {
   countMemory();
   passedSinceWake_ = 0;
-  alarm_.ringSoon();
+  alarm_.armNow();
 }
 
 bool ProducerGroup::hasLiveSender(const record::Hold& half) const {
-  const Topic* topic = core_.state.topic(half.topic());
+  const Topic* topic = context_.state.topic(half.topic());
   return topic != nullptr &&
          checkers_.senderOf({topic->def.name(), half.account(), half.producer()}) != nullptr;
 }
@@ -69,11 +70,11 @@ void ProducerGroup::clear() {
   wake();
 }
 
-bool ProducerGroup::hear(Draft& draft, const record::Hold& half,
+bool ProducerGroup::hear(RecordBuilder& draft, const record::Hold& half,
                          const v1::EndTransactionRequest& request) {
   const CheckPacer::Answer answer =
-      checkers_.hear(half.id(), half.producer(), request, core_.clock.nowMs());
-  for (const std::uint64_t hold : answer.unknown) countUnknown(core_, draft, hold);
+      checkers_.hear(half.id(), half.producer(), request, context_.clock.nowMs());
+  for (const std::uint64_t hold : answer.unknown) countUnknown(context_, draft, hold);
   if (!backlogs_.empty()) wake();
   return answer.outstanding;
 }
@@ -86,9 +87,9 @@ std::size_t ProducerGroup::waiting() const {
 
 bool ProducerGroup::awaitsAnswer() const {
   const auto matters = [&](std::uint64_t id) {
-    const std::optional<record::Hold> hold = core_.state.holds().find(id);
+    const std::optional<record::Hold> hold = context_.state.holds().find(id);
     return hold && hold->kind() == record::Hold::HALF &&
-           core_.state.topic(hold->topic()) != nullptr;
+           context_.state.topic(hold->topic()) != nullptr;
   };
   return std::ranges::any_of(checkers_.members(), [&](const Checkers::Member& member) {
     return !member.checker.silentWhenUnsure && member.pacer.awaitsAny(matters);
@@ -102,35 +103,35 @@ void ProducerGroup::serve() {
     return;
   }
   // A check waits while its commit would be refused, or the checks could run out.
-  if (core_.journal.congested() || checkBytes_ >= kMaxCheckBytes ||
-      !core_.journal.checkRoom(Claim::kDecision, 0)) {
-    retry_.ringBy(core_.clock.steadyMs() + kBlockedChecksRetryMs);
+  if (context_.journal.congested() || checkBytes_ >= kMaxCheckBytes ||
+      !context_.journal.checkRoom(Claim::kDecision, 0)) {
+    retry_.armNoLaterThan(context_.clock.steadyMs() + kBlockedChecksRetryMs);
     return;
   }
   lapse();
-  Round round{Draft(core_.state)};
+  Round round{RecordBuilder(context_.state)};
   fill(round);
-  core_.journal.write(round.draft);
+  context_.journal.write(round.draft);
   if (!round.questions.empty()) return send(std::move(round.questions), round.bytes);
   if (round.taken > 0) return wake();
-  if (round.cutShort && passedSinceWake_ < backlogs_.size()) return alarm_.ringSoon();
+  if (round.cutShort && passedSinceWake_ < backlogs_.size()) return alarm_.armNow();
   passedSinceWake_ = 0;
 
   for (const Checkers::Member& member : checkers_.members()) {
-    alarm_.ringBy(member.pacer.nextLapseMs());
+    alarm_.armNoLaterThan(member.pacer.nextLapseMs());
   }
   if (!backlogs_.empty() && producers() > 0) {
-    retry_.ringBy(core_.clock.steadyMs() + kBlockedChecksRetryMs);
+    retry_.armNoLaterThan(context_.clock.steadyMs() + kBlockedChecksRetryMs);
   }
 }
 
 void ProducerGroup::lapse() {
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   for (Checkers::Member& member : checkers_.members()) {
-    if (const auto hold = member.pacer.lapse(core_.clock.nowMs()))
-      countUnknown(core_, draft, *hold);
+    if (const auto hold = member.pacer.lapse(context_.clock.nowMs()))
+      countUnknown(context_, draft, *hold);
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
 }
 
 void ProducerGroup::fill(Round& round) {
@@ -139,9 +140,9 @@ void ProducerGroup::fill(Round& round) {
   for (auto backlog = next; backlog != backlogs_.end(); ++backlog) turns.push_back(backlog);
   for (auto backlog = backlogs_.begin(); backlog != next; ++backlog) turns.push_back(backlog);
 
-  Slice& slice = core_.agenda.slice();
-  while (!turns.empty() && round.taken < kTransactionsPerRound && round.bytes < Draft::kFullBytes &&
-         !round.cutShort) {
+  Slice& slice = context_.alarms.slice();
+  while (!turns.empty() && round.taken < kTransactionsPerRound &&
+         round.bytes < RecordBuilder::kFullBytes && !round.cutShort) {
     const Backlogs::iterator backlog = turns.front();
     turns.pop_front();
     const bool taken = take(backlog, round);
@@ -169,30 +170,30 @@ void ProducerGroup::fill(Round& round) {
 bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
   const Key& key = backlog->first;
   const Due due = backlog->second.front();
-  const Topic* topic = core_.state.topic(key.topic);
+  const Topic* topic = context_.state.topic(key.topic);
   if (topic == nullptr) {
     round.draft.change.add_released_holds(due.hold);
     return true;
   }
   // Checks can go on for ever, so only the first may draw on the last of the disk.
-  if (key.lane != Lane::kFirst && !core_.journal.hasRoom(Claim::kMove, 0)) return false;
+  if (key.lane != Lane::kFirst && !context_.journal.hasRoom(Claim::kMove, 0)) return false;
   const std::vector<Checkers::Member*> chosen =
       checkers_.choose({topic->def.name(), key.account, key.sender, key.lane != Lane::kFirst});
   if (chosen.empty()) return false;
-  const std::optional<record::Hold> half = core_.state.holds().find(due.hold);
+  const std::optional<record::Hold> half = context_.state.holds().find(due.hold);
   if (!half || half->kind() != record::Hold::HALF || half->due_time_ms() != due.timeMs) return true;
   if (key.sender.empty() && hasLiveSender(*half)) {  // It has come back meanwhile.
     add(*half, key.lane);
     return true;
   }
 
-  postponeCheck(core_, round.draft, *half);
+  postponeCheck(context_, round.draft, *half);
   // A message whose commit would not fit is passed over, so that smaller ones go on.
-  if (!core_.journal.checkRoom(Claim::kDecision, half->size())) return true;
+  if (!context_.journal.checkRoom(Claim::kDecision, half->size())) return true;
   round.bytes += std::max<std::size_t>(half->size(), kLeastCheckBytes);
   Question& question = round.questions.emplace_back(Question{*half});
   for (Checkers::Member* member : chosen) {
-    member->pacer.ask(half->id(), half->size(), core_.clock.nowMs());
+    member->pacer.ask(half->id(), half->size(), context_.clock.nowMs());
     question.recipients.push_back(member->checker.ask);
   }
   return true;
@@ -205,7 +206,7 @@ void ProducerGroup::send(std::vector<Question> questions, std::size_t bytes) {
   std::vector<store::Location> locations;
   locations.reserve(sending_.size());
   for (const Question& question : sending_) locations.push_back(locationOf(question.half));
-  const auto read = [&log = core_.journal.log(), locations = std::move(locations)] {
+  const auto read = [&log = context_.journal.log(), locations = std::move(locations)] {
     Entries entries;
     for (const store::Location location : locations) {
       std::string entry;
@@ -214,8 +215,8 @@ void ProducerGroup::send(std::vector<Question> questions, std::size_t bytes) {
     }
     return entries;
   };
-  core_.journal.afterCommit([this, read, bytes] {
-    core_.inBackground(read, [this, bytes](Entries entries) {
+  context_.journal.afterCommit([this, read, bytes] {
+    context_.inBackground(read, [this, bytes](Entries entries) {
       for (std::size_t i = 0; i < entries.size(); ++i) deliver(sending_[i], std::move(entries[i]));
       sending_.clear();
       checkBytes_ -= bytes;
@@ -226,12 +227,12 @@ void ProducerGroup::send(std::vector<Question> questions, std::size_t bytes) {
 
 void ProducerGroup::deliver(const Question& question, Result<std::string> entry) {
   const record::Hold& half = question.half;
-  const Topic* topic = core_.state.topic(half.topic());
+  const Topic* topic = context_.state.topic(half.topic());
   if (topic == nullptr) return;
   if (!entry) {  // Retention may have moved it meanwhile.
-    const std::optional<record::Hold> moved = core_.state.holds().find(half.id());
+    const std::optional<record::Hold> moved = context_.state.holds().find(half.id());
     if (!moved) return;
-    entry = core_.read(locationOf(*moved));
+    entry = context_.read(locationOf(*moved));
   }
   if (!entry) {
     logError(fmt::format("a held message cannot be read: {}", entry.error().message()));
@@ -239,7 +240,7 @@ void ProducerGroup::deliver(const Question& question, Result<std::string> entry)
     return;
   }
   v1::Check check;
-  check.set_transaction_id(Handle::ofTransaction(half).text(core_));
+  check.set_transaction_id(Handle::ofTransaction(half).text(context_));
   check.set_topic(topic->def.name());
   check.set_number(half.checks() + 1);
   auto batch = parseChecked<v1::StoredBatch>(*entry);
@@ -247,7 +248,7 @@ void ProducerGroup::deliver(const Question& question, Result<std::string> entry)
   stored.set_store_time_ms(half.store_time_ms());
   stored.mutable_origin()->set_transaction_id(check.transaction_id());
   for (const Reply<v1::Check>& ask : question.recipients) {
-    ++core_.meters.totals.checks;
+    ++context_.meters.totals.checks;
     ask(check);
   }
 }

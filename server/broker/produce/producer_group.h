@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/broker/charge.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/produce/checkers.h"
 
 namespace gantry::broker {
@@ -31,7 +31,7 @@ class ProducerGroup {
   };
 
   /// `whenUnused` may destroy the group, which then has no producer and no work.
-  ProducerGroup(const Core& core, Totals& totals, std::function<void()> whenUnused);
+  ProducerGroup(const BrokerContext& context, Totals& totals, std::function<void()> whenUnused);
 
   /// It must not outlive the group.
   [[nodiscard]] Enlistment enlist(Checker checker);
@@ -43,7 +43,8 @@ class ProducerGroup {
   void wake();
   /// Notes what someone has said of a transaction, and counts the checks that this shows to have
   /// been passed over. Returns whether it answers an outstanding check.
-  bool hear(Draft& draft, const record::Hold& half, const v1::EndTransactionRequest& request);
+  bool hear(RecordBuilder& draft, const record::Hold& half,
+            const v1::EndTransactionRequest& request);
 
   [[nodiscard]] std::size_t producers() const { return checkers_.members().size(); }
   /// How many transactions wait, those that have been decided meanwhile included.
@@ -72,7 +73,7 @@ class ProducerGroup {
   };
   /// The work of one record.
   struct Round {
-    Draft draft;
+    RecordBuilder draft;
     std::vector<Question> questions;
     std::size_t taken = 0;
     std::size_t bytes = 0;
@@ -89,7 +90,7 @@ class ProducerGroup {
   void deliver(const Question& question, Result<std::string> entry);
   [[nodiscard]] bool hasLiveSender(const record::Hold& half) const;
 
-  const Core& core_;
+  const BrokerContext& context_;
   std::size_t& checkBytes_;
   Charge producerMemory_;
   Charge backlogMemory_;

@@ -42,20 +42,20 @@ SendRefusal causeOf(const v1::Error& error) {
 class Publisher::Batch {
  public:
   /// Unless the send is `withinQuota`, it takes only duplicates.
-  Batch(const Core& core, const v1::SendRequest& request, const Actor& actor, const Topic& topic,
-        const Status& withinQuota, std::uint32_t& turn, std::size_t messages, Draft& draft,
-        GzipSizes& gzipSizes, v1::SendResponse& response)
-      : core_(core),
+  Batch(const BrokerContext& context, const v1::SendRequest& request, const Actor& actor,
+        const Topic& topic, const Status& withinQuota, std::uint32_t& turn, std::size_t messages,
+        RecordBuilder& draft, GzipSizes& gzipSizes, v1::SendResponse& response)
+      : context_(context),
         request_(request),
         actor_(actor),
         topic_(topic),
         withinQuota_(withinQuota),
-        admission_(core, request, topic.def.settings(), gzipSizes),
-        duplicates_(core, request, actor, topic),
+        admission_(context, request, topic.def.settings(), gzipSizes),
+        duplicates_(context, request, actor, topic),
         turn_(turn),
         draft_(draft),
         receipts_(*response.mutable_receipts()),
-        nowMs_(core.journal.timeMs()),
+        nowMs_(context.journal.timeMs()),
         turnLength_(evenTurnLength(messages)) {}
 
   [[nodiscard]] Status checkRoute() const { return admission_.checkRoute(); }
@@ -114,11 +114,11 @@ class Publisher::Batch {
   /// 0 for a message without a delay.
   [[nodiscard]] std::int64_t deliveryTime(const wire::MessageView& message) const {
     if (message.delayLevel > 0) {
-      const auto& levels = core_.options.delayLevels;
+      const auto& levels = context_.options.delayLevels;
       const std::size_t level = std::min<std::size_t>(message.delayLevel, levels.size());
-      return core_.clock.afterMs(levels[level - 1].count());
+      return context_.clock.afterMs(levels[level - 1].count());
     }
-    if (message.delayMs > 0) return core_.clock.afterMs(message.delayMs);
+    if (message.delayMs > 0) return context_.clock.afterMs(message.delayMs);
     return message.deliverTimeMs;
   }
 
@@ -136,7 +136,7 @@ class Publisher::Batch {
     hold.set_store_time_ms(nowMs_);
     hold.set_deliver_time_ms(deliverTimeMs);
     // In a log that stays ahead of the calendar, a delay must not go back with the log's time.
-    if (byDuration && nowMs_ - core_.clock.nowMs() <= kClockStepMs) hold.set_delay_shift_ms(0);
+    if (byDuration && nowMs_ - context_.clock.nowMs() <= kClockStepMs) hold.set_delay_shift_ms(0);
     hold.set_due_time_ms(deliverTimeMs);
     if (request_.has_transaction()) {
       const v1::TransactionOptions& transaction = request_.transaction();
@@ -144,20 +144,20 @@ class Publisher::Batch {
       hold.set_kind(record::Hold::HALF);
       hold.set_producer_group(transaction.producer_group());
       hold.set_producer(transaction.producer());
-      hold.set_due_time_ms(
-          core_.clock.afterMs(waitMs > 0 ? waitMs : core_.options.transactionTimeout.count()));
+      hold.set_due_time_ms(context_.clock.afterMs(
+          waitMs > 0 ? waitMs : context_.options.transactionTimeout.count()));
     }
     const record::Hold& held = draft_.hold(std::move(hold), encoded);
     if (request_.has_transaction()) {
-      receipt.set_transaction_id(Handle::ofTransaction(held).text(core_));
+      receipt.set_transaction_id(Handle::ofTransaction(held).text(context_));
     }
     if (deliverTimeMs != 0) {
-      receipt.set_recall_handle(Handle::toRecall(held).text(core_));
+      receipt.set_recall_handle(Handle::toRecall(held).text(context_));
       receipt.set_due_time_ms(deliverTimeMs);
     }
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   const v1::SendRequest& request_;
   const Actor& actor_;
   const Topic& topic_;
@@ -165,7 +165,7 @@ class Publisher::Batch {
   Admission admission_;
   Duplicates duplicates_;
   std::uint32_t& turn_;
-  Draft& draft_;
+  RecordBuilder& draft_;
   google::protobuf::RepeatedPtrField<v1::Receipt>& receipts_;
   std::int64_t nowMs_;
   std::size_t turnLength_;
@@ -175,17 +175,17 @@ class Publisher::Batch {
 
 bool Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse>& reply,
                      const Actor& actor, GzipSizes& gzipSizes) {
-  const std::chrono::microseconds start = core_.clock.stopwatch();
+  const std::chrono::microseconds start = context_.clock.stopwatch();
   diskFull_ = false;
   if (request.has_sequence()) {
-    const auto earlier = core_.state.sequences().admit(request.sequence(), actor);
+    const auto earlier = context_.state.sequences().admit(request.sequence(), actor);
     if (!earlier) {
-      core_.meters.addRefusal(SendRefusal::kOther);
-      core_.answer<v1::SendResponse>(std::move(reply), earlier.error());
+      context_.meters.addRefusal(SendRefusal::kOther);
+      context_.answer<v1::SendResponse>(std::move(reply), earlier.error());
       return true;
     }
     if (const std::optional<store::LogOffset> record = *earlier) {
-      core_.journal.afterCommit(
+      context_.journal.afterCommit(
           [this, record = *record, reply = std::move(reply)] { reply(repeatResponse(record)); });
       return true;
     }
@@ -195,19 +195,20 @@ bool Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse>& re
   if (response.has_error()) {
     countRefusal(request, response.error());
   } else {
-    core_.journal.afterCommit(
-        [this, start] { core_.meters.totals.sendToCommit.add(core_.clock.stopwatch() - start); });
+    context_.journal.afterCommit([this, start] {
+      context_.meters.totals.sendToCommit.add(context_.clock.stopwatch() - start);
+    });
   }
-  core_.answer<v1::SendResponse>(std::move(reply), std::move(response));
+  context_.answer<v1::SendResponse>(std::move(reply), std::move(response));
   return true;
 }
 
 void Publisher::countRefusal(const v1::SendRequest& request, const v1::Error& error) {
   const SendRefusal cause = diskFull_ ? SendRefusal::kDiskFull : causeOf(error);
-  core_.meters.addRefusal(cause);
-  const Topic* topic = core_.state.topic(request.topic());
+  context_.meters.addRefusal(cause);
+  const Topic* topic = context_.state.topic(request.topic());
   if (cause == SendRefusal::kThrottled && topic != nullptr) {
-    core_.meters.add(topic->def.id(), &TopicCounts::throttledSends, 1);
+    context_.meters.add(topic->def.id(), &TopicCounts::throttledSends, 1);
   }
 }
 
@@ -215,7 +216,7 @@ v1::SendResponse Publisher::repeatResponse(store::LogOffset record) const {
   v1::SendResponse response;
   // It was stored, so the answer is a success even if the record can no longer be read.
   static_cast<void>(
-      core_.journal.log().scanChanges(record, record + 1, [&](const store::RecordView& stored) {
+      context_.journal.log().scanChanges(record, record + 1, [&](const store::RecordView& stored) {
         *response.mutable_receipts() =
             parseChecked<record::Change>(stored.change).sent().receipts();
         return Status();
@@ -224,7 +225,7 @@ v1::SendResponse Publisher::repeatResponse(store::LogOffset record) const {
 }
 
 Result<std::vector<std::string_view>> Publisher::encodedMessages(const v1::SendRequest& request,
-                                                                 Draft& draft) {
+                                                                 RecordBuilder& draft) {
   if (request.batch().empty() == request.messages().empty()) {
     return invalidArgument("a send needs either `messages` or `batch`");
   }
@@ -249,13 +250,13 @@ Result<std::vector<std::string_view>> Publisher::encodedMessages(const v1::SendR
     messages->push_back(draft.keep(std::move(encoded)));
   }
   // One oversized message is better described by its own check.
-  const std::size_t limit = core_.options.maxBodyBytes + wire::kBatchAllowanceBytes;
+  const std::size_t limit = context_.options.maxBodyBytes + wire::kBatchAllowanceBytes;
   if (bytes > limit && count > 1) {
     return Error(
         ErrorCode::kMessageTooLarge,
         fmt::format("the batch is {} bytes and the limit is {}. Nothing was stored", bytes, limit));
   }
-  if (Status room = core_.journal.checkRoom(Claim::kSend, bytes); !room) {
+  if (Status room = context_.journal.checkRoom(Claim::kSend, bytes); !room) {
     diskFull_ = true;
     return room.error();
   }
@@ -269,7 +270,7 @@ std::optional<v1::SendResponse> Publisher::createTopic(const v1::SendRequest& re
   const bool withPriorities = viewChecked(messages.front()).priority.has_value();
   const Result<v1::TopicSettings> settings = catalog_.planTopic(request.topic(), withPriorities);
   if (!settings) return refusal(settings.error());
-  Admission admission(core_, request, *settings, gzipSizes);
+  Admission admission(context_, request, *settings, gzipSizes);
   if (Status current = admission.checkRoute(); !current) return refusal(current.error());
   for (std::size_t i = 0; i < messages.size(); ++i) {
     wire::MessageView message;
@@ -282,8 +283,8 @@ std::optional<v1::SendResponse> Publisher::createTopic(const v1::SendRequest& re
 }
 
 Quotas::Payers Publisher::payersOf(const v1::SendRequest& request, const Actor& actor) const {
-  Quota quota = core_.options.topicQuota;
-  if (const Topic* topic = core_.state.topic(request.topic())) {
+  Quota quota = context_.options.topicQuota;
+  if (const Topic* topic = context_.state.topic(request.topic())) {
     const v1::TopicSettings& own = topic->def.settings();
     if (own.messages_per_second() != 0) quota.messages = own.messages_per_second();
     if (own.bytes_per_second() != 0) quota.bytes = own.bytes_per_second();
@@ -309,28 +310,28 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
                                 "TraceService",
                                 wire::kTraceTopic)});
   }
-  const bool known = core_.state.topic(request.topic()) != nullptr;
+  const bool known = context_.state.topic(request.topic()) != nullptr;
   if (Status valid = known ? Status() : wire::checkTopicName(request.topic()); !valid) {
     return refusal(valid.error());
   }
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   const auto messages = encodedMessages(request, draft);
   if (!messages) return refusal(messages.error());
   const Quotas::Payers payers = payersOf(request, actor);
-  const std::int64_t steadyMs = core_.clock.steadyMs();
+  const std::int64_t steadyMs = context_.clock.steadyMs();
   const Status withinQuota = quotas_.admit(payers, steadyMs);
   if (!known) {
     if (!withinQuota) return refusal(withinQuota.error());
     if (auto refused = createTopic(request, *messages, gzipSizes)) return std::move(*refused);
   }
-  const Topic& topic = *core_.state.topic(request.topic());
+  const Topic& topic = *context_.state.topic(request.topic());
 
-  if (turns_.size() > 2 * core_.state.topics().size()) {
-    absl::erase_if(turns_, [&](const auto& turn) { return !core_.state.topic(turn.first); });
+  if (turns_.size() > 2 * context_.state.topics().size()) {
+    absl::erase_if(turns_, [&](const auto& turn) { return !context_.state.topic(turn.first); });
   }
   v1::SendResponse response;
-  Batch batch(core_, request, actor, topic, withinQuota, turns_[topic.def.id()], messages->size(),
-              draft, gzipSizes, response);
+  Batch batch(context_, request, actor, topic, withinQuota, turns_[topic.def.id()],
+              messages->size(), draft, gzipSizes, response);
   if (Status current = batch.checkRoute(); !current) return refusal(current.error());
   for (std::size_t i = 0; i < messages->size(); ++i) {
     const Status added = batch.add((*messages)[i]);
@@ -340,8 +341,8 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
     return throttled ? refusal(added.error()) : refusalOf(i, added.error());
   }
   quotas_.charge(payers, draft.entries().size(), draft.bytes(), steadyMs);
-  core_.meters.add(topic.def.id(), &TopicCounts::stored, draft.entries().size());
-  core_.meters.add(topic.def.id(), &TopicCounts::storedBytes, draft.bytes());
+  context_.meters.add(topic.def.id(), &TopicCounts::stored, draft.entries().size());
+  context_.meters.add(topic.def.id(), &TopicCounts::storedBytes, draft.bytes());
   if (request.selector_queues() != 0 && !topic.def.selected()) {
     (*draft.change.add_topics() = topic.def).set_selected(true);
   }
@@ -359,7 +360,7 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
     if (request.dedup_by_id()) sent.set_by_id_topic(topic.def.id());
     *sent.mutable_receipts() = response.receipts();
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
   return response;
 }
 

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/produce/gzip_sizes.h"
 #include "server/broker/produce/quotas.h"
 #include "server/model/actor.h"
@@ -18,8 +18,8 @@ namespace gantry::broker {
 /// Checks what producers send and stores each request as one record.
 class Publisher {
  public:
-  Publisher(const Core& core, Catalog& catalog, std::uint64_t seed)
-      : core_(core), catalog_(catalog), random_(seed) {}
+  Publisher(const BrokerContext& context, Catalog& catalog, std::uint64_t seed)
+      : context_(context), catalog_(catalog), random_(seed) {}
 
   /// As Broker::trySend().
   bool send(const v1::SendRequest& request, Reply<v1::SendResponse>& reply, const Actor& actor,
@@ -32,7 +32,7 @@ class Publisher {
   /// The first response to a request, from its record.
   [[nodiscard]] v1::SendResponse repeatResponse(store::LogOffset record) const;
   Result<std::vector<std::string_view>> encodedMessages(const v1::SendRequest& request,
-                                                        Draft& draft);
+                                                        RecordBuilder& draft);
   /// Returns the refusal if the send would get one, and then creates nothing.
   std::optional<v1::SendResponse> createTopic(const v1::SendRequest& request,
                                               std::span<const std::string_view> messages,
@@ -40,7 +40,7 @@ class Publisher {
   void countRefusal(const v1::SendRequest& request, const v1::Error& error);
   [[nodiscard]] Quotas::Payers payersOf(const v1::SendRequest& request, const Actor& actor) const;
 
-  const Core& core_;
+  const BrokerContext& context_;
   Catalog& catalog_;
   std::mt19937_64 random_;
   Quotas quotas_;

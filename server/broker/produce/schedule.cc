@@ -13,7 +13,7 @@ constexpr std::int64_t kUnreadableRetryMs = 60'000;
 constexpr std::int64_t kFullDiskPauseMs = 1000;
 }  // namespace
 
-record::Hold& postpone(Draft& draft, const record::Hold& hold, std::int64_t dueTimeMs) {
+record::Hold& postpone(RecordBuilder& draft, const record::Hold& hold, std::int64_t dueTimeMs) {
   record::Hold& later = *draft.change.add_holds() = hold;
   later.set_due_time_ms(dueTimeMs);
   later.clear_log_offset();
@@ -21,68 +21,68 @@ record::Hold& postpone(Draft& draft, const record::Hold& hold, std::int64_t dueT
   return later;
 }
 
-Schedule::Schedule(const Core& core, Holds::Kind kind, Action action)
-    : core_(core),
+Schedule::Schedule(const BrokerContext& context, Holds::Kind kind, Action action)
+    : context_(context),
       kind_(kind),
       action_(std::move(action)),
-      alarm_(core.agenda, Timeline::kCalendar, [this] { run(); }),
-      pause_(core.agenda, Timeline::kSteady, [this] { poll(); }) {}
+      alarm_(context.alarms, Timeline::kCalendar, [this] { run(); }),
+      pause_(context.alarms, Timeline::kSteady, [this] { poll(); }) {}
 
 void Schedule::poll() {
   // Otherwise a crowd that falls due together would pile up in memory, ahead of the disk.
-  if (warming_ || pause_.set() || core_.journal.congested()) return;
-  alarm_.ringBy(core_.state.holds().notBeforeMs(kind_));
+  if (warming_ || pause_.set() || context_.journal.congested()) return;
+  alarm_.armNoLaterThan(context_.state.holds().notBeforeMs(kind_));
 }
 
 void Schedule::run() {
-  Slice& slice = core_.agenda.slice();
+  Slice& slice = context_.alarms.slice();
   while (writeRecord(/*mayWaitForDisk=*/false, slice) && !slice.spent()) {
   }
 }
 
 bool Schedule::writeRecord(bool mayWaitForDisk, Slice& slice) {
   const std::vector<record::Hold> holds =
-      core_.journal.state().dueHolds(kind_, core_.clock.nowMs(), kHoldsPerRecord);
+      context_.journal.state().dueHolds(kind_, context_.clock.nowMs(), kHoldsPerRecord);
   const bool publishes = kind_ == record::Hold::TIMER || kind_ == record::Hold::RETRY;
   std::vector<store::Location> locations;
   std::size_t bytes = 0;
   for (const record::Hold& hold : holds) {
-    if (bytes >= Draft::kFullBytes) break;
+    if (bytes >= RecordBuilder::kFullBytes) break;
     bytes += hold.size();
-    if (publishes && !core_.journal.checkRoom(Claim::kMove, bytes)) break;
+    if (publishes && !context_.journal.checkRoom(Claim::kMove, bytes)) break;
     locations.push_back(locationOf(hold));
   }
   if (!holds.empty() && locations.empty()) {
-    pause_.ringBy(core_.clock.steadyMs() + kFullDiskPauseMs);
+    pause_.armNoLaterThan(context_.clock.steadyMs() + kFullDiskPauseMs);
     return false;
   }
 
   std::string entries;
-  const Result<bool> cached = core_.journal.log().readIfCached(locations, entries);
+  const Result<bool> cached = context_.journal.log().readIfCached(locations, entries);
   if (cached && !*cached && !mayWaitForDisk) {
     warming_ = true;
-    core_.warm(std::move(locations), [this] {
+    context_.warm(std::move(locations), [this] {
       warming_ = false;
-      Slice own(core_.clock);
+      Slice own(context_.clock);
       writeRecord(/*mayWaitForDisk=*/true, own);
     });
     return false;
   }
 
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   std::string_view rest = entries;
   for (std::size_t i = 0; i < locations.size(); ++i) {
     if (!rest.empty()) {
       action_(draft, holds[i], rest.substr(0, locations[i].size));
       rest.remove_prefix(locations[i].size);
-    } else if (Result<std::string> entry = core_.read(locations[i])) {
+    } else if (Result<std::string> entry = context_.read(locations[i])) {
       action_(draft, holds[i], draft.keep(std::move(*entry)));
     } else {
       logError(fmt::format("a held message cannot be read: {}", entry.error().message()));
-      postpone(draft, holds[i], core_.clock.afterMs(kUnreadableRetryMs));
+      postpone(draft, holds[i], context_.clock.afterMs(kUnreadableRetryMs));
     }
   }
-  core_.journal.write(draft);
+  context_.journal.write(draft);
   slice.spend(locations.size() * kStepsPerHold, bytes);
   return locations.size() == kHoldsPerRecord;
 }

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -12,9 +12,9 @@ class Schedule {
  public:
   /// Must release the hold or move its due time into the future. `entry` lives as long as the
   /// draft.
-  using Action = std::function<void(Draft&, const record::Hold&, std::string_view entry)>;
+  using Action = std::function<void(RecordBuilder&, const record::Hold&, std::string_view entry)>;
 
-  Schedule(const Core& core, Holds::Kind kind, Action action);
+  Schedule(const BrokerContext& context, Holds::Kind kind, Action action);
 
   /// Notices holds that have been added. Call it after anything has happened.
   void poll();
@@ -24,7 +24,7 @@ class Schedule {
   /// Deals with the soonest holds that are due. Returns whether another record may follow at once.
   bool writeRecord(bool mayWaitForDisk, Slice& slice);
 
-  const Core& core_;
+  const BrokerContext& context_;
   Holds::Kind kind_;
   Action action_;
   Alarm alarm_;
@@ -33,6 +33,6 @@ class Schedule {
 };
 
 /// Keeps the hold as it is until a later time.
-record::Hold& postpone(Draft& draft, const record::Hold& hold, std::int64_t dueTimeMs);
+record::Hold& postpone(RecordBuilder& draft, const record::Hold& hold, std::int64_t dueTimeMs);
 
 }  // namespace gantry::broker

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/produce/schedule.h"
 #include "server/model/actor.h"
 
@@ -10,13 +10,13 @@ namespace gantry::broker {
 /// Publishes delayed messages and retries when they are due, unless they are recalled first.
 class Timers {
  public:
-  Timers(const Core& core, const Catalog& catalog);
+  Timers(const BrokerContext& context, const Catalog& catalog);
 
   Result<v1::RecallResponse> recall(const v1::RecallRequest& request, const Actor& actor);
   void poll();
 
  private:
-  const Core& core_;
+  const BrokerContext& context_;
   const Catalog& catalog_;
   // Apart, so that a storm of retries does not make timers late.
   Schedule timers_;

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "server/broker/checker.h"
-#include "server/broker/core.h"
-#include "server/broker/outlook.h"
+#include "server/broker/context.h"
+#include "server/broker/idle_state.h"
 #include "server/broker/produce/producer_group.h"
 #include "server/broker/produce/schedule.h"
 
@@ -19,7 +19,7 @@ namespace gantry::broker {
 /// Decides half messages, and hands those that stay undecided to their groups to be checked.
 class Transactions {
  public:
-  explicit Transactions(const Core& core);
+  explicit Transactions(const BrokerContext& context);
 
   /// A decision reads its message, and a commit copies it. So decisions wait, in order, while
   /// those before them have handled more than a record's worth that is not yet committed.
@@ -29,17 +29,17 @@ class Transactions {
   /// Fails if the producers have used up their memory.
   [[nodiscard]] Result<Enlistment> enlist(Checker checker);
   void poll();
-  void addTo(Outlook& outlook) const;
+  void addTo(IdleState& idleState) const;
 
  private:
-  [[nodiscard]] bool hasRoomToDecide() const { return decidedBytes_ < Draft::kFullBytes; }
+  [[nodiscard]] bool hasRoomToDecide() const { return decidedBytes_ < RecordBuilder::kFullBytes; }
   /// Makes the decisions that `response` lacks while there is room. Returns whether that was all.
   bool endSome(const v1::EndTransactionsRequest& request, const Actor& actor,
                v1::EndTransactionsResponse& response);
   Status endOne(const v1::EndTransactionRequest& request, const Actor& actor);
   void endWaiting();
   Status endUndecided(const record::Hold& half, const v1::EndTransactionRequest& request);
-  Status decide(Draft& draft, const record::Hold& half, v1::Decision decision);
+  Status decide(RecordBuilder& draft, const record::Hold& half, v1::Decision decision);
   ProducerGroup& groupNamed(const std::string& name);
   void handOverDue();
   /// Whether the groups' memory has room for this group to take a transaction. Groups without
@@ -51,7 +51,7 @@ class Transactions {
   /// Takes back all that the groups were handed, and starts again with the soonest.
   void rewind();
 
-  const Core& core_;
+  const BrokerContext& context_;
   ProducerGroup::Totals totals_;
   absl::node_hash_map<std::string, ProducerGroup> groups_;
   /// The half messages before this place in their schedule wait in their groups. The first poll()

@@ -22,30 +22,32 @@ constexpr std::size_t kStepsPerLiveRecord = 16;
 
 }  // namespace
 
-Carrier::Carrier(const Core& core)
-    : core_(core), alarm_(core.agenda, Timeline::kSteady, [this] { std::exchange(step_, {})(); }) {}
+Carrier::Carrier(const BrokerContext& context)
+    : context_(context),
+      alarm_(context.alarms, Timeline::kSteady, [this] { std::exchange(step_, {})(); }) {}
 
 void Carrier::start(Done done) {
   done_ = std::move(done);
   refusedBytes_.reset();
   measuredBytes_.reset();
-  if (!core_.journal.hasRoom(Claim::kMove, core_.journal.space().owedBytes())) measuredBytes_ = 0;
+  if (!context_.journal.hasRoom(Claim::kMove, context_.journal.space().owedBytes()))
+    measuredBytes_ = 0;
   beginPass();
 }
 
 void Carrier::poll() {
   // On a full disk the views may be waiting for the very space that this frees.
-  if (step_ && !(core_.journal.viewsBehind() && core_.journal.hasRoom(Claim::kSend, 0))) {
-    alarm_.ringSoon();
+  if (step_ && !(context_.journal.viewsBehind() && context_.journal.hasRoom(Claim::kSend, 0))) {
+    alarm_.armNow();
   }
 }
 
 bool Carrier::foundRoom() const {
-  return refusedBytes_ && core_.journal.hasRoom(Claim::kCarry, *refusedBytes_);
+  return refusedBytes_ && context_.journal.hasRoom(Claim::kCarry, *refusedBytes_);
 }
 
 void Carrier::later(std::function<void()> step) {
-  core_.journal.afterCommit([this, step = std::move(step)] {
+  context_.journal.afterCommit([this, step = std::move(step)] {
     step_ = step;
     poll();
   });
@@ -53,7 +55,7 @@ void Carrier::later(std::function<void()> step) {
 
 void Carrier::beginPass() {
   left_.clear();
-  sweep(LogOffset{core_.state.segments().front().log_offset()});
+  sweep(LogOffset{context_.state.segments().front().log_offset()});
 }
 
 void Carrier::endPass() {
@@ -64,19 +66,21 @@ void Carrier::endPass() {
 }
 
 void Carrier::sweep(LogOffset from) {
-  const LogOffset next{core_.state.segments()[1].log_offset()};
-  if (from >= next || !core_.state.segments().front().keeps()) {
+  const LogOffset next{context_.state.segments()[1].log_offset()};
+  if (from >= next || !context_.state.segments().front().keeps()) {
     live_ = {};
     return later([this] { sweepLetters(0, 0); });
   }
-  core_.inBackground([&log = core_.journal.log(), from,
-                      next] { return collect(log, from, std::min(next, from + kSweepStepBytes)); },
-                     [this](Result<LiveRecords> live) {
-                       if (!live) return done_(live.error());
-                       live_ = std::move(*live);
-                       nextLive_ = 0;
-                       later([this] { carryLive(); });
-                     });
+  context_.inBackground(
+      [&log = context_.journal.log(), from, next] {
+        return collect(log, from, std::min(next, from + kSweepStepBytes));
+      },
+      [this](Result<LiveRecords> live) {
+        if (!live) return done_(live.error());
+        live_ = std::move(*live);
+        nextLive_ = 0;
+        later([this] { carryLive(); });
+      });
 }
 
 Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOffset from,
@@ -95,8 +99,8 @@ Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOf
       live.holds.push_back(
           {hold.id(), entry.location, std::string(entry.message), std::string(entry.origin)});
     }
-    for (const record::Memo& memo : change.memos()) {
-      live.memos.emplace_back(memo.key(), record.offset);
+    for (const record::ExpiringFact& fact : change.facts()) {
+      live.facts.emplace_back(fact.key(), record.offset);
     }
     return Status();
   });
@@ -106,13 +110,13 @@ Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOf
 }
 
 void Carrier::carryLive() {
-  Slice& slice = core_.agenda.slice();
-  const std::size_t count = live_.holds.size() + live_.memos.size();
-  Draft draft(core_.state);
+  Slice& slice = context_.alarms.slice();
+  const std::size_t count = live_.holds.size() + live_.facts.size();
+  RecordBuilder draft(context_.state);
   for (; nextLive_ < count && !slice.spent(); ++nextLive_) {
     const std::size_t before = draft.bytes();
     if (nextLive_ >= live_.holds.size()) {
-      const auto& [key, record] = live_.memos[nextLive_ - live_.holds.size()];
+      const auto& [key, record] = live_.facts[nextLive_ - live_.holds.size()];
       carry(draft, key, record);
     } else if (const Status carried = carry(draft, live_.holds[nextLive_]); !carried) {
       return done_(carried.error());
@@ -124,15 +128,15 @@ void Carrier::carryLive() {
   later([this] { carryLive(); });
 }
 
-Status Carrier::carry(Draft& draft, const LiveRecords::Held& held) {
-  std::optional<record::Hold> hold = core_.state.holds().find(held.id);
+Status Carrier::carry(RecordBuilder& draft, const LiveRecords::Held& held) {
+  std::optional<record::Hold> hold = context_.state.holds().find(held.id);
   if (!hold) return {};
   const store::Location location = locationOf(*hold);
   if (location.offset < held.location.offset || location.end() > held.location.end()) return {};
-  if (core_.state.topic(hold->topic()) == nullptr) {
+  if (context_.state.topic(hold->topic()) == nullptr) {
     draft.change.add_released_holds(held.id);
   } else if (held.message.empty()) {
-    Result<std::string> read = core_.read(location);
+    Result<std::string> read = context_.read(location);
     if (!read) return read.error();
     const store::Entry entry = store::decodeEntry(draft.keep(std::move(*read)));
     draft.hold(std::move(*hold), entry.message, entry.origin);
@@ -142,22 +146,23 @@ Status Carrier::carry(Draft& draft, const LiveRecords::Held& held) {
   return {};
 }
 
-void Carrier::carry(Draft& draft, const std::string& memoKey, LogOffset record) {
-  std::optional<record::Memo> memo = core_.state.memos().find(memoKey);
-  if (!memo || memo->log_offset() != raw(record)) return;
+void Carrier::carry(RecordBuilder& draft, const std::string& factKey, LogOffset record) {
+  std::optional<record::ExpiringFact> fact = context_.state.facts().find(factKey);
+  if (!fact || fact->log_offset() != raw(record)) return;
   // A dedup key lasts for as long as its transaction is undecided.
-  if (memo->expire_time_ms() <= core_.journal.timeMs() && !findUndecided(core_, memo->receipt())) {
-    draft.change.add_forgotten_memos(memoKey);
+  if (fact->expire_time_ms() <= context_.journal.timeMs() &&
+      !findUndecided(context_, fact->receipt())) {
+    draft.change.add_forgotten_facts(factKey);
   } else {
-    memo->set_key(memoKey);
-    memo->clear_log_offset();
-    *draft.change.add_memos() = std::move(*memo);
+    fact->set_key(factKey);
+    fact->clear_log_offset();
+    *draft.change.add_facts() = std::move(*fact);
   }
 }
 
 void Carrier::sweepLetters(std::uint32_t topic, std::uint64_t offset) {
-  Slice& slice = core_.agenda.slice();
-  const auto& topics = core_.state.topics();
+  Slice& slice = context_.alarms.slice();
+  const auto& topics = context_.state.topics();
   for (auto each = topics.lower_bound(topic); each != topics.end(); ++each) {
     if (slice.spent()) return later([this, id = each->first] { sweepLetters(id, 0); });
     if (each->second.def.name().starts_with(wire::kDeadLetterPrefix) &&
@@ -170,10 +175,10 @@ void Carrier::sweepLetters(std::uint32_t topic, std::uint64_t offset) {
 }
 
 bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
-  const auto ends = core_.oldest.ends.find(letters.def.id());
+  const auto ends = context_.oldest.ends.find(letters.def.id());
   const QueueIndex& queue = letters.queues.front();
   offset = letters.handled.nextAwaiting(std::max(offset, queue.first()));
-  if (ends == core_.oldest.ends.end() || offset >= ends->second.front()) return false;
+  if (ends == context_.oldest.ends.end() || offset >= ends->second.front()) return false;
   std::vector<store::Location> locations;
   std::size_t bytes = 0;
   for (const IndexEntry& entry :
@@ -183,8 +188,8 @@ bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
     locations.push_back(entry.location());
     bytes += entry.size;
   }
-  core_.readInBackground(locations, [this, topic = letters.def.id(), offset,
-                                     locations](const Result<std::string>& entries) {
+  context_.readInBackground(locations, [this, topic = letters.def.id(), offset,
+                                        locations](const Result<std::string>& entries) {
     const Status carried = entries ? carryLetters(topic, locations, *entries) : entries.status();
     if (!carried) return done_(carried.error());
     later([this, topic, offset] { sweepLetters(topic, offset); });
@@ -194,19 +199,19 @@ bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
 
 Status Carrier::carryLetters(std::uint32_t topic, const std::vector<store::Location>& locations,
                              std::string_view entries) {
-  const Topic* letters = core_.state.topic(topic);
+  const Topic* letters = context_.state.topic(topic);
   if (letters == nullptr) return {};
-  Draft draft(core_.state);
+  RecordBuilder draft(context_.state);
   for (const store::Location& location : locations) {
     const store::Entry letter = store::decodeEntry(entries.substr(0, location.size));
     entries.remove_prefix(location.size);
     if (letters->handled.contains(letter.queueOffset)) continue;
     auto origin = parseChecked<v1::Origin>(letter.origin);
-    if (expiresUnfinished(core_.options, core_.state.topic(origin.topic()))) {
+    if (expiresUnfinished(context_.options, context_.state.topic(origin.topic()))) {
       ++left_[topic];
       continue;
     }
-    if (core_.state.formatLevel() < kFormatLevel2) {
+    if (context_.state.formatLevel() < kFormatLevel2) {
       return Error(ErrorCode::kConflict,
                    "it has dead letters that await handling, and they can be carried forward only "
                    "once every replica has been upgraded");
@@ -218,7 +223,7 @@ Status Carrier::carryLetters(std::uint32_t topic, const std::vector<store::Locat
   return write(draft);
 }
 
-Status Carrier::write(Draft& draft) {
+Status Carrier::write(RecordBuilder& draft) {
   if (draft.empty()) return {};
   const std::uint64_t bytes =
       draft.bytes() + draft.change.ByteSizeLong() + (draft.entries().size() + 1) * kFramingBytes;
@@ -227,12 +232,12 @@ Status Carrier::write(Draft& draft) {
     return {};
   }
   if (Status room = checkRoom(bytes); !room) return room;
-  core_.journal.write(draft);
+  context_.journal.write(draft);
   return {};
 }
 
 Status Carrier::checkRoom(std::uint64_t bytes) {
-  const Status room = core_.journal.checkRoom(Claim::kCarry, bytes);
+  const Status room = context_.journal.checkRoom(Claim::kCarry, bytes);
   if (room) return {};
   refusedBytes_ = bytes;
   return Error(room.error().code(),

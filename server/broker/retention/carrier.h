@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
@@ -19,10 +19,10 @@ class Carrier {
   using LeftLetters = std::map<std::uint32_t, std::uint64_t>;
   using Done = std::function<void(Result<LeftLetters>)>;
 
-  explicit Carrier(const Core& core);
+  explicit Carrier(const BrokerContext& context);
 
-  /// Needs `Core::oldest` to be known. It fails if the disk has no room, or something that must be
-  /// kept is damaged. Starting again then goes on with the rest.
+  /// Needs `BrokerContext::oldest` to be known. It fails if the disk has no room, or something that
+  /// must be kept is damaged. Starting again then goes on with the rest.
   void start(Done done);
   /// Call it after anything has happened.
   void poll();
@@ -39,7 +39,7 @@ class Carrier {
       std::string origin;
     };
     std::vector<Held> holds;
-    std::vector<std::pair<std::string, store::LogOffset>> memos;
+    std::vector<std::pair<std::string, store::LogOffset>> facts;
     store::LogOffset end{};
   };
 
@@ -52,18 +52,18 @@ class Carrier {
   void sweep(store::LogOffset from);
   /// Carries the next slice of `live_`.
   void carryLive();
-  Status carry(Draft& draft, const LiveRecords::Held& held);
-  void carry(Draft& draft, const std::string& memoKey, store::LogOffset record);
+  Status carry(RecordBuilder& draft, const LiveRecords::Held& held);
+  void carry(RecordBuilder& draft, const std::string& factKey, store::LogOffset record);
   /// Goes on with the dead letters from this topic and offset.
   void sweepLetters(std::uint32_t topic, std::uint64_t offset);
   /// Starts to read the next awaiting letters from `offset` on, and returns whether there are any.
   bool readLetters(const Topic& letters, std::uint64_t offset);
   Status carryLetters(std::uint32_t topic, const std::vector<store::Location>& locations,
                       std::string_view entries);
-  Status write(Draft& draft);
+  Status write(RecordBuilder& draft);
   Status checkRoom(std::uint64_t bytes);
 
-  const Core& core_;
+  const BrokerContext& context_;
   Done done_;
   Alarm alarm_;
   std::function<void()> step_;

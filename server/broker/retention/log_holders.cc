@@ -12,24 +12,25 @@ namespace {
 constexpr std::size_t kMaxNamedHolders = 10;
 
 /// By queue, the topic's first offsets after the oldest segment.
-std::span<const std::uint64_t> endsInOldestSegment(const Core& core, std::uint32_t topic) {
-  const auto ends = core.oldest.ends.find(topic);
-  return ends == core.oldest.ends.end() ? std::span<const std::uint64_t>() : ends->second;
+std::span<const std::uint64_t> endsInOldestSegment(const BrokerContext& context,
+                                                   std::uint32_t topic) {
+  const auto ends = context.oldest.ends.find(topic);
+  return ends == context.oldest.ends.end() ? std::span<const std::uint64_t>() : ends->second;
 }
 
-std::optional<std::int32_t> firstHeldLane(const Core& core, const Subscription& subscription,
-                                          std::int32_t from) {
-  const Topic* topic = core.state.topic(subscription.def.topic());
-  if (core.state.group(subscription.def.group())->def.temporary() ||
-      topic->def.name() == wire::kTraceTopic || expiresUnfinished(core.options, topic)) {
+std::optional<std::int32_t> firstHeldLane(const BrokerContext& context,
+                                          const Subscription& subscription, std::int32_t from) {
+  const Topic* topic = context.state.topic(subscription.def.topic());
+  if (context.state.group(subscription.def.group())->def.temporary() ||
+      topic->def.name() == wire::kTraceTopic || expiresUnfinished(context.options, topic)) {
     return std::nullopt;
   }
-  const auto ends = endsInOldestSegment(core, subscription.def.topic());
-  const auto retryEnds = endsInOldestSegment(core, subscription.def.retry_topic());
+  const auto ends = endsInOldestSegment(context, subscription.def.topic());
+  const auto retryEnds = endsInOldestSegment(context, subscription.def.retry_topic());
   // While those are not known, each lane's own end stands in.
   const auto endOf = [&](std::int32_t lane) -> std::uint64_t {
-    if (!core.oldest.known) {
-      const QueueIndex* queue = core.state.queue(subscription, lane);
+    if (!context.oldest.known) {
+      const QueueIndex* queue = context.state.queue(subscription, lane);
       return queue == nullptr ? 0 : queue->end();
     }
     const bool retries = lane == wire::kRetryLane;
@@ -51,8 +52,8 @@ bool expiresUnfinished(const Options& options, const Topic* topic) {
              : options.expireUnfinished;
 }
 
-std::optional<HeldLane> findHeldLane(const Core& core, const HeldLane& from) {
-  const auto& groups = core.state.groups();
+std::optional<HeldLane> findHeldLane(const BrokerContext& context, const HeldLane& from) {
+  const auto& groups = context.state.groups();
   for (auto group = groups.lower_bound(from.group); group != groups.end(); ++group) {
     const auto& subscriptions = group->second.subscriptions;
     const bool resumes = group->first == from.group;
@@ -60,7 +61,7 @@ std::optional<HeldLane> findHeldLane(const Core& core, const HeldLane& from) {
          each != subscriptions.end(); ++each) {
       const std::int32_t start =
           resumes && each->first == from.topic ? from.lane : wire::kRetryLane;
-      if (const auto lane = firstHeldLane(core, each->second, start)) {
+      if (const auto lane = firstHeldLane(context, each->second, start)) {
         return HeldLane{group->first, each->first, *lane};
       }
     }
@@ -68,31 +69,34 @@ std::optional<HeldLane> findHeldLane(const Core& core, const HeldLane& from) {
   return std::nullopt;
 }
 
-bool holdsLogPastAge(const Core& core, const Subscription& subscription) {
-  return core.oldest.heldPastAge && firstHeldLane(core, subscription, wire::kRetryLane).has_value();
+bool holdsLogPastAge(const BrokerContext& context, const Subscription& subscription) {
+  return context.oldest.heldPastAge &&
+         firstHeldLane(context, subscription, wire::kRetryLane).has_value();
 }
 
-bool takeRoomToMoveOut(const Core& core, store::Location message, std::size_t draftedBytes) {
+bool takeRoomToMoveOut(const BrokerContext& context, store::Location message,
+                       std::size_t draftedBytes) {
   // Each is written now, and again when it falls due or is carried forward.
   const std::uint64_t bytes = draftedBytes + message.size;
-  if (core.journal.checkRoom(Claim::kCopy, 2 * bytes)) return true;
-  if (!core.oldest.heldPastAge || raw(message.offset) >= core.state.segments()[1].log_offset() ||
-      core.oldest.movedOutBytes > core.journal.space().reserveBytes() / 8 ||
-      !core.journal.hasRoom(Claim::kLease, bytes)) {
+  if (context.journal.checkRoom(Claim::kCopy, 2 * bytes)) return true;
+  if (!context.oldest.heldPastAge ||
+      raw(message.offset) >= context.state.segments()[1].log_offset() ||
+      context.oldest.movedOutBytes > context.journal.space().reserveBytes() / 8 ||
+      !context.journal.hasRoom(Claim::kLease, bytes)) {
     return false;
   }
-  core.oldest.movedOutBytes += message.size;
+  context.oldest.movedOutBytes += message.size;
   return true;
 }
 
-std::string describeHolders(const Core& core) {
+std::string describeHolders(const BrokerContext& context) {
   std::vector<std::string> names;
-  std::optional<HeldLane> held = findHeldLane(core);
+  std::optional<HeldLane> held = findHeldLane(context);
   for (; held && names.size() < kMaxNamedHolders;
-       held = findHeldLane(core, {held->group, held->topic + 1})) {
+       held = findHeldLane(context, {held->group, held->topic + 1})) {
     names.push_back(fmt::format("group {} in topic {}",
-                                wire::quoted(core.state.group(held->group)->def.name()),
-                                wire::quoted(core.state.topic(held->topic)->def.name())));
+                                wire::quoted(context.state.group(held->group)->def.name()),
+                                wire::quoted(context.state.topic(held->topic)->def.name())));
   }
   if (names.empty()) return "";
   return fmt::format(

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 /// Which groups keep the log's oldest segment, by messages in it that they have not finished.
 namespace gantry::broker {
@@ -19,15 +19,16 @@ struct HeldLane {
 bool expiresUnfinished(const Options& options, const Topic* topic);
 
 /// The first one at or after `from`, by group, topic and lane.
-std::optional<HeldLane> findHeldLane(const Core& core, const HeldLane& from = {});
+std::optional<HeldLane> findHeldLane(const BrokerContext& context, const HeldLane& from = {});
 
-bool holdsLogPastAge(const Core& core, const Subscription& subscription);
+bool holdsLogPastAge(const BrokerContext& context, const Subscription& subscription);
 
 /// Whether the disk can take a failed message as a retry or a dead letter, beside `draftedBytes` of
 /// others. A few of those that keep the oldest segment past its age may use the last of it.
-bool takeRoomToMoveOut(const Core& core, store::Location message, std::size_t draftedBytes);
+bool takeRoomToMoveOut(const BrokerContext& context, store::Location message,
+                       std::size_t draftedBytes);
 
 /// For people: who keeps the oldest segment, and the ways out. Empty if no group does.
-std::string describeHolders(const Core& core);
+std::string describeHolders(const BrokerContext& context);
 
 }  // namespace gantry::broker

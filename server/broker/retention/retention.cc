@@ -14,12 +14,12 @@ constexpr std::int64_t kHeldWarningIntervalMs = 3'600'000;
 constexpr std::int64_t kDiskWarningIntervalMs = 60'000;
 constexpr std::int64_t kAdviceKeptMs = 1000;
 
-void reportDrop(const Core& core, const Group* group, std::uint64_t count, std::string_view what,
-                const Topic& topic) {
+void reportDrop(const BrokerContext& context, const Group* group, std::uint64_t count,
+                std::string_view what, const Topic& topic) {
   if (group != nullptr) {
-    core.meters.add(group->def.id(), &GroupCounts::expired, count);
+    context.meters.add(group->def.id(), &GroupCounts::expired, count);
   } else {
-    core.meters.totals.groups.expired += count;
+    context.meters.totals.groups.expired += count;
   }
   logWarning(fmt::format("retention has dropped {} {} of topic {}{}", count, what,
                          wire::quoted(topic.def.name()),
@@ -27,67 +27,68 @@ void reportDrop(const Core& core, const Group* group, std::uint64_t count, std::
 }
 
 /// Logs the trim, and reports the unfinished messages that it takes from each group.
-void writeTrim(const Core& core, record::Trim trim) {
+void writeTrim(const BrokerContext& context, record::Trim trim) {
   std::vector<std::pair<const Subscription*, std::uint64_t>> expiredBefore;
-  for (const auto& [id, group] : core.state.groups()) {
+  for (const auto& [id, group] : context.state.groups()) {
     for (const auto& [topic, subscription] : group.subscriptions) {
       expiredBefore.emplace_back(&subscription, subscription.def.expired());
     }
   }
-  Draft draft(core.state);
+  RecordBuilder draft(context.state);
   *draft.change.mutable_trim() = std::move(trim);
-  core.journal.write(draft);
+  context.journal.write(draft);
   for (const auto& [subscription, before] : expiredBefore) {
     const record::Subscription& def = subscription->def;
     if (def.expired() == before) continue;
-    reportDrop(core, core.state.group(def.group()), def.expired() - before, "unfinished messages",
-               *core.state.topic(def.topic()));
+    reportDrop(context, context.state.group(def.group()), def.expired() - before,
+               "unfinished messages", *context.state.topic(def.topic()));
   }
 }
 
 }  // namespace
 
-Retention::Retention(const Core& core, std::function<void()> trimmed)
-    : core_(core),
+Retention::Retention(const BrokerContext& context, std::function<void()> trimmed)
+    : context_(context),
       trimmed_(std::move(trimmed)),
-      carrier_(core),
-      alarm_(core.agenda, Timeline::kCalendar, [this] { proceed(); }) {
-  core_.journal.space().setAdviser([this] { return advise(); });
+      carrier_(context),
+      alarm_(context.alarms, Timeline::kCalendar, [this] { proceed(); }) {
+  context_.journal.space().setAdviser([this] { return advise(); });
 }
 
 Retention::~Retention() {
-  core_.journal.space().setAdviser(nullptr);
-  core_.oldest = {};
+  context_.journal.space().setAdviser(nullptr);
+  context_.oldest = {};
 }
 
-void Retention::expireMissing(const Core& core) {
+void Retention::expireMissing(const BrokerContext& context) {
   bool behind = false;
-  for (const auto& [id, group] : core.state.groups()) {
+  for (const auto& [id, group] : context.state.groups()) {
     for (const auto& [topic, subscription] : group.subscriptions) {
       for (auto lane = wire::kRetryLane; lane < std::ssize(subscription.cursors); ++lane) {
-        const QueueIndex* queue = core.state.queue(subscription, lane);
+        const QueueIndex* queue = context.state.queue(subscription, lane);
         behind |= queue != nullptr && subscription.cursor(lane).oldestUnfinished() < queue->first();
       }
     }
   }
   if (!behind) return;
   record::Trim trim;
-  trim.set_log_offset(core.state.segments().front().log_offset());
-  for (const auto& [id, topic] : core.state.topics()) {
+  trim.set_log_offset(context.state.segments().front().log_offset());
+  for (const auto& [id, topic] : context.state.topics()) {
     record::QueueOffsets& firsts = *trim.add_firsts();
     firsts.set_topic(id);
     for (const QueueIndex& queue : topic.queues) firsts.add_offsets(queue.first());
   }
-  writeTrim(core, std::move(trim));
+  writeTrim(context, std::move(trim));
 }
 
 std::int64_t Retention::expiryTimeMs() const {
-  const auto& segments = core_.state.segments();
+  const auto& segments = context_.state.segments();
   if (segments.size() == 1 || awaited_) return kNever;
   // Even a segment with only memos must age, or carrying them forward would never rest.
-  const std::int64_t agedMs = segments.front().last_time_ms() +
-                              std::max(core_.options.retention.count(), Journal::kMinSegmentAgeMs);
-  return std::max(core_.state.logTime().whenSureOf(agedMs), retryTimeMs_);
+  const std::int64_t agedMs =
+      segments.front().last_time_ms() +
+      std::max(context_.options.retention.count(), Journal::kMinSegmentAgeMs);
+  return std::max(context_.state.logTime().whenSureOf(agedMs), retryTimeMs_);
 }
 
 void Retention::poll() {
@@ -95,15 +96,15 @@ void Retention::poll() {
   if (carrier_.foundRoom()) retryTimeMs_ = 0;
   // The search goes on from the lane that it last found, so each lane is passed only once.
   if (awaited_) awaitGroups(*awaited_);
-  alarm_.ringBy(std::min(core_.journal.rollTimeMs(), expiryTimeMs()));
+  alarm_.armNoLaterThan(std::min(context_.journal.rollTimeMs(), expiryTimeMs()));
 }
 
 void Retention::proceed() {
   if (working_) return;
-  const std::int64_t nowMs = core_.clock.nowMs();
-  if (core_.journal.rollTimeMs() <= nowMs) core_.journal.startSegment();
+  const std::int64_t nowMs = context_.clock.nowMs();
+  if (context_.journal.rollTimeMs() <= nowMs) context_.journal.startSegment();
   if (expiryTimeMs() > nowMs) return;
-  if (!core_.oldest.known) return readEnds();
+  if (!context_.oldest.known) return readEnds();
   if (awaitGroups()) return;
   working_ = true;
   carrier_.start([this](const Result<Carrier::LeftLetters>& left) {
@@ -115,9 +116,9 @@ void Retention::proceed() {
 
 void Retention::readEnds() {
   working_ = true;
-  const auto read =
-      [&log = core_.journal.log(),
-       next = store::LogOffset{core_.state.segments()[1].log_offset()}]() -> Result<OldestSegment> {
+  const auto read = [&log = context_.journal.log(),
+                     next = store::LogOffset{
+                         context_.state.segments()[1].log_offset()}]() -> Result<OldestSegment> {
     OldestSegment oldest{.known = true};
     const auto scanned = log.scanChanges(next, next + 1, [&](const store::RecordView& record) {
       forEachEnds(splitSnapshot(record.change).snapshot, [&](const record::QueueOffsets& ends) {
@@ -129,10 +130,10 @@ void Retention::readEnds() {
     return oldest;
   };
   // The snapshot, and the segment before it, are read from the disk.
-  core_.journal.afterCommit([this, read] {
-    core_.inBackground(read, [this](Result<OldestSegment> oldest) {
+  context_.journal.afterCommit([this, read] {
+    context_.inBackground(read, [this](Result<OldestSegment> oldest) {
       if (!oldest) return giveUp(oldest.error());
-      core_.oldest = std::move(*oldest);
+      context_.oldest = std::move(*oldest);
       working_ = false;
       proceed();
     });
@@ -140,57 +141,57 @@ void Retention::readEnds() {
 }
 
 bool Retention::awaitGroups(HeldLane from) {
-  awaited_ = findHeldLane(core_, from);
-  core_.oldest.heldPastAge = awaited_.has_value();
-  if (awaited_ && core_.clock.steadyMs() >= nextWarningMs_) {
-    nextWarningMs_ = core_.clock.steadyMs() + kHeldWarningIntervalMs;
-    logWarning("the log is kept past fileReservedTime, and grows. " + describeHolders(core_));
+  awaited_ = findHeldLane(context_, from);
+  context_.oldest.heldPastAge = awaited_.has_value();
+  if (awaited_ && context_.clock.steadyMs() >= nextWarningMs_) {
+    nextWarningMs_ = context_.clock.steadyMs() + kHeldWarningIntervalMs;
+    logWarning("the log is kept past fileReservedTime, and grows. " + describeHolders(context_));
   }
   return awaited_.has_value();
 }
 
 void Retention::trim(const Carrier::LeftLetters& left) {
   for (const auto& [id, count] : left) {
-    const Topic* letters = core_.state.topic(id);
+    const Topic* letters = context_.state.topic(id);
     if (letters == nullptr) continue;
     const std::string_view name = letters->def.name();
-    reportDrop(core_, core_.state.group(name.substr(wire::kDeadLetterPrefix.size())), count,
+    reportDrop(context_, context_.state.group(name.substr(wire::kDeadLetterPrefix.size())), count,
                "unhandled dead letters", *letters);
   }
   record::Trim trim;
-  trim.set_log_offset(core_.state.segments()[1].log_offset());
-  for (const auto& [id, topic] : core_.state.topics()) {
-    const auto ends = core_.oldest.ends.find(id);
-    if (ends == core_.oldest.ends.end()) continue;
+  trim.set_log_offset(context_.state.segments()[1].log_offset());
+  for (const auto& [id, topic] : context_.state.topics()) {
+    const auto ends = context_.oldest.ends.find(id);
+    if (ends == context_.oldest.ends.end()) continue;
     record::QueueOffsets& firsts = *trim.add_firsts();
     firsts.set_topic(id);
     firsts.mutable_offsets()->Add(ends->second.begin(), ends->second.end());
   }
-  writeTrim(core_, std::move(trim));
-  core_.oldest = {};
+  writeTrim(context_, std::move(trim));
+  context_.oldest = {};
   trimmed_();
-  core_.journal.requestCheckpoint();
+  context_.journal.requestCheckpoint();
 }
 
 void Retention::giveUp(const Error& cause) {
   logError(fmt::format("an expired segment is kept for now: {}", cause.message()));
-  retryTimeMs_ = core_.clock.afterMs(kSweepRetryMs);
+  retryTimeMs_ = context_.clock.afterMs(kSweepRetryMs);
   working_ = false;
 }
 
 std::string Retention::advise() {
-  const std::int64_t nowMs = core_.clock.steadyMs();
+  const std::int64_t nowMs = context_.clock.steadyMs();
   if (nowMs < nextAdviceMs_) return advice_;
   nextAdviceMs_ = nowMs + kAdviceKeptMs;
-  if (!core_.oldest.known && !working_ && core_.state.segments().size() > 1 &&
-      retryTimeMs_ <= core_.clock.nowMs()) {
+  if (!context_.oldest.known && !working_ && context_.state.segments().size() > 1 &&
+      retryTimeMs_ <= context_.clock.nowMs()) {
     readEnds();
   }
-  const std::string holders = describeHolders(core_);
+  const std::string holders = describeHolders(context_);
   advice_ =
-      core_.oldest.heldPastAge ? "Free some space" : "Free some space or lower fileReservedTime";
+      context_.oldest.heldPastAge ? "Free some space" : "Free some space or lower fileReservedTime";
   if (!holders.empty()) advice_ += ". " + holders;
-  if (std::ranges::any_of(core_.state.topics(), [](const auto& entry) {
+  if (std::ranges::any_of(context_.state.topics(), [](const auto& entry) {
         return entry.second.def.name().starts_with(wire::kDeadLetterPrefix) &&
                entry.second.awaitingHandling() > 0;
       })) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/retention/carrier.h"
 #include "server/broker/retention/log_holders.h"
 
@@ -15,14 +15,14 @@ namespace gantry::broker {
 class Retention {
  public:
   /// `trimmed` is called right after each trim record.
-  Retention(const Core& core, std::function<void()> trimmed);
+  Retention(const BrokerContext& context, std::function<void()> trimmed);
   Retention(const Retention&) = delete;
   Retention& operator=(const Retention&) = delete;
   ~Retention();
 
   /// Moves the cursors that lie before the log's start. A log can lack the record that trimmed it:
   /// an unfinished copy, a repaired log, or one that has lost its oldest segments.
-  static void expireMissing(const Core& core);
+  static void expireMissing(const BrokerContext& context);
 
   /// Call it after anything has happened.
   void poll();
@@ -32,7 +32,7 @@ class Retention {
   [[nodiscard]] std::int64_t expiryTimeMs() const;
   /// Takes the next step towards dropping the oldest segment, if it is due.
   void proceed();
-  /// Fills in `Core::oldest` from the snapshot that starts the next segment.
+  /// Fills in `BrokerContext::oldest` from the snapshot that starts the next segment.
   void readEnds();
   /// Whether a group has yet to finish the oldest segment. poll() then watches for that.
   bool awaitGroups(HeldLane from = {});
@@ -41,7 +41,7 @@ class Retention {
   /// What keeps the disk's space and how to free it, for a send that is refused.
   std::string advise();
 
-  const Core& core_;
+  const BrokerContext& context_;
   std::function<void()> trimmed_;
   Carrier carrier_;
   Alarm alarm_;

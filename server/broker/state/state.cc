@@ -28,12 +28,13 @@ const Value* byName(const absl::flat_hash_map<std::string, Value*>& values, std:
   return found == values.end() ? nullptr : found->second;
 }
 
-record::Trail trailOf(record::Trail::Kind kind, const store::Entry& entry, std::string_view id) {
-  record::Trail trail;
+record::TraceIndexEntry trailOf(record::TraceIndexEntry::Kind kind, const store::Entry& entry,
+                                std::string_view id) {
+  record::TraceIndexEntry trail;
   trail.set_kind(kind);
   trail.set_size(entry.location.size);
   trail.set_time_ms(entry.storeTimeMs);
-  trail.set_id_hash(Trails::hashId(id));
+  trail.set_id_hash(TraceIndex::hashId(id));
   trail.set_queue(entry.queue);
   trail.set_offset(entry.queueOffset);
   if (!entry.origin.empty()) {
@@ -48,10 +49,10 @@ record::Trail trailOf(record::Trail::Kind kind, const store::Entry& entry, std::
 State::State(store::ViewStore& views)
     : views_(views),
       holds_(views),
-      memos_(views, logTime_),
+      facts_(views, logTime_),
       recentIds_(views, logTime_),
       keyIndex_(views),
-      trails_(views),
+      traceIndex_(views),
       shelves_(views) {}
 
 const Topic* State::topic(std::uint32_t id) const { return byId(topics_, id); }
@@ -78,7 +79,7 @@ const Topic* State::deadLettersOf(const Group& group) const {
 }
 
 bool State::hasRoomToHandle(const Topic& letters, std::uint64_t offset) const {
-  return census_.handledRanges < kMaxHandledRanges || offset <= letters.queues.front().first() ||
+  return counts_.handledRanges < kMaxHandledRanges || offset <= letters.queues.front().first() ||
          letters.handled.contains(offset - 1) || letters.handled.contains(offset) ||
          letters.handled.contains(offset + 1);
 }
@@ -110,11 +111,11 @@ void State::apply(const record::Change& change, const store::RecordView& record)
   formatLevel_ = std::max(formatLevel_, change.required_format());
   if (!isBookkeeping(change)) changedEnd_ = record.end;
   Segment& segment = segments_.back();
-  if (!record.entries.empty() || !change.memos().empty()) {
+  if (!record.entries.empty() || !change.facts().empty()) {
     if (segment.first_time_ms() == 0) segment.set_first_time_ms(record.timeMs);
     segment.set_last_time_ms(record.timeMs);
   }
-  if (!change.holds().empty() || !change.memos().empty()) segment.set_keeps(true);
+  if (!change.holds().empty() || !change.facts().empty()) segment.set_keeps(true);
 
   for (const record::Topic& def : change.topics()) define(def);
   for (const record::Group& def : change.groups()) define(def);
@@ -143,12 +144,12 @@ void State::apply(const record::Change& change, const store::RecordView& record)
     if (hold.has_entry() && record.entries[hold.entry()].lost()) holds_.release(hold.id());
   }
   for (const std::uint64_t id : change.released_holds()) holds_.release(id);
-  for (const record::Memo& memo : change.memos()) {
-    memos_.put(memo, record);
-    countForCarrying(memo.key().size());
-    if (memo.resent() || memo.dismissed() || memo.carried()) noteHandledLetter(memo);
+  for (const record::ExpiringFact& fact : change.facts()) {
+    facts_.put(fact, record);
+    countForCarrying(fact.key().size());
+    if (fact.resent() || fact.dismissed() || fact.carried()) noteHandledLetter(fact);
   }
-  for (const std::string& key : change.forgotten_memos()) memos_.forget(key);
+  for (const std::string& key : change.forgotten_facts()) facts_.forget(key);
   for (const record::Progress& progress : change.progress()) {
     if (change.subscriptions().empty()) noteConsumedLetters(progress);
     advance(progress);
@@ -190,8 +191,8 @@ void State::define(const record::Topic& def) {
   Topic& topic = topics_[def.id()];
   const bool grows = !topic.queues.empty() && def.settings().queues() > topic.queues.size();
   if (!wire::isGroupTopic(def.name())) {
-    if (topic.queues.empty()) ++census_.topics;
-    census_.queues += def.settings().queues() - topic.queues.size();
+    if (topic.queues.empty()) ++counts_.topics;
+    counts_.queues += def.settings().queues() - topic.queues.size();
   }
   topic.def = def;
   ++topicsVersion_;
@@ -218,7 +219,7 @@ void State::define(const record::Group& def) {
 
 void State::define(const record::Subscription& def) {
   Subscription& subscription = groups_.at(def.group()).subscriptions[def.topic()];
-  if (subscription.cursors.empty()) ++census_.subscriptions;
+  if (subscription.cursors.empty()) ++counts_.subscriptions;
   subscription.def = def;
   Topic& topic = topics_.at(def.topic());
   topic.subscribers.insert(def.group());
@@ -226,14 +227,14 @@ void State::define(const record::Subscription& def) {
 }
 
 void State::giveCursors(Subscription& subscription, const Topic& topic) {
-  census_.subscribedQueues += topic.queues.size() - subscription.cursors.size();
+  counts_.subscribedQueues += topic.queues.size() - subscription.cursors.size();
   subscription.cursors.resize(topic.queues.size());
 }
 
 void State::unlist(const Subscription& subscription) {
-  --census_.subscriptions;
+  --counts_.subscriptions;
   topics_.at(subscription.def.topic()).subscribers.erase(subscription.def.group());
-  census_.subscribedQueues -= subscription.cursors.size();
+  counts_.subscribedQueues -= subscription.cursors.size();
 }
 
 void State::advance(const record::Progress& progress) {
@@ -270,15 +271,15 @@ void State::countForCarrying(std::size_t bytes) {
 }
 
 void State::addHandled(Topic& letters, std::uint64_t begin, std::uint64_t end) {
-  census_.handledRanges -= letters.handled.ranges().size();
+  counts_.handledRanges -= letters.handled.ranges().size();
   letters.handled.add(begin, end);
-  census_.handledRanges += letters.handled.ranges().size();
+  counts_.handledRanges += letters.handled.ranges().size();
 }
 
-void State::noteHandledLetter(const record::Memo& memo) {
-  // The key ends in the topic, the queue and the offset: see resentMemoKey().
-  const auto topic = topics_.find(static_cast<std::uint32_t>(numberInKey(memo.key(), 8) >> 32));
-  const std::uint64_t offset = numberInKey(memo.key());
+void State::noteHandledLetter(const record::ExpiringFact& fact) {
+  // The key ends in the topic, the queue and the offset: see resentFactKey().
+  const auto topic = topics_.find(static_cast<std::uint32_t>(numberInKey(fact.key(), 8) >> 32));
+  const std::uint64_t offset = numberInKey(fact.key());
   if (topic == topics_.end() || offset < topic->second.queues.front().first()) return;
   addHandled(topic->second, offset, offset + 1);
 }
@@ -309,7 +310,7 @@ void State::noteMilestone(const record::Subscription& def, const record::Change&
     }
   }
   if (milestone.moves().empty() && milestone.progress().empty()) return;
-  trails_.add(record.segment, def.topic(), record.offset, milestone);
+  traceIndex_.add(record.segment, def.topic(), record.offset, milestone);
 }
 
 void State::index(const wire::MessageView& message, const KeyIndex::Hit& entry) {
@@ -326,12 +327,12 @@ void State::indexHeld(const record::Hold& hold, const store::RecordView& record)
   check(wire::parseMessage(entry.message, message), "a held message parses");
   const KeyIndex::Hit hit{record.segment, entry.location, hold.topic(), /*held=*/true};
   index(message, hit);
-  record::Trail trail = trailOf(record::Trail::HELD, entry, message.id);
+  record::TraceIndexEntry trail = trailOf(record::TraceIndexEntry::HELD, entry, message.id);
   if (hold.store_time_ms() != 0) trail.set_time_ms(hold.store_time_ms());
   *trail.mutable_hold() = hold;
   trail.mutable_hold()->clear_producer();
   trail.mutable_hold()->clear_account();
-  trails_.add(hit, trail);
+  traceIndex_.add(hit, trail);
 }
 
 void State::publish(Topic& topic, std::span<const store::Entry> entries,
@@ -355,11 +356,12 @@ void State::publish(Topic& topic, std::span<const store::Entry> entries,
     if (copies && !entry.lost()) {
       const bool dead = topic.def.name().starts_with(wire::kDeadLetterPrefix);
       if (dead) countForCarrying(entry.location.size);
-      record::Trail trail =
-          trailOf(dead ? record::Trail::DEAD : record::Trail::QUEUED, entry, message.id);
+      record::TraceIndexEntry trail =
+          trailOf(dead ? record::TraceIndexEntry::DEAD : record::TraceIndexEntry::QUEUED, entry,
+                  message.id);
       // Broadcast members share their dead letters, so only the progress tells whose this is.
       if (!change.progress().empty()) trail.set_group(change.progress(0).group());
-      trails_.add(hit, trail);
+      traceIndex_.add(hit, trail);
     }
     if (i + 1 == entries.size() || entries[i + 1].queue != entry.queue) {
       uncommitted_.push_back({record.end, id, entry.queue, queue.end()});
@@ -378,7 +380,7 @@ void State::trim(const record::Trim& trim) {
   }
   logTime_.trim(store::LogOffset{trim.log_offset()});
   keyIndex_.trim(store::LogOffset{trim.log_offset()});
-  trails_.trim(store::LogOffset{trim.log_offset()});
+  traceIndex_.trim(store::LogOffset{trim.log_offset()});
   while (epochs_.size() > kExpiredEpochsKept &&
          epochs_[kExpiredEpochsKept].log_offset() < trim.log_offset()) {
     epochs_.pop_front();
@@ -392,9 +394,9 @@ void State::trim(const record::Trim& trim) {
     firstsOf[firsts.topic()] = &firsts;
     for (int i = 0; i < firsts.offsets_size(); ++i) topic->second.queues[i].trim(firsts.offsets(i));
     HandledLetters& handled = topic->second.handled;
-    census_.handledRanges -= handled.ranges().size();
+    counts_.handledRanges -= handled.ranges().size();
     handled.trim(topic->second.queues.front().first());
-    census_.handledRanges += handled.ranges().size();
+    counts_.handledRanges += handled.ranges().size();
   }
   const auto first = [&](std::uint32_t topic, std::size_t queue) -> std::uint64_t {
     const auto found = firstsOf.find(topic);
@@ -425,10 +427,10 @@ void State::deleteTopic(std::uint32_t id) {
   const Topic& topic = topics_.at(id);
   while (!topic.subscribers.empty()) deleteSubscription(groups_.at(*topic.subscribers.begin()), id);
   if (!wire::isGroupTopic(topic.def.name())) {
-    --census_.topics;
-    census_.queues -= topic.queues.size();
+    --counts_.topics;
+    counts_.queues -= topic.queues.size();
   }
-  census_.handledRanges -= topic.handled.ranges().size();
+  counts_.handledRanges -= topic.handled.ranges().size();
   topicsByName_.erase(topic.def.name());
   topics_.erase(id);
   ++topicsVersion_;

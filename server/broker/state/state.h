@@ -13,15 +13,15 @@
 
 #include "server/broker/record.pb.h"
 #include "server/broker/state/cursor.h"
+#include "server/broker/state/expiring_facts.h"
 #include "server/broker/state/handled_letters.h"
 #include "server/broker/state/holds.h"
 #include "server/broker/state/key_index.h"
 #include "server/broker/state/log_time.h"
-#include "server/broker/state/memos.h"
 #include "server/broker/state/queue_index.h"
 #include "server/broker/state/sequences.h"
 #include "server/broker/state/shelves.h"
-#include "server/broker/state/trails.h"
+#include "server/broker/state/trace_index.h"
 #include "server/store/commit_log.h"
 #include "server/store/view_store.h"
 #include "wire/message_view.h"
@@ -61,7 +61,7 @@ struct Group {
 };
 
 /// What the limits count.
-struct Census {
+struct ResourceCounts {
   /// Without those of groups.
   std::uint64_t topics = 0;
   std::uint64_t queues = 0;
@@ -103,7 +103,7 @@ class State {
   [[nodiscard]] std::uint64_t retrying(const Subscription& subscription) const;
   /// The queue behind one of a subscription's lanes, if there is one.
   [[nodiscard]] const QueueIndex* queue(const Subscription& subscription, std::int32_t lane) const;
-  [[nodiscard]] const Census& census() const { return census_; }
+  [[nodiscard]] const ResourceCounts& counts() const { return counts_; }
   /// How many have joined queues since the last checkpoint().
   [[nodiscard]] std::uint64_t unsavedMessages() const { return unsavedMessages_; }
   /// For the next topic or group.
@@ -139,11 +139,11 @@ class State {
                                                     std::size_t max) {
     return holds_.dueHalves(from, nowMs, max);
   }
-  [[nodiscard]] const Memos& memos() const { return memos_; }
+  [[nodiscard]] const ExpiringFacts& facts() const { return facts_; }
   [[nodiscard]] const RecentIds& recentIds() const { return recentIds_; }
   [[nodiscard]] const Sequences& sequences() const { return sequences_; }
   [[nodiscard]] const KeyIndex& keyIndex() const { return keyIndex_; }
-  [[nodiscard]] const Trails& trails() const { return trails_; }
+  [[nodiscard]] const TraceIndex& trails() const { return traceIndex_; }
   [[nodiscard]] const Shelves& shelves() const { return shelves_; }
 
   void apply(const record::Change& change, const store::RecordView& record);
@@ -187,7 +187,7 @@ class State {
   /// Counts a dead letter or a memo of this size that the newest segment has taken.
   void countForCarrying(std::size_t bytes);
   void addHandled(Topic& letters, std::uint64_t begin, std::uint64_t end);
-  void noteHandledLetter(const record::Memo& memo);
+  void noteHandledLetter(const record::ExpiringFact& fact);
   void noteMilestone(const record::Subscription& def, const record::Change& change,
                      const store::RecordView& record);
   void index(const wire::MessageView& message, const KeyIndex::Hit& entry);
@@ -209,7 +209,7 @@ class State {
   std::map<std::uint32_t, Group> groups_;
   absl::flat_hash_map<std::string, Topic*> topicsByName_;
   absl::flat_hash_map<std::string, Group*> groupsByName_;
-  Census census_;
+  ResourceCounts counts_;
   std::set<std::string> knownBrokers_;
   std::uint64_t unsavedMessages_ = 0;
   std::deque<Segment> segments_;
@@ -218,11 +218,11 @@ class State {
   store::LogOffset changedEnd_{};
   std::deque<Uncommitted> uncommitted_;
   Holds holds_;
-  Memos memos_;
+  ExpiringFacts facts_;
   RecentIds recentIds_;
   Sequences sequences_;
   KeyIndex keyIndex_;
-  Trails trails_;
+  TraceIndex traceIndex_;
   Shelves shelves_;
 };
 

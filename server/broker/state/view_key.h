@@ -16,11 +16,11 @@ enum class View : char {
   kHold = 'h',         ///< hold id
   kRecentId = 'i',     ///< minute, topic, fingerprint, message id
   kKeyIndex = 'k',     ///< segment, bucket, end of the run
-  kMemo = 'm',         ///< the memo's own key
+  kFact = 'm',         ///< the memo's own key
   kMilestone = 'p',    ///< segment, topic, log offset of the record
   kQueue = 'q',        ///< topic, queue, end of the chunk
   kSchedule = 's',     ///< kind of hold, due time, hold id
-  kTrail = 't',        ///< segment, topic, log offset of the entry
+  kTraceIndex = 't',   ///< segment, topic, log offset of the entry
   kTransaction = 'x',  ///< hold id
 };
 

@@ -39,8 +39,8 @@ Status checkEvent(const v1::ClientEvent& event) {
   return {};
 }
 
-Status checkReport(const Core& core, const v1::ReportRequest& request) {
-  if (!core.options.traceTopic) {
+Status checkReport(const BrokerContext& context, const v1::ReportRequest& request) {
+  if (!context.options.traceTopic) {
     return Error(ErrorCode::kUnsupported,
                  "this broker stores no clients' events. Start it with traceTopicEnable=true");
   }
@@ -58,9 +58,9 @@ Status checkReport(const Core& core, const v1::ReportRequest& request) {
 }
 
 /// autoCreateTopicEnable does not matter: traceTopicEnable has asked for this topic.
-Status useTraceTopic(const Core& core, Catalog& catalog) {
-  if (core.state.topic(wire::kTraceTopic) != nullptr) return {};
-  if (Status room = core.journal.checkRoom(Claim::kSend, 0); !room) return room;
+Status useTraceTopic(const BrokerContext& context, Catalog& catalog) {
+  if (context.state.topic(wire::kTraceTopic) != nullptr) return {};
+  if (Status room = context.journal.checkRoom(Claim::kSend, 0); !room) return room;
   v1::PutTopicRequest topic;
   topic.set_name(std::string(wire::kTraceTopic));
   topic.mutable_settings()->set_queues(1);
@@ -95,18 +95,18 @@ v1::SendRequest packEvents(const v1::ReportRequest& request, const std::string& 
 
 }  // namespace
 
-void storeEvents(const Core& core, Catalog& catalog, Publisher& publisher,
+void storeEvents(const BrokerContext& context, Catalog& catalog, Publisher& publisher,
                  const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor) {
-  Status ready = checkReport(core, request);
-  if (ready && !request.events().empty()) ready = useTraceTopic(core, catalog);
+  Status ready = checkReport(context, request);
+  if (ready && !request.events().empty()) ready = useTraceTopic(context, catalog);
   if (!ready || request.events().empty()) {
-    core.answer(std::move(reply), ready);
+    context.answer(std::move(reply), ready);
     return;
   }
   v1::SendRequest send = packEvents(request, actor.account,
-                                    std::min(kEventBytesPerMessage, core.options.maxBodyBytes));
+                                    std::min(kEventBytesPerMessage, context.options.maxBodyBytes));
   for (v1::Message& message : *send.mutable_messages()) {
-    message.set_born_time_ms(core.clock.nowMs());
+    message.set_born_time_ms(context.clock.nowMs());
   }
   Reply<v1::SendResponse> answer = [reply = std::move(reply)](const v1::SendResponse& sent) {
     v1::Done done;

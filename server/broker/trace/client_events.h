@@ -4,7 +4,7 @@
 
 #include "gantry/v1/trace.pb.h"
 #include "server/broker/catalog.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "server/broker/produce/publisher.h"
 
 /// The events that clients report. A message of the trace topic holds several, as a ReportRequest,
@@ -12,7 +12,7 @@
 namespace gantry::broker {
 
 /// Stores them as a send of the actor's would be, under the same quotas and limits.
-void storeEvents(const Core& core, Catalog& catalog, Publisher& publisher,
+void storeEvents(const BrokerContext& context, Catalog& catalog, Publisher& publisher,
                  const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor);
 
 /// Appends the events about the message `id` that a message of the trace topic holds.

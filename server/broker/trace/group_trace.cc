@@ -196,15 +196,15 @@ LanePlace placeInRetries(const Copy& copy) {
 
 /// Whether it is a retry in a queue that a reset has since taken from the subscription.
 bool inFormerRetries(const Evidence& evidence, const Copy& copy) {
-  const record::Trail& trail = copy.trail;
-  if (trail.kind() == record::Trail::DEAD) return false;
-  const bool held = trail.kind() == record::Trail::HELD;
+  const record::TraceIndexEntry& trail = copy.trail;
+  if (trail.kind() == record::TraceIndexEntry::DEAD) return false;
+  const bool held = trail.kind() == record::TraceIndexEntry::HELD;
   return (held ? trail.hold().queue() : trail.queue()) != evidence.subscription.def.retry_queue();
 }
 
 /// For such a retry: whether the group had finished it by then.
 bool finishedBeforeReset(const Evidence& evidence, const Copy& copy) {
-  if (copy.trail.kind() != record::Trail::QUEUED) return false;
+  if (copy.trail.kind() != record::TraceIndexEntry::QUEUED) return false;
   const LanePlace place = placeInRetries(copy);
   for (const auto& [at, milestone] : evidence.milestones) {
     if (at < place.stored || !milestone.moves().contains(place.lane)) continue;
@@ -215,10 +215,10 @@ bool finishedBeforeReset(const Evidence& evidence, const Copy& copy) {
 
 std::optional<GroupTrace> unfinishedCopy(const Evidence& evidence, const Copy& copy) {
   const std::uint32_t failed = copy.trail.origin().attempts();
-  if (copy.trail.kind() == record::Trail::DEAD || inFormerRetries(evidence, copy)) {
+  if (copy.trail.kind() == record::TraceIndexEntry::DEAD || inFormerRetries(evidence, copy)) {
     return std::nullopt;
   }
-  if (copy.trail.kind() == record::Trail::QUEUED) {
+  if (copy.trail.kind() == record::TraceIndexEntry::QUEUED) {
     return unfinishedIn(evidence, placeInRetries(copy), failed);
   }
   const std::optional<record::Hold> hold = evidence.state.holds().find(copy.trail.hold().id());
@@ -238,9 +238,9 @@ std::optional<GroupTrace> unfinished(const Evidence& evidence, const LanePlace& 
     if (found && found->state() == GroupTrace::STATE_IN_FLIGHT) break;
     const Copy& copy = *evidence.copies[i];
     // This spares a lookup in the views for each retry that has been made.
-    if (copy.trail.kind() == record::Trail::HELD && i + 1 < evidence.copies.size()) {
-      const record::Trail& next = evidence.copies[i + 1]->trail;
-      if (next.kind() == record::Trail::QUEUED &&
+    if (copy.trail.kind() == record::TraceIndexEntry::HELD && i + 1 < evidence.copies.size()) {
+      const record::TraceIndexEntry& next = evidence.copies[i + 1]->trail;
+      if (next.kind() == record::TraceIndexEntry::QUEUED &&
           next.origin().attempts() == copy.trail.origin().attempts()) {
         continue;
       }
@@ -269,12 +269,12 @@ GroupTrace finished(const Evidence& evidence, const LanePlace& first) {
   if (inFormerRetries(evidence, *last)) {
     setFinished(finishedBeforeReset(evidence, *last) ? Passage::kDelivered : Passage::kSkipped,
                 out);
-  } else if (last->trail.kind() == record::Trail::QUEUED) {
+  } else if (last->trail.kind() == record::TraceIndexEntry::QUEUED) {
     setFinished(finishOf(evidence, placeInRetries(*last)).passage, out);
   } else {
     // A retry that is no longer held has a later copy, unless the history is truncated.
-    out.set_state(last->trail.kind() == record::Trail::DEAD ? GroupTrace::STATE_DEAD
-                                                            : GroupTrace::STATE_RETRYING);
+    out.set_state(last->trail.kind() == record::TraceIndexEntry::DEAD ? GroupTrace::STATE_DEAD
+                                                                      : GroupTrace::STATE_RETRYING);
   }
   if (out.state() == GroupTrace::STATE_CONSUMED) out.set_attempts(out.attempts() + 1);
   return out;
@@ -328,8 +328,8 @@ GroupTrace traceInGroup(const Evidence& evidence) {
   }
   const bool failsInPlace = !out.last_error().empty();
   for (const Copy* copy : evidence.copies) {
-    const record::Trail& trail = copy->trail;
-    if (trail.kind() == record::Trail::DEAD) {
+    const record::TraceIndexEntry& trail = copy->trail;
+    if (trail.kind() == record::TraceIndexEntry::DEAD) {
       out.set_dead_time_ms(trail.time_ms());
       out.set_resent(false);
     }

@@ -20,17 +20,17 @@ constexpr std::size_t kMaxMilestoneBytes = 4 << 20;
 /// meanwhile, so the last step repeats both stages, at once, for what has been logged since.
 class Gathering : public std::enable_shared_from_this<Gathering> {
  public:
-  Gathering(const Core& core, std::vector<Histories::Wanted> wanted,
+  Gathering(const BrokerContext& context, std::vector<Histories::Wanted> wanted,
             std::function<void(Result<Histories>)> then)
-      : core_(core), wanted_(std::move(wanted)), then_(std::move(then)) {
+      : context_(context), wanted_(std::move(wanted)), then_(std::move(then)) {
     histories_.messages.resize(wanted_.size());
   }
 
   void start() {
     const auto self = shared_from_this();
-    core_.inBackground(prepareSearches(), [self](const Status& searched) {
+    context_.inBackground(prepareSearches(), [self](const Status& searched) {
       if (!searched) return self->then_(searched.error());
-      self->core_.inBackground(self->prepareLookups(), [self](const Status& found) {
+      self->context_.inBackground(self->prepareLookups(), [self](const Status& found) {
         const Status done = found ? self->catchUp() : found;
         self->then_(done ? Result<Histories>(std::move(self->histories_)) : done.error());
       });
@@ -47,9 +47,9 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
   }
 
   Stage prepareSearches() {
-    const State& state = core_.state;
+    const State& state = context_.state;
     const Topic* reported = catchingUp_ ? nullptr : state.topic(wire::kTraceTopic);
-    const store::LogOffset end = core_.journal.log().end();
+    const store::LogOffset end = context_.journal.log().end();
     std::vector<std::pair<KeyIndex::Search, KeyIndex::Search>> searches;
     for (const Histories::Wanted& message : wanted_) {
       const store::LogOffset from = std::max(message.from, searchedTo_);
@@ -99,7 +99,7 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
       if (!reports) return reports.error();
       for (const KeyIndex::Hit& report : *reports) {
         if (history.events.size() >= kMaxClientEvents) break;
-        const auto stored = readStored(core_, report.location);
+        const auto stored = readStored(context_, report.location);
         if (!stored) return stored.error();
         if (*stored) readEvents((*stored)->message(), wanted_[i].id, history.events);
       }
@@ -116,13 +116,13 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
       store::LogOffset& start = starts.try_emplace(message.topic, message.from).first->second;
       start = std::max(std::min(start, message.from), lookedUpTo_);
     }
-    const Trails& trails = core_.state.trails();
+    const TraceIndex& trails = context_.state.trails();
     MilestoneLookups milestones;
     for (const auto& [topic, from] : starts) {
-      milestones[topic] =
-          trails.milestonesOf(topic, {segmentsFrom(core_.state, from), from, kMaxMilestoneBytes});
+      milestones[topic] = trails.milestonesOf(
+          topic, {segmentsFrom(context_.state, from), from, kMaxMilestoneBytes});
     }
-    lookedUpTo_ = core_.journal.log().end();
+    lookedUpTo_ = context_.journal.log().end();
     return [self = shared_from_this(), copies = trails.find(hits_),
             milestones = std::move(milestones)] {
       const Status added = self->addCopies(copies());
@@ -130,21 +130,22 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
     };
   }
 
-  Status addCopies(Result<std::vector<std::optional<record::Trail>>> trails) {
+  Status addCopies(Result<std::vector<std::optional<record::TraceIndexEntry>>> trails) {
     if (!trails) return trails.error();
     for (std::size_t i = 0; i < hits_.size(); ++i) {
-      std::optional<record::Trail>& trail = (*trails)[i];
-      if (!trail || trail->id_hash() != Trails::hashId(wanted_[owners_[i]].id)) continue;
+      std::optional<record::TraceIndexEntry>& trail = (*trails)[i];
+      if (!trail || trail->id_hash() != TraceIndex::hashId(wanted_[owners_[i]].id)) continue;
       histories_.messages[owners_[i]].copies.push_back({hits_[i], std::move(*trail)});
     }
     return {};
   }
 
-  using MilestoneLookups = std::map<std::uint32_t, Trails::Lookup<Trails::Rows<record::Milestone>>>;
+  using MilestoneLookups =
+      std::map<std::uint32_t, TraceIndex::Lookup<TraceIndex::Rows<record::Milestone>>>;
 
   Status addMilestones(const MilestoneLookups& lookups) {
     for (const auto& [topic, lookUp] : lookups) {
-      Result<Trails::Rows<record::Milestone>> found = lookUp();
+      Result<TraceIndex::Rows<record::Milestone>> found = lookUp();
       if (!found) return found.error();
       TopicHistory& history = histories_.topics[topic];
       history.truncated |= found->rest.has_value();
@@ -157,7 +158,7 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
     return {};
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   std::vector<Histories::Wanted> wanted_;
   const std::function<void(Result<Histories>)> then_;
   Histories histories_;
@@ -171,9 +172,9 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
 
 }  // namespace
 
-void gatherHistories(const Core& core, std::vector<Histories::Wanted> wanted,
+void gatherHistories(const BrokerContext& context, std::vector<Histories::Wanted> wanted,
                      std::function<void(Result<Histories>)> then) {
-  std::make_shared<Gathering>(core, std::move(wanted), std::move(then))->start();
+  std::make_shared<Gathering>(context, std::move(wanted), std::move(then))->start();
 }
 
 }  // namespace gantry::broker

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "gantry/v1/trace.pb.h"
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 
 namespace gantry::broker {
 
 /// An entry that a hold, a retry or a dead letter has added.
 struct Copy {
   KeyIndex::Hit hit;
-  record::Trail trail;
+  record::TraceIndexEntry trail;
 };
 
 /// What the log has under one message id, beside the messages in its own topic's queues.
@@ -44,7 +44,7 @@ struct Histories {
 
 /// Gathers the histories of the first so many of `wanted`, and at least of one, in the background.
 /// They are up to date with the state at the moment when `then` runs.
-void gatherHistories(const Core& core, std::vector<Histories::Wanted> wanted,
+void gatherHistories(const BrokerContext& context, std::vector<Histories::Wanted> wanted,
                      std::function<void(Result<Histories>)> then);
 
 }  // namespace gantry::broker

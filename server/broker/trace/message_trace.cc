@@ -26,7 +26,7 @@ v1::TraceEvent& addEvent(MessageTrace& trace, const char* name, std::int64_t tim
 
 /// Null for a group that has been deleted.
 const Group* groupOfCopy(const State& state, const Copy& copy) {
-  if (copy.trail.kind() == record::Trail::DEAD) return state.group(copy.trail.group());
+  if (copy.trail.kind() == record::TraceIndexEntry::DEAD) return state.group(copy.trail.group());
   const Topic* retries = state.topic(copy.hit.topic);
   if (retries == nullptr) return nullptr;
   return state.group(std::string_view(retries->def.name()).substr(wire::kRetryPrefix.size()));
@@ -56,10 +56,10 @@ bool isFirstCopy(const State& state, const std::vector<const Copy*>& copies,
 void addCopyEvents(const State& state, const std::vector<const Copy*>& copies, MessageTrace& out) {
   absl::flat_hash_set<std::uint64_t> holds;  // Retention may have carried one forward.
   for (const Copy* copy : copies) {
-    const record::Trail& trail = copy->trail;
-    const bool dead = trail.kind() == record::Trail::DEAD;
+    const record::TraceIndexEntry& trail = copy->trail;
+    const bool dead = trail.kind() == record::TraceIndexEntry::DEAD;
     const bool retry =
-        trail.kind() == record::Trail::HELD && holds.insert(trail.hold().id()).second;
+        trail.kind() == record::TraceIndexEntry::HELD && holds.insert(trail.hold().id()).second;
     if (!dead && !retry && !isResend(trail)) continue;
     std::string name;
     if (const Group* group = groupOfCopy(state, *copy)) {
@@ -147,9 +147,9 @@ std::optional<MessageTrace::State> stateOfHeld(const State& state, const record:
     return live->kind() == record::Hold::HALF ? MessageTrace::STATE_HALF
                                               : MessageTrace::STATE_SCHEDULED;
   }
-  const std::optional<record::Memo> memo = state.memos().find(outcomeMemoKey(hold.id()));
-  if (memo && memo->outcome().recalled()) return MessageTrace::STATE_RECALLED;
-  if (memo && memo->outcome().decision() == v1::DECISION_ROLLBACK) {
+  const std::optional<record::ExpiringFact> fact = state.facts().find(outcomeFactKey(hold.id()));
+  if (fact && fact->outcome().recalled()) return MessageTrace::STATE_RECALLED;
+  if (fact && fact->outcome().decision() == v1::DECISION_ROLLBACK) {
     return MessageTrace::STATE_ROLLED_BACK;
   }
   return std::nullopt;
@@ -157,7 +157,7 @@ std::optional<MessageTrace::State> stateOfHeld(const State& state, const record:
 
 std::optional<MessageTrace> TraceWriter::write(Subject& subject, const History& history,
                                                const TopicHistory& ofTopic) {
-  const Topic* topic = core_.state.topic(subject.topic);
+  const Topic* topic = context_.state.topic(subject.topic);
   if (topic == nullptr) return std::nullopt;
   MessageTrace out;
   out.set_topic(topic->def.name());
@@ -184,10 +184,10 @@ std::optional<MessageTrace> TraceWriter::write(Subject& subject, const History& 
     if (subject.kind == Subject::Kind::kStored) {
       addWait(subject, history, out);
       addEvent(out, "stored", stored.store_time_ms());
-    } else if (!isFirstCopy(core_.state, copies, subject.location)) {
+    } else if (!isFirstCopy(context_.state, copies, subject.location)) {
       return std::nullopt;
     }
-    addCopyEvents(core_.state, copies, out);
+    addCopyEvents(context_.state, copies, out);
     addGroups(subject, copies, ofTopic, out);
   }
   mergeClientEvents(history, out);
@@ -196,7 +196,7 @@ std::optional<MessageTrace> TraceWriter::write(Subject& subject, const History& 
 
 bool TraceWriter::addHeld(const Subject& subject, const History& history, MessageTrace& out) const {
   const record::Hold& hold = subject.trail.hold();
-  const std::optional<MessageTrace::State> state = stateOfHeld(core_.state, hold);
+  const std::optional<MessageTrace::State> state = stateOfHeld(context_.state, hold);
   // Retention keeps an entry for a while after it has carried it forward.
   const auto earlier = [&](const Copy& copy) {
     return copy.trail.hold().id() == hold.id() &&
@@ -207,14 +207,14 @@ bool TraceWriter::addHeld(const Subject& subject, const History& history, Messag
   v1::Origin& origin = *out.mutable_stored()->mutable_origin();
   origin.set_due_time_ms(hold.deliver_time_ms());
   const bool transactional = !hold.producer_group().empty();
-  if (transactional) origin.set_transaction_id(Handle::ofTransaction(hold).text(core_));
+  if (transactional) origin.set_transaction_id(Handle::ofTransaction(hold).text(context_));
   addEvent(out, transactional ? "half" : "scheduled", subject.trail.time_ms());
 
   const bool pending = state == MessageTrace::STATE_HALF || state == MessageTrace::STATE_SCHEDULED;
   if (pending && hold.deliver_time_ms() != 0) {
-    out.set_recall_handle(Handle::toRecall(hold).text(core_));
+    out.set_recall_handle(Handle::toRecall(hold).text(context_));
   }
-  const std::optional<record::Hold> live = core_.state.holds().find(hold.id());
+  const std::optional<record::Hold> live = context_.state.holds().find(hold.id());
   if (live && live->kind() == record::Hold::ABANDONED) {
     out.set_reason("its checks ran out without a decision");
   } else if (live && live->kind() == record::Hold::HALF && live->abandoned()) {
@@ -226,9 +226,9 @@ bool TraceWriter::addHeld(const Subject& subject, const History& history, Messag
     out.set_reason(fmt::format("producer group {} has yet to decide. Checks so far: {}",
                                live->producer_group(), live->checks()));
   }
-  if (const auto memo = core_.state.memos().find(outcomeMemoKey(hold.id()))) {
+  if (const auto fact = context_.state.facts().find(outcomeFactKey(hold.id()))) {
     const char* ended = state == MessageTrace::STATE_RECALLED ? "recalled" : "rolled_back";
-    addEvent(out, pending ? "scheduled" : ended, memo->time_ms());
+    addEvent(out, pending ? "scheduled" : ended, fact->time_ms());
   }
   return true;
 }
@@ -237,9 +237,9 @@ void TraceWriter::addWait(const Subject& subject, const History& history, Messag
   const v1::Origin& origin = out.stored().origin();
   if (!origin.topic().empty()) return;  // A dead letter, traced as a message of its own topic.
   if (const auto half =
-          Handle::parse(core_, Handle::Purpose::kTransaction, origin.transaction_id())) {
+          Handle::parse(context_, Handle::Purpose::kTransaction, origin.transaction_id())) {
     addEvent(out, "half", half->timeMs);
-    const auto commit = core_.state.memos().find(outcomeMemoKey(half->hold));
+    const auto commit = context_.state.facts().find(outcomeFactKey(half->hold));
     if (commit && commit->time_ms() < origin.due_time_ms()) {
       addEvent(out, "scheduled", commit->time_ms());
     }
@@ -255,7 +255,7 @@ void TraceWriter::addWait(const Subject& subject, const History& history, Messag
 void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy*>& copies,
                             const TopicHistory& ofTopic, MessageTrace& out) {
   absl::flat_hash_map<const Group*, std::vector<const Copy*>> byGroup;
-  for (const Copy* copy : copies) byGroup[groupOfCopy(core_.state, *copy)].push_back(copy);
+  for (const Copy* copy : copies) byGroup[groupOfCopy(context_.state, *copy)].push_back(copy);
   // Filters never read the body, which may be large.
   v1::Message& whole = *out.mutable_stored()->mutable_message();
   std::string body = std::exchange(*whole.mutable_body(), {});
@@ -264,7 +264,7 @@ void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy
   const wire::MessageView message = viewChecked(labels);
   filters_.nextMessage();
 
-  if (core_.state.topic(subject.topic)->subscribers.size() > kMaxTracedGroups) {
+  if (context_.state.topic(subject.topic)->subscribers.size() > kMaxTracedGroups) {
     out.set_truncated(true);
   }
   const Milestones none;
@@ -275,7 +275,7 @@ void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy
     const Subscription& subscription = group->subscriptions.at(subject.topic);
     const auto milestones = ofTopic.milestones.find(group->def.id());
     v1::GroupTrace& traced = *out.add_groups() = traceInGroup(
-        {.state = core_.state,
+        {.state = context_.state,
          .subscription = subscription,
          .dispatcher = consumers_ == nullptr ? nullptr : consumers_->findDispatcher(subscription),
          .message = message,
@@ -293,8 +293,8 @@ const std::vector<const Group*>& TraceWriter::subscribersOf(std::uint32_t topic)
   const auto [known, added] = subscribers_.try_emplace(topic);
   if (!added) return known->second;
   std::vector<const Group*>& groups = known->second;
-  for (const std::uint32_t id : core_.state.topic(topic)->subscribers) {
-    groups.push_back(core_.state.group(id));
+  for (const std::uint32_t id : context_.state.topic(topic)->subscribers) {
+    groups.push_back(context_.state.group(id));
   }
   const auto nameOf = [](const Group* group) -> const std::string& { return group->def.name(); };
   if (groups.size() > kMaxTracedGroups) {

@@ -20,7 +20,7 @@ struct Subject {
   Kind kind = Kind::kStored;
   std::uint32_t topic = 0;  ///< That the message was sent to.
   store::Location location;
-  record::Trail trail;  ///< Unless kStored.
+  record::TraceIndexEntry trail;  ///< Unless kStored.
   v1::StoredMessage stored;
 };
 
@@ -31,7 +31,8 @@ std::optional<v1::MessageTrace::State> stateOfHeld(const State& state, const rec
 class TraceWriter {
  public:
   /// `consumers` is null on a slave.
-  TraceWriter(const Core& core, const Consumers* consumers) : core_(core), consumers_(consumers) {}
+  TraceWriter(const BrokerContext& context, const Consumers* consumers)
+      : context_(context), consumers_(consumers) {}
 
   /// Nothing if the subject is gone, or another entry stands for the same message.
   std::optional<v1::MessageTrace> write(Subject& subject, const History& history,
@@ -46,7 +47,7 @@ class TraceWriter {
                  const TopicHistory& ofTopic, v1::MessageTrace& out);
   const std::vector<const Group*>& subscribersOf(std::uint32_t topic);
 
-  const Core& core_;
+  const BrokerContext& context_;
   const Consumers* consumers_;
   LoggedFilters filters_;
   std::map<std::uint32_t, std::vector<const Group*>> subscribers_;

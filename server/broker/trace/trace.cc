@@ -24,34 +24,34 @@ constexpr int kGroupStatesPerPage = 4096;
 class Tracing : public std::enable_shared_from_this<Tracing> {
  public:
   /// `topic` is 0 for all of them.
-  Tracing(const Core& core, const Consumers* consumers, PageRequest page, std::uint32_t topic,
-          Reply<v1::TraceResponse> reply)
-      : core_(core),
+  Tracing(const BrokerContext& context, const Consumers* consumers, PageRequest page,
+          std::uint32_t topic, Reply<v1::TraceResponse> reply)
+      : context_(context),
         consumers_(consumers),
         page_(std::move(page)),
         topic_(topic),
         reply_(std::move(reply)),
-        logEnd_(core.journal.log().end()),
+        logEnd_(context.journal.log().end()),
         // Whatever `until` says, since retention carries holds into later segments.
-        segments_(segmentsFrom(core.state, page_.from(), page_.sinceMs())),
-        max_(std::clamp<std::size_t>(kSegmentSearchesPerPage / core.state.segments().size(), 1,
+        segments_(segmentsFrom(context.state, page_.from(), page_.sinceMs())),
+        max_(std::clamp<std::size_t>(kSegmentSearchesPerPage / context.state.segments().size(), 1,
                                      std::min(page_.max(), kTracesPerPage))) {}
 
   void byIndex() {
     absl::flat_hash_set<std::uint32_t> topics;
-    for (const auto& [id, topic] : core_.state.topics()) {
+    for (const auto& [id, topic] : context_.state.topics()) {
       if (searches(topic) || wire::isGroupTopic(topic.def.name())) topics.insert(id);
     }
     KeyIndex::Scope scope{.segments = segments_,
                           .from = page_.from(),
-                          .topicsBelow = core_.state.nextId(),
+                          .topicsBelow = context_.state.nextId(),
                           .wants = [topics = std::move(topics)](
                                        const auto& hit) { return topics.contains(hit.topic); },
                           .max = kCandidatesPerPage};
-    step(core_.state.keyIndex().search(page_.hash(), std::move(scope)),
+    step(context_.state.keyIndex().search(page_.hash(), std::move(scope)),
          [this](std::vector<KeyIndex::Hit> hits) {
            if (hits.size() == kCandidatesPerPage) endAt(hits.back().location.end());
-           auto trails = core_.state.trails().find(hits);
+           auto trails = context_.state.trails().find(hits);
            step(std::move(trails), [this, hits = std::move(hits)](auto found) {
              for (std::size_t i = 0; i < hits.size(); ++i) {
                if (!consider(hits[i].topic, hits[i].location, std::move(found[i]))) break;
@@ -62,8 +62,9 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   }
 
   void byTime() {
-    auto held = core_.state.trails().trailsOf(topic_, {segments_, page_.from(), kHeldBytesPerPage});
-    findByTime(core_, topic_, page_, max_ + 1,
+    auto held =
+        context_.state.trails().trailsOf(topic_, {segments_, page_.from(), kHeldBytesPerPage});
+    findByTime(context_, topic_, page_, max_ + 1,
                [self = shared_from_this(), held = std::move(held)](auto stored) {
                  self->step(held, [self, stored = std::move(stored)](auto trails) {
                    self->merge(stored, std::move(trails));
@@ -75,11 +76,11 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   /// Runs `job` in the background, and then `then` with its value, unless it has failed.
   template <typename Job, typename Then>
   void step(Job job, Then then) {
-    core_.inBackground(std::move(job),
-                       [self = shared_from_this(), then = std::move(then)](auto result) {
-                         if (!result) return self->answer(result.error());
-                         then(std::move(*result));
-                       });
+    context_.inBackground(std::move(job),
+                          [self = shared_from_this(), then = std::move(then)](auto result) {
+                            if (!result) return self->answer(result.error());
+                            then(std::move(*result));
+                          });
   }
 
   void endAt(store::LogOffset offset) { end_ = std::min(offset, end_.value_or(logEnd_)); }
@@ -89,11 +90,12 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
     return !wire::isGroupTopic(topic.def.name()) && topic.def.name() != wire::kTraceTopic;
   }
 
-  void merge(const std::vector<store::Location>& stored, Trails::Rows<record::Trail> held) {
+  void merge(const std::vector<store::Location>& stored,
+             TraceIndex::Rows<record::TraceIndexEntry> held) {
     if (held.rest) endAt(*held.rest);
     auto next = stored.begin();
     for (auto& [offset, trail] : held.rows) {
-      if (trail.kind() != record::Trail::HELD) continue;
+      if (trail.kind() != record::TraceIndexEntry::HELD) continue;
       for (; next != stored.end() && next->offset < offset; ++next) consider(topic_, *next, {});
       const store::Location location{offset, trail.size()};
       consider(topic_, location, std::move(trail));
@@ -103,23 +105,24 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   }
 
   /// Calls come in log order. Returns false once the page is full.
-  bool consider(std::uint32_t topic, store::Location location, std::optional<record::Trail> trail) {
+  bool consider(std::uint32_t topic, store::Location location,
+                std::optional<record::TraceIndexEntry> trail) {
     if (subjects_.size() == max_) endAt(location.offset);
     if (location.offset >= end_.value_or(logEnd_)) return false;
-    const Topic* holder = core_.state.topic(topic);
+    const Topic* holder = context_.state.topic(topic);
     if (holder == nullptr) return true;
     Subject subject{.topic = topic, .location = location};
     if (!searches(*holder)) {
-      const Topic* source = trail ? core_.state.topic(trail->origin().topic()) : nullptr;
+      const Topic* source = trail ? context_.state.topic(trail->origin().topic()) : nullptr;
       if (source == nullptr || !searches(*source) || !isFirstRemnant(*source, *trail)) return true;
       subject.kind = Subject::Kind::kRemnant;
       subject.topic = source->def.id();
-    } else if (trail && trail->kind() == record::Trail::HELD) {
+    } else if (trail && trail->kind() == record::TraceIndexEntry::HELD) {
       if (trail->hold().kind() == record::Hold::RETRY ||
           !page_.covers(trail->time_ms(), location)) {
         return true;
       }
-      if (!stateOfHeld(core_.state, trail->hold())) {
+      if (!stateOfHeld(context_.state, trail->hold())) {
         passedPublished_ = true;
         return true;
       }
@@ -130,7 +133,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
     return true;
   }
 
-  bool isFirstRemnant(const Topic& source, const record::Trail& trail) {
+  bool isFirstRemnant(const Topic& source, const record::TraceIndexEntry& trail) {
     const v1::Origin& origin = trail.origin();
     return origin.queue() < source.queues.size() &&
            origin.offset() < source.queues[origin.queue()].first() &&
@@ -153,7 +156,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   Result<std::vector<Subject>> readMatches() {
     std::vector<Subject> matches;
     for (Subject& subject : subjects_) {
-      Result<std::optional<v1::StoredMessage>> stored = readStored(core_, subject.location);
+      Result<std::optional<v1::StoredMessage>> stored = readStored(context_, subject.location);
       if (!stored) return stored.error();
       if (!*stored) continue;
       subject.stored = std::move(**stored);
@@ -168,7 +171,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   void gather(std::vector<Subject> matches) {
     subjects_ = std::move(matches);
     std::erase_if(subjects_, [&](const Subject& subject) {
-      const Topic* topic = core_.state.topic(subject.topic);
+      const Topic* topic = context_.state.topic(subject.topic);
       return topic == nullptr || (subject.kind == Subject::Kind::kStored &&
                                   !TopicMembership(topic).has(subject.stored, subject.location));
     });
@@ -178,14 +181,15 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
       wanted.push_back({subject.stored.message().id(), subject.topic,
                         direct ? subject.location.offset : store::LogOffset{}});
     }
-    gatherHistories(core_, std::move(wanted), [self = shared_from_this()](Result<Histories> all) {
-      self->answer(all ? self->write(*all) : Result<v1::TraceResponse>(all.error()));
-    });
+    gatherHistories(
+        context_, std::move(wanted), [self = shared_from_this()](Result<Histories> all) {
+          self->answer(all ? self->write(*all) : Result<v1::TraceResponse>(all.error()));
+        });
   }
 
   v1::TraceResponse write(const Histories& histories) {
     v1::TraceResponse response;
-    TraceWriter writer(core_, consumers_);
+    TraceWriter writer(context_, consumers_);
     std::size_t bytes = 0;
     int groupStates = 0;
     for (std::size_t i = 0; i < subjects_.size(); ++i) {
@@ -207,16 +211,16 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
       *response.add_messages() = std::move(*trace);
     }
     // It may have joined its queue after the candidates were found.
-    if (passedPublished_ && core_.journal.log().end() > logEnd_) endAt(logEnd_);
+    if (passedPublished_ && context_.journal.log().end() > logEnd_) endAt(logEnd_);
     if (end_) response.set_next_page_token(PageRequest::tokenAt(*end_));
     return response;
   }
 
   void answer(Result<v1::TraceResponse> response) {
-    core_.answer(std::move(reply_), std::move(response));
+    context_.answer(std::move(reply_), std::move(response));
   }
 
-  const Core& core_;
+  const BrokerContext& context_;
   const Consumers* consumers_;
   const PageRequest page_;
   const std::uint32_t topic_;
@@ -243,20 +247,21 @@ Result<std::uint32_t> topicToTrace(const Catalog& catalog, const PageRequest& pa
 
 }  // namespace
 
-void trace(const Core& core, const Catalog& catalog, const Consumers* consumers,
+void trace(const BrokerContext& context, const Catalog& catalog, const Consumers* consumers,
            const v1::QueryRequest& request, Reply<v1::TraceResponse> reply) {
-  const Result<PageRequest> page = PageRequest::of(request, core.state);
+  const Result<PageRequest> page = PageRequest::of(request, context.state);
   const Result<std::uint32_t> topic = page ? topicToTrace(catalog, *page) : page.error();
   if (!topic) {
-    core.answer<v1::TraceResponse>(std::move(reply), topic.error());
+    context.answer<v1::TraceResponse>(std::move(reply), topic.error());
     return;
   }
   // A slave that has yet to copy its first record has no segment.
-  if (core.state.segments().empty()) {
-    core.answer<v1::TraceResponse>(std::move(reply), v1::TraceResponse());
+  if (context.state.segments().empty()) {
+    context.answer<v1::TraceResponse>(std::move(reply), v1::TraceResponse());
     return;
   }
-  const auto tracing = std::make_shared<Tracing>(core, consumers, *page, *topic, std::move(reply));
+  const auto tracing =
+      std::make_shared<Tracing>(context, consumers, *page, *topic, std::move(reply));
   if (page->indexed()) {
     tracing->byIndex();
   } else {

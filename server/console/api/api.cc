@@ -25,9 +25,9 @@ constexpr std::size_t kMaxPage = 200;
 constexpr std::size_t kPreviewBytes = 1024;
 
 /// Its parsers throw UsageError.
-class Asked {
+class ApiRequest {
  public:
-  Asked(const ClientOptions& connection, const console::ApiCall& call)
+  ApiRequest(const ClientOptions& connection, const console::ApiCall& call)
       : options(connection), admin(AdminOptions{connection}), call_(call) {}
 
   [[nodiscard]] std::string text(const std::string& name) const {
@@ -113,13 +113,13 @@ std::vector<JsonObject> each(const std::vector<Item>& items, const auto& describ
 
 JsonObject groupSummary(const GroupInfo& group) { return groupJson(group, /*detailed=*/false); }
 
-Answer overview(Asked& asked) {
+Answer overview(ApiRequest& asked) {
   const Result<Overview> found = readOverview(asked.admin, asked.coverage);
   if (!found) return found.error();
   return overviewJson(*found);
 }
 
-Answer topics(Asked& asked) {
+Answer topics(ApiRequest& asked) {
   auto all = asked.admin.listTopics(&asked.coverage);
   if (!all) return all.error();
   const bool ofGroups = asked.text("q").starts_with('%');
@@ -131,7 +131,7 @@ Answer topics(Asked& asked) {
 }
 
 /// Adds the topic's groups with the most lag and how many it has, or why they are not known.
-void addConsumers(Asked& asked, const TopicInfo& topic, JsonObject& object) {
+void addConsumers(ApiRequest& asked, const TopicInfo& topic, JsonObject& object) {
   Coverage listed;
   const auto groups = asked.admin.listGroups(&listed);
   if (!groups) {
@@ -163,7 +163,7 @@ void addConsumers(Asked& asked, const TopicInfo& topic, JsonObject& object) {
              }));
 }
 
-Answer topic(Asked& asked) {
+Answer topic(ApiRequest& asked) {
   auto found = asked.admin.describeTopic(asked.required("name"), &asked.coverage);
   if (!found) return found.error();
   const std::size_t total = asked.page(found->queues);
@@ -173,7 +173,7 @@ Answer topic(Asked& asked) {
   return object;
 }
 
-Answer groups(Asked& asked) {
+Answer groups(ApiRequest& asked) {
   auto all = asked.admin.listGroups(&asked.coverage);
   if (!all) return all.error();
   std::erase_if(*all, [&, dead = asked.flag("dead")](const GroupInfo& group) {
@@ -183,7 +183,7 @@ Answer groups(Asked& asked) {
   return JsonObject().add("total", total).add("items", each(*all, groupSummary));
 }
 
-Answer group(Asked& asked) {
+Answer group(ApiRequest& asked) {
   auto found = asked.admin.describeGroup(asked.required("name"), &asked.coverage);
   if (!found) return found.error();
   const auto cut = [&](SubscriptionInfo subscription) {
@@ -195,7 +195,7 @@ Answer group(Asked& asked) {
       .add("time_ms", currentTime().time_since_epoch().count());
 }
 
-Answer trace(Asked& asked) {
+Answer trace(ApiRequest& asked) {
   MessageQuery query{.topic = asked.text("topic"),
                      .id = asked.text("id"),
                      .key = asked.text("key"),
@@ -222,7 +222,7 @@ Answer trace(Asked& asked) {
 
 /// Adds how many of the group's dead letters await handling, and where they end. It adds neither if
 /// no master answers, or the group has been deleted.
-void addLetterCount(Asked& asked, const std::string& group, JsonObject& page) {
+void addLetterCount(ApiRequest& asked, const std::string& group, JsonObject& page) {
   Coverage partial;
   const auto counted = asked.admin.describeGroup(group, &partial);
   if (!counted) return;
@@ -236,7 +236,7 @@ void addLetterCount(Asked& asked, const std::string& group, JsonObject& page) {
            }));
 }
 
-Answer deadLetters(Asked& asked) {
+Answer deadLetters(ApiRequest& asked) {
   const std::string group = asked.required("group");
   KeyedPage page = asked.keyedPage();
   const auto offer = [&](const FoundMessage& found) {
@@ -258,22 +258,22 @@ Answer handledJson(const Result<DeadLetterCounts>& counts) {
       .add("stranded", counts->stranded);
 }
 
-Answer resend(Asked& asked) {
+Answer resend(ApiRequest& asked) {
   return handledJson(asked.admin.resendDeadLetters(asked.required("group"), asked.places()));
 }
 
-Answer dismiss(Asked& asked) {
+Answer dismiss(ApiRequest& asked) {
   return handledJson(asked.admin.dismissDeadLetters(asked.required("group"), asked.places()));
 }
 
-Answer skip(Asked& asked) {
+Answer skip(ApiRequest& asked) {
   const auto skipped = asked.admin.skipMessage(asked.required("group"), asked.required("topic"),
                                                asked.required("id"), asked.places().front());
   if (!skipped) return skipped.error();
   return JsonObject();
 }
 
-Answer timers(Asked& asked) {
+Answer timers(ApiRequest& asked) {
   KeyedPage page = asked.keyedPage();
   const Status listed = asked.admin.listTimers(
       asked.text("topic"),
@@ -283,7 +283,7 @@ Answer timers(Asked& asked) {
   return page.finish();
 }
 
-Answer transactions(Asked& asked) {
+Answer transactions(ApiRequest& asked) {
   KeyedPage page = asked.keyedPage();
   const Status listed = asked.admin.listTransactions(
       asked.text("topic"),
@@ -295,13 +295,13 @@ Answer transactions(Asked& asked) {
   return page.finish();
 }
 
-Answer recall(Asked& asked) {
+Answer recall(ApiRequest& asked) {
   const auto outcome = asked.admin.recall(asked.required("topic"), asked.required("handle"));
   if (!outcome) return outcome.error();
   return recallJson(asked.text("handle"), *outcome);
 }
 
-Answer decide(Asked& asked) {
+Answer decide(ApiRequest& asked) {
   const std::string id = asked.required("id");
   const bool commit = about("commit", [&] { return parseBoolean(asked.text("commit")); });
   const Status decided =
@@ -310,7 +310,7 @@ Answer decide(Asked& asked) {
   return decisionJson(id, commit);
 }
 
-Answer send(Asked& asked) {
+Answer send(ApiRequest& asked) {
   const auto message = parseMessageJson(asked.body(), Message(asked.required("topic"), ""));
   if (!message) return message.error();
   DefaultMQProducer producer(ProducerOptions{asked.options, "gantry-console"});
@@ -320,7 +320,7 @@ Answer send(Asked& asked) {
   return JsonObject().add("id", sent->messageId);
 }
 
-Answer previewReset(Asked& asked) {
+Answer previewReset(ApiRequest& asked) {
   const std::string to = asked.required("to");
   const StartPosition position = about("to", [&] { return parsePosition(to, asked.now()); });
   const auto plan = asked.admin.planReset(asked.required("group"), asked.required("topic"),
@@ -335,7 +335,7 @@ Answer previewReset(Asked& asked) {
 }
 
 /// Moves the group to the offsets of a preview, unless that would now lose more than it showed.
-Answer reset(Asked& asked) {
+Answer reset(ApiRequest& asked) {
   constexpr std::uint64_t kMaxShownFilters = 4096;
   const std::string group = asked.required("group");
   const std::string topic = asked.required("topic");
@@ -355,7 +355,7 @@ Answer reset(Asked& asked) {
 }  // namespace
 
 Result<std::string> answerConsole(const ClientOptions& connection, const console::ApiCall& call) {
-  using Calls = std::map<std::string_view, Answer (*)(Asked&)>;
+  using Calls = std::map<std::string_view, Answer (*)(ApiRequest&)>;
   static const Calls kReports = {{"overview", overview},
                                  {"topics", topics},
                                  {"topic", topic},
@@ -380,7 +380,7 @@ Result<std::string> answerConsole(const ClientOptions& connection, const console
   options.credentials = call.credentials;
   options.credentials.strict = true;  // The ACL may trust this machine, but not the browser.
   try {
-    Asked asked(options, call);
+    ApiRequest asked(options, call);
     Answer answer = found->second(asked);
     if (!answer) return answer.error();
     if (!asked.coverage.fromSlaves.empty()) answer->add("from_slaves", asked.coverage.fromSlaves);

@@ -18,7 +18,7 @@ namespace {
 using broker::Broker;
 
 /// The broker's end of `ProducerService.SendStream`.
-class SendStream final : public Conversation<v1::SendRequest> {
+class SendStream final : public StreamHandler<v1::SendRequest> {
  public:
   using Stream = StreamCall<v1::SendRequest, v1::SendResponse>;
 
@@ -70,7 +70,8 @@ class SendStream final : public Conversation<v1::SendRequest> {
 
 class GantryProtocol final : public Protocol {
  public:
-  GantryProtocol(Broker& broker, ManualCalendar* calendar) : broker_(broker), calendar_(calendar) {}
+  GantryProtocol(Broker& broker, ManualWallClock* calendar)
+      : broker_(broker), calendar_(calendar) {}
 
   std::vector<std::string> registerWith(grpc::ServerBuilder& builder) override {
     builder.RegisterService(&producers_).RegisterService(&transactions_);
@@ -173,12 +174,12 @@ class GantryProtocol final : public Protocol {
       calendar_->advance(std::chrono::milliseconds(byMs));
       v1::AdvanceClockResponse response;
       response.set_now_time_ms(calendar_->nowMs());
-      broker.whenSettled([reply = std::move(reply), response] { reply(response); });
+      broker.whenIdle([reply = std::move(reply), response] { reply(response); });
     }
   }
 
   Broker& broker_;
-  ManualCalendar* calendar_;
+  ManualWallClock* calendar_;
   Producers producers_{gantryRules()};
   Transactions transactions_{gantryRules()};
   Consumers consumers_{gantryRules()};
@@ -188,7 +189,7 @@ class GantryProtocol final : public Protocol {
 
 }  // namespace
 
-std::unique_ptr<Protocol> makeGantryProtocol(Broker& broker, ManualCalendar* calendar) {
+std::unique_ptr<Protocol> makeGantryProtocol(Broker& broker, ManualWallClock* calendar) {
   return std::make_unique<GantryProtocol>(broker, calendar);
 }
 

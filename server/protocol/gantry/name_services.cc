@@ -12,7 +12,7 @@ namespace gantry::rpc {
 namespace {
 
 template <typename Request, typename Response>
-std::unique_ptr<Conversation<Request>> turnAway(StreamCall<Request, Response>& call) {
+std::unique_ptr<StreamHandler<Request>> turnAway(StreamCall<Request, Response>& call) {
   call.closeWith({grpc::StatusCode::UNIMPLEMENTED, "this is a broker, and no name server"});
   return nullptr;
 }

@@ -34,7 +34,7 @@ void askProducer(const Offload& offload, const Producers::Stream& stream,
 Producers::Producers(broker::Broker& broker, Offload offload)
     : broker_(broker),
       offload_(std::move(offload)),
-      sweeper_(broker.agenda(), Timeline::kSteady, [this] { sweep(); }) {}
+      sweeper_(broker.alarms(), Timeline::kSteady, [this] { sweep(); }) {}
 
 void Producers::attach(const Caller& caller, const Stream& stream) {
   Producer& producer = producers_[caller.key()];
@@ -84,7 +84,7 @@ bool Producers::hasLeft(const Caller& caller) const {
 
 void Producers::touch(Producer& producer) {
   producer.heardMs = broker_.steadyMs();
-  sweeper_.ringBy(producer.heardMs + kClientTimeoutMs);
+  sweeper_.armNoLaterThan(producer.heardMs + kClientTimeoutMs);
   if (std::exchange(producer.silent, false)) enlistAll(producer);
 }
 
@@ -116,7 +116,7 @@ void Producers::sweep() {
   std::erase_if(producers_, [](const auto& entry) {
     return entry.second.silent && entry.second.streams.empty();
   });
-  if (!producers_.empty()) sweeper_.ringBy(nowMs + kSweepMs);
+  if (!producers_.empty()) sweeper_.armNoLaterThan(nowMs + kSweepMs);
 }
 
 }  // namespace gantry::rpc::rocketmq

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "server/base/agenda.h"
+#include "server/base/alarm.h"
 #include "server/base/offload.h"
 #include "server/protocol/rocketmq/messages.h"
 
@@ -23,7 +23,7 @@ inline constexpr std::int64_t kClientTimeoutMs = 30'000;
 /// It must be destroyed before the broker, and after every stream has been detached.
 class Producers {
  public:
-  using Stream = std::shared_ptr<Peer<mq::TelemetryCommand>>;
+  using Stream = std::shared_ptr<StreamWriter<mq::TelemetryCommand>>;
 
   Producers(broker::Broker& broker, Offload offload);
 

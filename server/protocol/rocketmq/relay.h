@@ -47,7 +47,8 @@ class Relay {
     if (links_.size() == kMaxLinks && !links_.contains(master)) links_.clear();
     std::shared_ptr<Link>& link = links_[master];
     if (link == nullptr) link = std::make_shared<Link>(master, loop.peers().channelTo(master));
-    std::make_shared<Passage<Request, Response, Prepare>>(*this, loop, link, prepare, caller, call)
+    std::make_shared<ForwardedCall<Request, Response, Prepare>>(*this, loop, link, prepare, caller,
+                                                                call)
         ->start();
   }
 
@@ -93,10 +94,11 @@ class Relay {
 
   /// Owns itself until gRPC has finished with it. It ends no later than the client's call does.
   template <typename Request, typename Response, typename Prepare>
-  class Passage final : public std::enable_shared_from_this<Passage<Request, Response, Prepare>> {
+  class ForwardedCall final
+      : public std::enable_shared_from_this<ForwardedCall<Request, Response, Prepare>> {
    public:
-    Passage(Relay& relay, GrpcLoop& loop, std::shared_ptr<Link> link, Prepare prepare,
-            Caller caller, std::shared_ptr<UnaryCall<Request, Response>> call)
+    ForwardedCall(Relay& relay, GrpcLoop& loop, std::shared_ptr<Link> link, Prepare prepare,
+                  Caller caller, std::shared_ptr<UnaryCall<Request, Response>> call)
         : relay_(relay),
           loop_(loop),
           link_(std::move(link)),
@@ -184,9 +186,9 @@ class Relay {
     v1::ChallengeResponse challenge_;
     Response response_;
     grpc::Status status_;
-    std::shared_ptr<Passage> self_;
-    MethodCompletion<Passage> challenged_{*this, &Passage::onChallenged};
-    MethodCompletion<Passage> answered_{*this, &Passage::onAnswered};
+    std::shared_ptr<ForwardedCall> self_;
+    MethodCompletion<ForwardedCall> challenged_{*this, &ForwardedCall::onChallenged};
+    MethodCompletion<ForwardedCall> answered_{*this, &ForwardedCall::onAnswered};
   };
 
   std::map<std::string, std::shared_ptr<Link>> links_;  ///< By address.

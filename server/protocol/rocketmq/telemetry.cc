@@ -90,15 +90,15 @@ void completeConsumer(const v1::GroupSettings& group, mq::Settings& settings) {
 }
 
 /// Answers each of a client's Settings with the completed ones.
-class Telemetry : public Conversation<mq::TelemetryCommand> {
+class Telemetry : public StreamHandler<mq::TelemetryCommand> {
  public:
   using Fail = std::function<void(const std::string&)>;
 
-  Telemetry(Agenda& agenda, Caller caller, Producers::Stream stream, Fail fail)
+  Telemetry(AlarmQueue& alarms, Caller caller, Producers::Stream stream, Fail fail)
       : caller_(std::move(caller)),
         stream_(std::move(stream)),
         fail_(std::move(fail)),
-        repeater_(agenda, Timeline::kSteady, [this] { repeat(); }) {}
+        repeater_(alarms, Timeline::kSteady, [this] { repeat(); }) {}
 
   void read(const mq::TelemetryCommand& command) final {
     if (!command.has_settings()) return;  // The broker asks nothing that is answered this way.
@@ -144,7 +144,7 @@ class Telemetry : public Conversation<mq::TelemetryCommand> {
     write(answer_);
     if (answer_.settings().user_agent().language() == mq::NODE_JS &&
         repeats_ < kRepeatPausesMs.size()) {
-      repeater_.ringBy(steadyMs() + kRepeatPausesMs[repeats_++]);
+      repeater_.armNoLaterThan(steadyMs() + kRepeatPausesMs[repeats_++]);
     }
   }
 
@@ -159,7 +159,7 @@ class Telemetry : public Conversation<mq::TelemetryCommand> {
 class BrokerTelemetry final : public Telemetry {
  public:
   BrokerTelemetry(const Context& context, Producers::Stream stream, Fail fail)
-      : Telemetry(context.broker.agenda(), context.caller, std::move(stream), std::move(fail)),
+      : Telemetry(context.broker.alarms(), context.caller, std::move(stream), std::move(fail)),
         broker_(context.broker),
         producers_(context.producers),
         lastDeliveries_(context.lastDeliveries) {
@@ -226,7 +226,7 @@ class NameTelemetry final : public Telemetry {
  public:
   NameTelemetry(namesrv::Directory& directory, const Caller& caller, Producers::Stream stream,
                 Fail fail)
-      : Telemetry(directory.agenda(), caller, std::move(stream), std::move(fail)),
+      : Telemetry(directory.alarms(), caller, std::move(stream), std::move(fail)),
         directory_(directory) {}
 
   void drained() override { stream()->close(); }
@@ -295,13 +295,13 @@ bool isEarlyNodeVersion(const std::string& text) {
   return version <= std::vector{1, 0, 8};
 }
 
-std::unique_ptr<Conversation<mq::TelemetryCommand>> openTelemetry(
+std::unique_ptr<StreamHandler<mq::TelemetryCommand>> openTelemetry(
     const Context& context, Producers::Stream stream,
     std::function<void(const std::string&)> fail) {
   return std::make_unique<BrokerTelemetry>(context, std::move(stream), std::move(fail));
 }
 
-std::unique_ptr<Conversation<mq::TelemetryCommand>> openTelemetry(
+std::unique_ptr<StreamHandler<mq::TelemetryCommand>> openTelemetry(
     namesrv::Directory& directory, const Caller& caller, Producers::Stream stream,
     std::function<void(const std::string&)> fail) {
   return std::make_unique<NameTelemetry>(directory, caller, std::move(stream), std::move(fail));

@@ -15,10 +15,10 @@ namespace gantry::rpc::rocketmq {
 bool isEarlyNodeVersion(const std::string& text);
 
 /// `fail` ends the stream with a gRPC error.
-std::unique_ptr<Conversation<mq::TelemetryCommand>> openTelemetry(
+std::unique_ptr<StreamHandler<mq::TelemetryCommand>> openTelemetry(
     const Context& context, Producers::Stream stream, std::function<void(const std::string&)> fail);
 /// The same at a name server, which passes on the settings that the brokers would give.
-std::unique_ptr<Conversation<mq::TelemetryCommand>> openTelemetry(
+std::unique_ptr<StreamHandler<mq::TelemetryCommand>> openTelemetry(
     namesrv::Directory& directory, const Caller& caller, Producers::Stream stream,
     std::function<void(const std::string&)> fail);
 

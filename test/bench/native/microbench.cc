@@ -169,7 +169,7 @@ class InlineBroker : private Background {
       : broker_(valueOf(broker::Broker::open({.dataDirectory = "/data", .diskReservedBytes = 0},
                                              {files_, views_, clock_, *this, /*seed=*/1}))) {
     broker_->journal().lead(v1::Epoch());
-    broker_->assume(broker::Duty::kMaster, "");
+    broker_->setMode(broker::ServingMode::kMaster, "");
     rest();
   }
 
@@ -198,7 +198,7 @@ class InlineBroker : private Background {
 };
 
 /// The client's end of a Subscribe stream. It drafts an acknowledgement of all that it is given.
-struct Acknowledger final : Peer<v1::SubscribeResponse> {
+struct Acknowledger final : StreamWriter<v1::SubscribeResponse> {
   void write(v1::SubscribeResponse response) override {
     require(!response.has_error(), response.error().message());
     if (!response.has_delivery()) return;

@@ -6,8 +6,8 @@
 #include <map>
 #include <sstream>
 
-#include "sdk/src/producer/spool/parcel.h"
 #include "sdk/src/producer/spool/spool_files.h"
+#include "sdk/src/producer/spool/spooled_batch.h"
 #include "test/fuzz/harm.h"
 #include "test/fuzz/property.h"
 #include "test/fuzz/quiet_protobuf.h"
@@ -19,22 +19,22 @@ namespace {
 
 using sdk::SpoolFiles;
 
-std::string encodeParcels(const std::deque<sdk::Parcel>& parcels) {
+std::string encodeParcels(const std::deque<sdk::SpooledBatch>& parcels) {
   std::string bytes;
-  for (const sdk::Parcel& parcel : parcels) sdk::appendParcel(parcel, bytes);
+  for (const sdk::SpooledBatch& parcel : parcels) sdk::appendParcel(parcel, bytes);
   return bytes;
 }
 
 void checkParcels(std::string_view payload) {
   const QuietProtobuf quiet;
-  std::deque<sdk::Parcel> parcels;
+  std::deque<sdk::SpooledBatch> parcels;
   if (!sdk::parseParcels(payload, parcels)) return;
   const std::string bytes = encodeParcels(parcels);
-  std::deque<sdk::Parcel> again;
+  std::deque<sdk::SpooledBatch> again;
   require(sdk::parseParcels(bytes, again) && encodeParcels(again) == bytes,
           "parcels survive being saved in the head");
-  for (const sdk::Parcel& parcel : parcels) {
-    for (const sdk::Parcel::Item& item : parcel.items) {
+  for (const sdk::SpooledBatch& parcel : parcels) {
+    for (const sdk::SpooledBatch::Item& item : parcel.items) {
       require(item.selector < sdk::Selection::Kind::kCustom &&
                   item.affinity.kind <= sdk::Affinity::Kind::kMessageGroup,
               "a parcel holds only known kinds");

@@ -90,9 +90,9 @@ void seeViews(const std::filesystem::path& directory, Unseen& unseen) {
   EXPECT_OK(views->scan({"", "\xff"}, [&](std::string_view key, std::string_view value) {
     switch (static_cast<View>(key.front())) {
       case View::kHold: unseen.seeEncoded<record::Hold>(value); break;
-      case View::kMemo: unseen.seeEncoded<record::Memo>(value); break;
+      case View::kFact: unseen.seeEncoded<record::ExpiringFact>(value); break;
       case View::kMilestone: unseen.seeEncoded<record::Milestone>(value); break;
-      case View::kTrail: unseen.seeEncoded<record::Trail>(value); break;
+      case View::kTraceIndex: unseen.seeEncoded<record::TraceIndexEntry>(value); break;
       default: break;  // The others are no messages of record.proto.
     }
     return true;

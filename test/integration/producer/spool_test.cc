@@ -7,8 +7,8 @@
 #include <random>
 #include <set>
 
-#include "sdk/src/producer/spool/parcel.h"
 #include "sdk/src/producer/spool/spool_files.h"
+#include "sdk/src/producer/spool/spooled_batch.h"
 #include "test/support/clients/clients.h"
 #include "test/support/process/etcd.h"
 #include "test/support/process/proxy.h"
@@ -340,7 +340,7 @@ TEST_F(SpoolTest, AMessageInTheRejectedFolderIsNotAlsoSentAfterACrash) {
 
 TEST_F(SpoolTest, WhatFollowsARejectedMessageIsFoundWhateverItsBornTime) {
   const auto parcelOf = [](const wire::MessageView& message) {
-    sdk::Parcel parcel{.topic = "t", .items = {{.affinity = sdk::Affinity::of(message)}}};
+    sdk::SpooledBatch parcel{.topic = "t", .items = {{.affinity = sdk::Affinity::of(message)}}};
     wire::appendToBatch(message, parcel.items[0].encoded);
     std::string bytes;
     sdk::appendParcel(parcel, bytes);

@@ -38,7 +38,7 @@ void SimulatedGroup::step() {
   for (const auto& replica : replicas_) {
     if (replica->running()) replica->listEvents(events);
   }
-  wires_.remove_if([](const auto& wire) { return wire->slave == nullptr && !wire->conversation; });
+  wires_.remove_if([](const auto& wire) { return wire->slave == nullptr && !wire->handler; });
   for (const auto& wire : wires_) listEvents(*wire, events);
   if (!swaps_.empty() && swaps_.begin()->first <= steadyMs_) {
     events.emplace_back([this] {
@@ -86,16 +86,16 @@ void SimulatedGroup::listEvents(Wire& wire, std::vector<Event>& events) {
       slave->poll();
     });
   }
-  if (!wire.master->running() || (!wire.conversation && wire.closed)) return;
+  if (!wire.master->running() || (!wire.handler && wire.closed)) return;
   if (wire.slave != nullptr && wire.requests.empty()) return;
   events.emplace_back([&wire, this] {
-    if (!wire.conversation) {
+    if (!wire.handler) {
       const auto shared = std::ranges::find(wires_, &wire, &std::shared_ptr<Wire>::get);
-      wire.conversation = wire.master->node().follow(*shared);
+      wire.handler = wire.master->node().follow(*shared);
     } else if (wire.requests.empty()) {
-      wire.conversation.reset();
+      wire.handler.reset();
     } else {
-      wire.conversation->read(transmit(wire, wire.requests));
+      wire.handler->read(transmit(wire, wire.requests));
     }
     wire.master->poll();
   });

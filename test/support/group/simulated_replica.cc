@@ -95,8 +95,8 @@ void SimulatedGroup::Replica::fail(const Error& cause) {
 void SimulatedGroup::Replica::kill() {
   group_.dropCalls(*this);
   for (const auto& wire : group_.wires_) {
-    if (wire->master != this || !wire->conversation) continue;
-    wire->conversation.reset();
+    if (wire->master != this || !wire->handler) continue;
+    wire->handler.reset();
     wire->responses.resize(group_.random_() % (wire->responses.size() + 1));
     wire->closed = true;
   }

@@ -8,7 +8,7 @@ namespace gantry::testing {
 inline constexpr std::int64_t kStrideMs = 10;
 
 /// One Follow stream.
-struct SimulatedGroup::Wire : Peer<v1::FollowResponse> {
+struct SimulatedGroup::Wire : StreamWriter<v1::FollowResponse> {
   void write(v1::FollowResponse response) override {
     if (!closed) responses.push_back(std::move(response));
   }
@@ -20,7 +20,7 @@ struct SimulatedGroup::Wire : Peer<v1::FollowResponse> {
   ha::Network::Handlers handlers;
   std::deque<v1::FollowRequest> requests;
   std::deque<v1::FollowResponse> responses;
-  std::unique_ptr<Conversation<v1::FollowRequest>> conversation;
+  std::unique_ptr<StreamHandler<v1::FollowRequest>> handler;
   bool closed = false;
   std::int64_t pausedUntilMs = 0;
 };

@@ -1,25 +1,25 @@
-#include "server/base/agenda.h"
-
 #include <gtest/gtest.h>
+
+#include "server/base/alarm.h"
 
 namespace gantry::testing {
 namespace {
 
-TEST(AgendaTest, AnAlarmThatFallsDueWhileItIsHeldRingsOnceAfterwards) {
+TEST(AlarmQueueTest, AnAlarmThatFallsDueWhileItIsHeldFiresOnceAfterwards) {
   const SystemClock clock;
-  Agenda agenda(clock);
+  AlarmQueue alarms(clock);
   int rings = 0;
-  Alarm alarm(agenda, Timeline::kSteady, [&] { ++rings; });
+  Alarm alarm(alarms, Timeline::kSteady, [&] { ++rings; });
 
-  agenda.hold(true);
-  alarm.ringSoon();
-  agenda.ringDue();
+  alarms.hold(true);
+  alarm.armNow();
+  alarms.fireDue();
   EXPECT_EQ(rings, 0);
-  EXPECT_EQ(agenda.msUntilNext(), 0);
+  EXPECT_EQ(alarms.msUntilNext(), 0);
 
-  agenda.hold(false);
-  agenda.ringDue();
-  agenda.ringDue();
+  alarms.hold(false);
+  alarms.fireDue();
+  alarms.fireDue();
   EXPECT_EQ(rings, 1);
 }
 

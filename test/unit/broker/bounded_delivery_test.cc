@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "server/broker/admin/survey.h"
+#include "server/broker/admin/metrics_snapshot.h"
 #include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
@@ -142,8 +142,8 @@ class BoundedDeliveryTest : public ::testing::Test {
     member.leave();
     EXPECT_EQ(total, count) << group;
   }
-  broker::Survey::Figures figures() {
-    broker::Survey survey({});
+  broker::MetricsSnapshot::Figures figures() {
+    broker::MetricsSnapshot survey({});
     while (!sim_.broker().advance(survey)) {
     }
     return survey.figures();
@@ -296,7 +296,7 @@ TEST_F(BoundedDeliveryTest, ManyGroupsLargeMessagesExpireASliceAtATime) {
 }
 
 TEST_F(BoundedDeliveryTest, AStreamJoinsAndLeavesOnlyAfterItsSettlements) {
-  struct Transcript : Peer<v1::SubscribeResponse> {
+  struct Transcript : StreamWriter<v1::SubscribeResponse> {
     void write(v1::SubscribeResponse response) override {
       if (response.has_joined()) events.emplace_back("joined");
       if (response.has_settled())

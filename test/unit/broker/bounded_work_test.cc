@@ -74,7 +74,7 @@ TEST_F(LongSeekTest, AStreamJoinsOnceItsStartIsFound) {
 }
 
 TEST_F(LongSeekTest, AStreamThatBreaksMeanwhileStillFixesItsGroupsStart) {
-  struct DeafPeer : Peer<v1::SubscribeResponse> {
+  struct DeafPeer : StreamWriter<v1::SubscribeResponse> {
     void write(v1::SubscribeResponse) override {}
     [[nodiscard]] bool backlogged() const override { return false; }
     void close() override {}
@@ -90,7 +90,7 @@ TEST_F(LongSeekTest, AStreamThatBreaksMeanwhileStillFixesItsGroupsStart) {
 TEST_F(LongSeekTest, AMasterThatDrainsRefusesThoseWhoWait) {
   std::optional<v1::ReceiveResponse> response;
   receive(response);
-  sim_.broker().assume(broker::Duty::kDrainingMaster, "draining");
+  sim_.broker().setMode(broker::ServingMode::kDrainingMaster, "draining");
   sim_.settle();
   EXPECT_EQ(response.value().error().code(), v1::CODE_UNAVAILABLE);
   EXPECT_FALSE(subscribed());
@@ -261,7 +261,7 @@ TEST_F(BoundedWorkTest, AtTheLimitOfRangesDeadLettersAreHandledOnlyFromTheOldest
   ack.set_topic("%DLQ%g");
   ack.add_entries()->set_receipt(sim_.receive(reader, 1min).at(6).receipt);
   ASSERT_FALSE(sim_.call(&Broker::settle, ack).results().at(0).has_error());
-  EXPECT_EQ(state().census().handledRanges, broker::State::kMaxHandledRanges);
+  EXPECT_EQ(state().counts().handledRanges, broker::State::kMaxHandledRanges);
 
   dismissal.clear_messages();
   for (std::uint64_t offset = 0; offset < 3; ++offset) dismissal.add_messages()->set_offset(offset);
@@ -270,7 +270,7 @@ TEST_F(BoundedWorkTest, AtTheLimitOfRangesDeadLettersAreHandledOnlyFromTheOldest
   v1::NameRequest topic;
   topic.set_name("%DLQ%g");
   ASSERT_FALSE(sim_.call(&Broker::deleteTopic, topic).has_error());
-  EXPECT_EQ(state().census().handledRanges, 0);
+  EXPECT_EQ(state().counts().handledRanges, 0);
 }
 
 TEST_F(BoundedWorkTest, AReplayOnAFullDiskStopsAtItsLimitOfMemoryAndLosesNothing) {

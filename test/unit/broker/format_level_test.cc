@@ -1,6 +1,6 @@
 #include "server/broker/journal/format_level.h"
 
-#include "server/broker/core.h"
+#include "server/broker/context.h"
 #include "test/unit/broker/simulated_broker.h"
 
 namespace gantry::testing {
@@ -30,7 +30,7 @@ TEST(FormatLevelTest, EverySegmentRepeatsTheLevelSoItOutlivesRetentionAndTheView
 TEST(FormatLevelTest, ALevelThatThisProgramDoesNotKnowIsRefusedAndTheLogIsLeftAlone) {
   SimulatedBroker sim;
   ASSERT_TRUE(sim.start());
-  broker::Draft draft(sim.broker().journal().state());
+  broker::RecordBuilder draft(sim.broker().journal().state());
   draft.change.set_required_format(broker::kNewestFormatLevel + 1);
   sim.broker().journal().write(draft);
   sim.send({message("a")});

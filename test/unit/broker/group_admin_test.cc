@@ -515,7 +515,7 @@ TEST_F(GroupAdminTest, AGroupThatHasMixedOrdersKeepsEachTopicsOwn) {
   }
   // As a broker stores it whose members do not make their group orderly.
   broker::Journal& journal = sim_.broker().journal();
-  broker::Draft draft(journal.state());
+  broker::RecordBuilder draft(journal.state());
   record::Group& def = *draft.change.add_groups() = journal.state().group("g")->def;
   def.mutable_settings()->set_orderly(false);
   journal.write(draft);

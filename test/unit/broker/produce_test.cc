@@ -25,7 +25,7 @@ class Producer {
   [[nodiscard]] bool closed() const { return inbox_->closed; }
 
  private:
-  struct Inbox : Peer<v1::ChecksResponse> {
+  struct Inbox : StreamWriter<v1::ChecksResponse> {
     void write(v1::ChecksResponse response) override {
       if (response.has_check()) checks.push_back(response.check());
     }
@@ -38,7 +38,7 @@ class Producer {
   };
 
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
-  std::unique_ptr<Conversation<v1::ChecksRequest>> stream_;
+  std::unique_ptr<StreamHandler<v1::ChecksRequest>> stream_;
 };
 
 class ProduceTest : public ::testing::Test {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "server/broker/admin/survey.h"
+#include "server/broker/admin/metrics_snapshot.h"
 #include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
@@ -85,7 +85,7 @@ class RememberedFilterTest : public ::testing::Test {
   }
   std::uint64_t lag() { return sim_.subscription("g").lag(); }
   broker::GroupCounts counts() {
-    broker::Survey survey{broker::Survey::StoreTimes()};
+    broker::MetricsSnapshot survey{broker::MetricsSnapshot::StoreTimes()};
     while (!sim_.broker().advance(survey)) sim_.settle();
     return survey.figures().totals.groups;
   }
@@ -174,12 +174,12 @@ TEST_P(GatheringTest, ALoneFilterWaitsOnlyOnce) {
   send({"A1", "B2", "A3"}, "k");
   Consumer only(sim_, patient(), 10);
   EXPECT_THAT(consume(only), ElementsAre("A1"));
-  EXPECT_THAT(sim_.broker().outlook().awaited, HasSubstr("group \"g\""));
+  EXPECT_THAT(sim_.broker().idleState().awaited, HasSubstr("group \"g\""));
   sim_.advanceSteady(10s);
   EXPECT_THAT(consume(only), ElementsAre("A3"));
   send({"B4", "A5"}, "k");
   EXPECT_THAT(consume(only), ElementsAre("A5"));
-  EXPECT_EQ(sim_.broker().outlook().awaited, "");
+  EXPECT_EQ(sim_.broker().idleState().awaited, "");
   EXPECT_EQ(counts().passedOver, 2);
   EXPECT_EQ(lag(), 0);
 }

@@ -1,6 +1,6 @@
 // Retention waits for groups, and keeps dead letters until they are handled.
 
-#include "server/broker/admin/survey.h"
+#include "server/broker/admin/metrics_snapshot.h"
 #include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
@@ -55,8 +55,8 @@ class RetentionTest : public ::testing::Test {
     ASSERT_EQ(sim_.call(&Broker::putTopic, request).error().message(), "");
   }
 
-  broker::Survey::Figures figures() {
-    broker::Survey survey({});
+  broker::MetricsSnapshot::Figures figures() {
+    broker::MetricsSnapshot survey({});
     while (!sim_.broker().advance(survey)) continue;
     return survey.figures();
   }

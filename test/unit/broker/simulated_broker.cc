@@ -51,7 +51,7 @@ Status SimulatedBroker::start() {
   broker_ = std::move(*opened);
   broker_->journal().setFormatObstacle({.replica = oldReplica});
   broker_->journal().lead(v1::Epoch());
-  broker_->assume(broker::Duty::kMaster, "");
+  broker_->setMode(broker::ServingMode::kMaster, "");
   settle();
   return broker_->health();
 }
@@ -68,7 +68,7 @@ void SimulatedBroker::cutPower() {
 }
 
 Status SimulatedBroker::stop() {
-  broker_->assume(broker::Duty::kDrainingMaster, "the broker is stopping");
+  broker_->setMode(broker::ServingMode::kDrainingMaster, "the broker is stopping");
   settle();
   Status closed = broker_->close();
   kill();
@@ -220,7 +220,7 @@ v1::RecallResponse SimulatedBroker::recall(const v1::Receipt& delayed) {
   return call(&Broker::recall, request);
 }
 
-struct SimulatedBroker::Stream::Inbox : Peer<v1::SubscribeResponse> {
+struct SimulatedBroker::Stream::Inbox : StreamWriter<v1::SubscribeResponse> {
   void write(v1::SubscribeResponse response) override {
     if (response.has_error()) error = response.error().code();
     if (response.has_settled()) stale = response.settled().stale();
@@ -250,7 +250,7 @@ SimulatedBroker::Stream::Stream(SimulatedBroker& broker, const v1::Membership& m
                                 std::uint32_t credit, const std::vector<Got>& unconfirmedAcks)
     : broker_(broker),
       inbox_(std::make_shared<Inbox>()),
-      conversation_(broker.broker().subscribe(inbox_)) {
+      handler_(broker.broker().subscribe(inbox_)) {
   v1::SubscribeRequest request;
   *request.mutable_join()->mutable_membership() = membership;
   request.mutable_join()->mutable_credit()->set_messages(credit);
@@ -262,7 +262,7 @@ SimulatedBroker::Stream::Stream(SimulatedBroker& broker, const v1::Membership& m
 SimulatedBroker::Stream::~Stream() = default;
 
 void SimulatedBroker::Stream::write(const v1::SubscribeRequest& request) {
-  conversation_->read(request);
+  handler_->read(request);
   broker_.settle();
 }
 

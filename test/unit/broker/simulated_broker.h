@@ -69,19 +69,19 @@ class SimulatedBroker : private Clock, private Background {
   [[nodiscard]] Broker& broker() { return *broker_; }
 
   /// Returns nothing if the broker failed before it answered.
-  template <typename Request, typename Response, typename... Actor>
+  template <typename Request, typename Response, typename... IfActor>
   std::optional<Response> tryCall(void (Broker::*method)(const Request&, Reply<Response>,
-                                                         const Actor&...),
+                                                         const IfActor&...),
                                   const std::type_identity_t<Request>& request,
                                   const Actor& actor = {}) {
     const auto response = std::make_shared<std::optional<Response>>();
     (*broker_.*method)(
-        request, [response](Response given) { *response = std::move(given); }, Actor(actor)...);
+        request, [response](Response given) { *response = std::move(given); }, IfActor(actor)...);
     settle();
     return *response;
   }
-  template <typename Request, typename Response, typename... Actor>
-  Response call(void (Broker::*method)(const Request&, Reply<Response>, const Actor&...),
+  template <typename Request, typename Response, typename... IfActor>
+  Response call(void (Broker::*method)(const Request&, Reply<Response>, const IfActor&...),
                 const std::type_identity_t<Request>& request, const Actor& actor = {}) {
     return tryCall(method, request, actor).value();
   }
@@ -158,7 +158,7 @@ class SimulatedBroker::Stream {
 
   SimulatedBroker& broker_;
   std::shared_ptr<Inbox> inbox_;
-  std::unique_ptr<Conversation<v1::SubscribeRequest>> conversation_;
+  std::unique_ptr<StreamHandler<v1::SubscribeRequest>> handler_;
 };
 
 }  // namespace gantry::testing

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/base/slice.h"
-#include "server/broker/admin/survey.h"
+#include "server/broker/admin/metrics_snapshot.h"
 #include "server/broker/journal/journal.h"
 #include "test/unit/broker/operator_log.h"
 #include "test/unit/broker/simulated_broker.h"
@@ -101,7 +101,7 @@ class WrongClockTest : public ::testing::Test {
   }
 
   broker::Meters::Calendar meters() {
-    broker::Survey survey({});
+    broker::MetricsSnapshot survey({});
     while (!sim_.broker().advance(survey)) continue;
     return survey.figures().totals.calendar;
   }

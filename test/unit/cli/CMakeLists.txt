@@ -1,1 +1,1 @@
-gantry_test(cli_input_test unit gantry_commands)
+gantry_test(cli_input_test unit gantry_commands gantry_config)

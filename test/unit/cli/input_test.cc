@@ -171,11 +171,11 @@ config::Configuration read(const std::string& text,
   return configuration;
 }
 
-ServerOptions configured(const std::string& text) { return read(text).options(); }
+config::ServerOptions configured(const std::string& text) { return read(text).options(); }
 std::vector<std::string> checked(const std::string& text) { return read(text).finish(); }
 
 TEST(SettingsTest, EachSettingReachesItsOption) {
-  const ServerOptions options = configured(R"(
+  const config::ServerOptions options = configured(R"(
       storePathRootDir = /var/my data
       brokerName = b.1
       flushDiskType = ASYNC_FLUSH
@@ -214,7 +214,7 @@ TEST(SettingsTest, EachSettingReachesItsOption) {
 }
 
 TEST(SettingsTest, EachSettingOfAClusterReachesItsOption) {
-  const ServerOptions options = configured(R"(
+  const config::ServerOptions options = configured(R"(
       namesrvAddr = n1:9876;n2:9876
       brokerRole = SLAVE
       brokerId = 2
@@ -308,7 +308,7 @@ TEST(SettingsTest, AnErrorNamesTheFileTheLineAndTheCause) {
 }
 
 TEST(SettingsTest, EachSettingOfAccessAndLimitsReachesItsOption) {
-  const ServerOptions options = configured(R"(
+  const config::ServerOptions options = configured(R"(
       tlsMode = REQUIRED
       tlsCertificateFile = own.pem
       tlsKeyFile = own.key
@@ -350,7 +350,7 @@ TEST(SettingsTest, EachSettingOfAccessAndLimitsReachesItsOption) {
 TEST(SettingsTest, EveryDefaultReadsBackAsItIsShown) {
   for (const config::SettingGroup& group : config::settingGroups()) {
     for (const config::Setting& setting : group.settings) {
-      ServerOptions options;
+      config::ServerOptions options;
       const std::string shown = setting.show(options);
       if (!shown.empty()) setting.parse(shown, options);
       EXPECT_EQ(setting.show(options), shown) << setting.name;

@@ -169,8 +169,8 @@ TEST(ReplacedMasterTest, ItHasStoppedBeforeItsSuccessorServes) {
     ASSERT_EQ(send(group[0], "b"), "");
     group.cutOff();
     group.onPoll = [&](Replica&) {
-      if (group[1].broker().duty() != broker::Duty::kMaster) return;
-      EXPECT_EQ(group[0].broker().duty(), broker::Duty::kReplica);
+      if (group[1].broker().mode() != broker::ServingMode::kMaster) return;
+      EXPECT_EQ(group[0].broker().mode(), broker::ServingMode::kReplica);
     };
     ASSERT_EQ(promote(group[1], /*alone=*/true), "");
     EXPECT_EQ(send(group[1], "c"), "");
@@ -202,7 +202,7 @@ TEST(ReplacedMasterTest, ItNeverPausesForADeadSlaveWhileANameServerAnswers) {
   for (const std::optional<Role> role : {std::optional(Role::kAsyncMaster), {}}) {
     FixedGroup group(role);
     group[1].kill();
-    group.onPoll = [](Replica& up) { EXPECT_EQ(up.broker().duty(), broker::Duty::kMaster); };
+    group.onPoll = [](Replica& up) { EXPECT_EQ(up.broker().mode(), broker::ServingMode::kMaster); };
     EXPECT_EQ(send(group[0], "b"), "");
     group.run(20s);
   }

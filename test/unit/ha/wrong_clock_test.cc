@@ -68,12 +68,12 @@ class StalledMasterTest : public ::testing::Test {
     v1::PutTopicRequest request;
     request.set_name("t");
     request.set_mode(v1::PUT_MODE_UPDATE);
-    for (int i = 0; i < 1000 && master_.broker().duty() == broker::Duty::kMaster; ++i) {
+    for (int i = 0; i < 1000 && master_.broker().mode() == broker::ServingMode::kMaster; ++i) {
       request.mutable_settings()->set_dedup_window_ms(60'000 + i);
       master_.begin(&Broker::putTopic, request);
       group_.run(10ms);
     }
-    ASSERT_EQ(master_.broker().duty(), broker::Duty::kReplica);
+    ASSERT_EQ(master_.broker().mode(), broker::ServingMode::kReplica);
     master_.calendarLead = lead;
     group_.run(2s);
     group_.skipCalendar(30min);

@@ -30,7 +30,7 @@ struct SteppedClock final : Clock {
 };
 
 template <typename Response>
-struct Recorder final : Peer<Response> {
+struct Recorder final : StreamWriter<Response> {
   void write(Response response) override { heard.push_back(std::move(response)); }
   [[nodiscard]] bool backlogged() const override { return full; }
   void close() override { closed = true; }
@@ -54,7 +54,7 @@ struct Member {
   }
 
   std::shared_ptr<Recorder<v1::RegisterResponse>> peer;
-  std::unique_ptr<Conversation<v1::RegisterRequest>> stream;
+  std::unique_ptr<StreamHandler<v1::RegisterRequest>> stream;
 };
 
 std::string replica(const std::string& group, const std::string& address, bool master, int epoch) {

@@ -22,7 +22,7 @@ Error unreadable() {
 }
 
 /// The hashes of an item's message group and selector, which are never 0.
-std::vector<std::uint64_t> ordersOf(const Parcel::Item& item) {
+std::vector<std::uint64_t> ordersOf(const SpooledBatch::Item& item) {
   std::vector<std::uint64_t> orders;
   if (item.affinity.kind == Affinity::Kind::kMessageGroup) orders.push_back(item.affinity.hash | 1);
   if (item.selector != Selection::Kind::kNone) orders.push_back((item.selectorValue << 2) | 2);
@@ -30,7 +30,7 @@ std::vector<std::uint64_t> ordersOf(const Parcel::Item& item) {
 }
 
 bool isBehind(const std::map<Unfinished::Order, std::uint64_t>& cutOffs, const std::string& topic,
-              const Parcel::Item& item) {
+              const SpooledBatch::Item& item) {
   if (item.withdrawn) return false;
   if (item.behindGap || cutOffs.empty()) return item.behindGap;
   std::vector<std::uint64_t> orders = ordersOf(item);
@@ -75,8 +75,8 @@ Status Drain::save() {
 Status Drain::catchUp() {
   if (mustSave) return save();
   std::vector<Rejection> rejections;
-  for (const Parcel& parcel : round.rejected) {
-    for (const Parcel::Item& item : parcel.items) {
+  for (const SpooledBatch& parcel : round.rejected) {
+    for (const SpooledBatch::Item& item : parcel.items) {
       if (parcel.rejection) rejections.push_back({&parcel.topic, &item, *parcel.rejection});
     }
   }
@@ -103,7 +103,7 @@ Status Drain::beginRound() {
       break;
     }
     for (std::size_t i = before; setup.intake && i < round.parcels.size(); ++i) {
-      for (Parcel::Item& item : round.parcels[i].items) item.position = position_ + taken;
+      for (SpooledBatch::Item& item : round.parcels[i].items) item.position = position_ + taken;
     }
     taken += SpoolFiles::kFrameHeaderBytes + frame->size();
   }
@@ -115,7 +115,7 @@ Status Drain::beginRound() {
   return {};
 }
 
-Result<Routes> Drain::lookUp(const Parcel& parcel) {
+Result<Routes> Drain::lookUp(const SpooledBatch& parcel) {
   Result<Routes> routes = setup.router.lookup(
       {.topic = parcel.topic,
        .create = true,
@@ -129,40 +129,40 @@ Result<Routes> Drain::lookUp(const Parcel& parcel) {
   return Error(ErrorCode::kUnavailable, routes.error().message());
 }
 
-void Drain::reject(const std::map<const Parcel::Item*, Error>& causes) {
+void Drain::reject(const std::map<const SpooledBatch::Item*, Error>& causes) {
   if (!causes.empty()) sift(causes, {});
 }
 
 void Drain::rejectTopic(const Error& cause) {
-  std::map<const Parcel::Item*, Error> causes;
-  for (const Parcel& parcel : round.parcels) {
+  std::map<const SpooledBatch::Item*, Error> causes;
+  for (const SpooledBatch& parcel : round.parcels) {
     if (parcel.ticket || parcel.topic != round.parcels.front().topic) continue;
-    for (const Parcel::Item& item : parcel.items) causes.emplace(&item, cause);
+    for (const SpooledBatch::Item& item : parcel.items) causes.emplace(&item, cause);
   }
   reject(causes);
 }
 
-void Drain::sift(const std::map<const Parcel::Item*, Error>& causes, CutOffs broken) {
+void Drain::sift(const std::map<const SpooledBatch::Item*, Error>& causes, CutOffs broken) {
   const auto& refused = round.parcels.front().ticket;
   const std::uint64_t voided = refused && !causes.empty() ? refused->sequence.producer_id() : 0;
   Findings found{.broken = std::move(broken)};
-  for (Parcel& parcel : round.parcels) {
+  for (SpooledBatch& parcel : round.parcels) {
     const bool mayBeStored = parcel.ticket && parcel.ticket->sequence.producer_id() != voided;
     siftParcel(parcel, mayBeStored, causes, found);
   }
   for (const auto& [order, cutOff] : found.broken) round.cutOffs[order] = cutOff;
-  for (Parcel::Item* item : found.deferred) item->behindGap = true;
+  for (SpooledBatch::Item* item : found.deferred) item->behindGap = true;
 }
 
-void Drain::siftParcel(Parcel& parcel, bool mayBeStored,
-                       const std::map<const Parcel::Item*, Error>& causes, Findings& found) {
+void Drain::siftParcel(SpooledBatch& parcel, bool mayBeStored,
+                       const std::map<const SpooledBatch::Item*, Error>& causes, Findings& found) {
   const Error following(ErrorCode::kOutOfSequence,
                         "an earlier message with the same message group or queue was rejected.");
-  const auto follows = [&](const Parcel::Item& item) {
+  const auto follows = [&](const SpooledBatch::Item& item) {
     return isBehind(found.broken, parcel.topic, item);
   };
   const bool whole = parcel.atomic && std::ranges::any_of(parcel.items, follows);
-  for (Parcel::Item& item : parcel.items) {
+  for (SpooledBatch::Item& item : parcel.items) {
     const auto cause = causes.find(&item);
     const bool blamed = cause != causes.end();
     if (item.withdrawn || !(blamed || whole || follows(item))) continue;
@@ -182,7 +182,7 @@ void Drain::siftParcel(Parcel& parcel, bool mayBeStored,
   }
 }
 
-Result<Tie> tieOf(std::span<const Parcel::Item> unit, const TopicLayout& layout) {
+Result<Tie> tieOf(std::span<const SpooledBatch::Item> unit, const TopicLayout& layout) {
   Selection selection{.kind = unit[0].selector, .value = unit[0].selectorValue};
   if (!selection) {
     const Result<std::optional<std::uint32_t>> group = layout.groupOf(unit);

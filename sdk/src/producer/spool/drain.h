@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "sdk/src/producer/spool/parcel.h"
 #include "sdk/src/producer/spool/rejected_folder.h"
 #include "sdk/src/producer/spool/spool_files.h"
+#include "sdk/src/producer/spool/spooled_batch.h"
 #include "sdk/src/producer/topic_layout.h"
 #include "sdk/src/routing/router.h"
 
@@ -55,11 +55,11 @@ class Drain {
   Status beginRound();
   /// Fails with kTopicNotFound only once the topic has been missing for `missingTopicGrace`. Any
   /// other failure may come from a wrong endpoint, and says nothing about the messages.
-  Result<Routes> lookUp(const Parcel& parcel);
+  Result<Routes> lookUp(const SpooledBatch& parcel);
   /// Rejects these messages of the round, and those that are behind them in their order and known
   /// not to be stored. It marks them as withdrawn, and the rest of those behind them as
   /// `behindGap`.
-  void reject(const std::map<const Parcel::Item*, Error>& causes);
+  void reject(const std::map<const SpooledBatch::Item*, Error>& causes);
   /// The same for all that the round has of the first parcel's topic, without a ticket.
   void rejectTopic(const Error& cause);
   /// Rejects the messages marked `behindGap` that no ticket holds back any more.
@@ -85,13 +85,13 @@ class Drain {
     CutOffs broken;
     /// Behind a gap, from the first that may be stored on. The later ones wait for that one, so
     /// that all are rejected in their order.
-    std::vector<Parcel::Item*> deferred;
+    std::vector<SpooledBatch::Item*> deferred;
   };
 
   /// `broken` holds the orders that are broken ahead of the round.
-  void sift(const std::map<const Parcel::Item*, Error>& causes, CutOffs broken);
-  void siftParcel(Parcel& parcel, bool mayBeStored,
-                  const std::map<const Parcel::Item*, Error>& causes, Findings& found);
+  void sift(const std::map<const SpooledBatch::Item*, Error>& causes, CutOffs broken);
+  void siftParcel(SpooledBatch& parcel, bool mayBeStored,
+                  const std::map<const SpooledBatch::Item*, Error>& causes, Findings& found);
 
   std::uint64_t position_ = 0;
   std::map<std::string, Deadline> missingUntil_;  ///< By topic.
@@ -102,6 +102,6 @@ struct Tie {
   std::optional<std::uint32_t> group;
   std::optional<std::uint32_t> queue;
 };
-Result<Tie> tieOf(std::span<const Parcel::Item> unit, const TopicLayout& layout);
+Result<Tie> tieOf(std::span<const SpooledBatch::Item> unit, const TopicLayout& layout);
 
 }  // namespace gantry::sdk

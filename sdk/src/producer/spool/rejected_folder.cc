@@ -31,7 +31,7 @@ std::string jsonText(std::string_view text) {
   return json + '"';
 }
 
-std::string selectorText(const Parcel::Item& item) {
+std::string selectorText(const SpooledBatch::Item& item) {
   if (item.selector == Selection::Kind::kNone) return {};
   return fmt::format("{} {}", item.selector == Selection::Kind::kHash ? "hash" : "index",
                      item.selectorValue);

@@ -14,14 +14,14 @@
 
 #include "sdk/src/producer/breach.h"
 #include "sdk/src/producer/spool/file.h"
-#include "sdk/src/producer/spool/parcel.h"
+#include "sdk/src/producer/spool/spooled_batch.h"
 
 namespace gantry::sdk {
 
 /// A spooled message that will not be stored. It points into the parcel that holds the message.
 struct Rejection {
   const std::string* topic;
-  const Parcel::Item* item;
+  const SpooledBatch::Item* item;
   Error cause;
 
   /// It only follows another one in its order.

@@ -17,20 +17,22 @@ bool isFinal(ErrorCode code) {
          code == ErrorCode::kConflict;
 }
 
-bool hasSelector(const Parcel::Item& item) { return item.selector != Selection::Kind::kNone; }
-bool isMovable(const Parcel::Item& item) { return !hasSelector(item) && !item.affinity.keyed(); }
+bool hasSelector(const SpooledBatch::Item& item) { return item.selector != Selection::Kind::kNone; }
+bool isMovable(const SpooledBatch::Item& item) {
+  return !hasSelector(item) && !item.affinity.keyed();
+}
 
-bool hasItemBehindGap(const Parcel& parcel) {
-  return std::ranges::any_of(parcel.items, &Parcel::Item::behindGap);
+bool hasItemBehindGap(const SpooledBatch& parcel) {
+  return std::ranges::any_of(parcel.items, &SpooledBatch::Item::behindGap);
 }
 
 /// The group to which items that stay together are tied, if any. Encodes their selector's queue.
-Result<std::optional<std::uint32_t>> tieToGroup(std::span<Parcel::Item> unit,
+Result<std::optional<std::uint32_t>> tieToGroup(std::span<SpooledBatch::Item> unit,
                                                 const TopicLayout& layout) {
   const Result<Tie> tie = tieOf(unit, layout);
   if (!tie) return tie.error();
   if (!tie->queue) return tie->group;
-  for (Parcel::Item& item : unit) {
+  for (SpooledBatch::Item& item : unit) {
     wire::MessageView message = viewOf(item.encoded);
     message.queue = tie->queue;
     std::string encoded;
@@ -74,8 +76,8 @@ Status Replayer::plan() {
   return {};
 }
 
-Status Replayer::addToPlan(Parcel& parcel, Plan& plan) {
-  std::erase_if(parcel.items, [](const Parcel::Item& item) { return item.withdrawn; });
+Status Replayer::addToPlan(SpooledBatch& parcel, Plan& plan) {
+  std::erase_if(parcel.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
   if (parcel.items.empty()) return {};
   if (!plan.topics.contains(parcel.topic)) {
     const Result<Routes> routes = lookUp(parcel);
@@ -92,7 +94,7 @@ Status Replayer::addToPlan(Parcel& parcel, Plan& plan) {
 
   const std::size_t unitSize = parcel.atomic ? parcel.items.size() : 1;
   std::vector<std::optional<std::uint32_t>> groups;  // For each unit.
-  std::map<const Parcel::Item*, Error> misfits;
+  std::map<const SpooledBatch::Item*, Error> misfits;
   for (std::size_t first = 0; first < parcel.items.size(); first += unitSize) {
     const std::span unit = std::span(parcel.items).subspan(first, unitSize);
     const Result<std::optional<std::uint32_t>> tied = tieToGroup(unit, topic.layout);
@@ -103,20 +105,21 @@ Status Replayer::addToPlan(Parcel& parcel, Plan& plan) {
     }
     std::optional<std::uint32_t>& group = groups.emplace_back();
     if (tied) group = *tied ? *tied : topic.anyGroup;
-    const auto largest = std::ranges::max_element(unit, {}, &Parcel::Item::bodyBytes);
+    const auto largest = std::ranges::max_element(unit, {}, &SpooledBatch::Item::bodyBytes);
     const Status fits = !tied ? tied.status()
                               : topic.layout.checkLimits(*group, largest->bodyBytes,
                                                          parcel.atomic ? parcel.messageBytes() : 0);
     if (fits) continue;
-    for (const Parcel::Item& item : unit) misfits.emplace(&item, fits.error());
+    for (const SpooledBatch::Item& item : unit) misfits.emplace(&item, fits.error());
   }
   reject(misfits);
 
-  std::map<std::uint32_t, Parcel> pieces;
+  std::map<std::uint32_t, SpooledBatch> pieces;
   for (std::size_t i = 0; i < parcel.items.size(); ++i) {
     const std::optional<std::uint32_t>& group = groups[i / unitSize];
     if (parcel.items[i].withdrawn) continue;
-    Parcel& piece = pieces.try_emplace(*group, Parcel{parcel.topic, parcel.atomic}).first->second;
+    SpooledBatch& piece =
+        pieces.try_emplace(*group, SpooledBatch{parcel.topic, parcel.atomic}).first->second;
     piece.items.push_back(std::move(parcel.items[i]));
   }
   for (auto& [group, piece] : pieces) addRequest(std::move(piece), group, plan);
@@ -137,7 +140,7 @@ Result<std::uint32_t> Replayer::findAnsweringGroup(const TopicLayout& layout) {
   return Error(ErrorCode::kUnavailable, "none of the topic's broker groups answers.");
 }
 
-void Replayer::addRequest(Parcel piece, std::uint32_t group, Plan& plan) {
+void Replayer::addRequest(SpooledBatch piece, std::uint32_t group, Plan& plan) {
   Plan::Topic& topic = plan.topics.at(piece.topic);
   const Route& route = topic.layout.routes()[group];
   const bool selected = std::ranges::any_of(piece.items, hasSelector);
@@ -149,7 +152,7 @@ void Replayer::addRequest(Parcel piece, std::uint32_t group, Plan& plan) {
   } else {
     bytes = piece.messageBytes();
     request = &plan.requests.emplace_back(std::move(piece));
-    request->ticket = Parcel::Ticket{.broker = route.broker};
+    request->ticket = SpooledBatch::Ticket{.broker = route.broker};
     // `oldest_unanswered` stays 0, because after a crash the whole plan is sent again.
     v1::Sequence& sequence = request->ticket->sequence;
     sequence.set_producer_id(producerId_);
@@ -160,7 +163,7 @@ void Replayer::addRequest(Parcel piece, std::uint32_t group, Plan& plan) {
 }
 
 Result<bool> Replayer::deliver() {
-  const Parcel& parcel = round.parcels.front();
+  const SpooledBatch& parcel = round.parcels.front();
   const Result<v1::SendResponse> response =
       sendOnce(setup.router, parcel.ticket->broker, parcel.request(), deadlineAfter(setup.timeout));
   if (!response) {
@@ -175,7 +178,7 @@ Result<bool> Replayer::deliver() {
 }
 
 Error Replayer::onTrouble(const Error& error) {
-  const Parcel& parcel = round.parcels.front();
+  const SpooledBatch& parcel = round.parcels.front();
   setup.router.suspect(parcel.ticket->broker);
   const Routes routes = setup.router.cached(parcel.topic);
   const bool neverSeen = parcel.ticket->sequence.producer_id() == producerId_ && !firstInDoubt_;
@@ -190,7 +193,7 @@ Error Replayer::onTrouble(const Error& error) {
 
 // A broker looks at the sequence before the messages, so these refusals show that it has no copy.
 Result<bool> Replayer::onRefusal(const v1::SendResponse& response) {
-  Parcel& parcel = round.parcels.front();
+  SpooledBatch& parcel = round.parcels.front();
   const Error cause = wire::fromProto(response.error());
   if (cause.code() == ErrorCode::kOutOfSequence) {
     voidTickets();
@@ -206,15 +209,15 @@ Result<bool> Replayer::onRefusal(const v1::SendResponse& response) {
       response.has_refused_index() && response.refused_index() < parcel.items.size();
   if (!oneToBlame && !isFinal(cause.code())) return onTrouble(cause);
 
-  std::span<Parcel::Item> refused = parcel.items;
+  std::span<SpooledBatch::Item> refused = parcel.items;
   if (oneToBlame && !parcel.atomic) refused = refused.subspan(response.refused_index(), 1);
-  std::map<const Parcel::Item*, Error> causes;
-  for (const Parcel::Item& item : refused) causes.emplace(&item, cause);
+  std::map<const SpooledBatch::Item*, Error> causes;
+  for (const SpooledBatch::Item& item : refused) causes.emplace(&item, cause);
   reject(causes);
-  const bool followed = std::ranges::any_of(refused, &Parcel::Item::ordered) ||
+  const bool followed = std::ranges::any_of(refused, &SpooledBatch::Item::ordered) ||
                         std::ranges::any_of(round.parcels, hasItemBehindGap);
-  for (Parcel::Item& item : refused) item.withdrawn = true;
-  std::erase_if(parcel.items, [](const Parcel::Item& item) { return item.withdrawn; });
+  for (SpooledBatch::Item& item : refused) item.withdrawn = true;
+  std::erase_if(parcel.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
   unsaved = true;
   // The refusal has not used up the number, so the rest keeps the ticket, unless later parcels may
   // have lost messages too.
@@ -225,7 +228,7 @@ Result<bool> Replayer::onRefusal(const v1::SendResponse& response) {
 
 void Replayer::voidTickets() {
   const std::uint64_t producerId = round.parcels.front().ticket->sequence.producer_id();
-  for (Parcel& parcel : round.parcels) {
+  for (SpooledBatch& parcel : round.parcels) {
     if (parcel.ticket && parcel.ticket->sequence.producer_id() == producerId) parcel.ticket.reset();
   }
   firstInDoubt_ = false;

@@ -26,18 +26,18 @@ class Replayer final : public Drain {
       TopicLayout layout;
       std::optional<std::uint32_t> anyGroup;  ///< For the messages that may go anywhere.
       /// By group: the newest request, and the size of its messages.
-      std::map<std::uint32_t, std::pair<Parcel*, std::size_t>> newest;
+      std::map<std::uint32_t, std::pair<SpooledBatch*, std::size_t>> newest;
     };
-    std::deque<Parcel> requests;
+    std::deque<SpooledBatch> requests;
     std::map<std::string, Topic> topics;
     std::map<std::string, std::uint64_t> numbers;  ///< By broker.
   };
 
   Status plan();
   /// Fails if the parcel has to wait.
-  Status addToPlan(Parcel& parcel, Plan& plan);
+  Status addToPlan(SpooledBatch& parcel, Plan& plan);
   Result<std::uint32_t> findAnsweringGroup(const TopicLayout& layout);
-  void addRequest(Parcel piece, std::uint32_t group, Plan& plan);
+  void addRequest(SpooledBatch piece, std::uint32_t group, Plan& plan);
   Result<bool> deliver();
   Error onTrouble(const Error& error);
   Result<bool> onRefusal(const v1::SendResponse& response);

@@ -49,12 +49,12 @@ Status Sorter::sort() {
 }
 
 Status Sorter::sortFirst(Sorted& sorted) {
-  Parcel& parcel = round.parcels.front();
+  SpooledBatch& parcel = round.parcels.front();
   if (parcel.ticket) {
     appendParcel(parcel, sorted[parcel.ticket->broker]);
     return {};
   }
-  std::erase_if(parcel.items, [](const Parcel::Item& item) { return item.withdrawn; });
+  std::erase_if(parcel.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
   if (parcel.items.empty()) return {};
   // An old route will do, since a key's broker group never changes.
   Routes routes = setup.router.cached(parcel.topic);
@@ -76,13 +76,14 @@ Status Sorter::sortFirst(Sorted& sorted) {
 
   const std::string shared = sharedBacklog(*routes);
   const std::size_t unitSize = parcel.atomic ? parcel.items.size() : 1;
-  std::map<std::string, Parcel> pieces;
+  std::map<std::string, SpooledBatch> pieces;
   for (std::size_t first = 0; first < parcel.items.size(); first += unitSize) {
     const std::span unit = std::span(parcel.items).subspan(first, unitSize);
     // What fits no group is left for the replay to reject, by a fresh route.
     const Result<Tie> tie = tieOf(unit, *layout);
     const std::string& name = tie && tie->group ? (*routes)[*tie->group].broker : shared;
-    Parcel& piece = pieces.try_emplace(name, Parcel{parcel.topic, parcel.atomic}).first->second;
+    SpooledBatch& piece =
+        pieces.try_emplace(name, SpooledBatch{parcel.topic, parcel.atomic}).first->second;
     std::ranges::move(unit, std::back_inserter(piece.items));
   }
   for (const auto& [name, piece] : pieces) appendParcel(piece, sorted[name]);

@@ -125,7 +125,7 @@ void Spool::close(Deadline deadline) {
   }
 }
 
-Status Spool::append(const Parcel& parcel, const std::string& broker) {
+Status Spool::append(const SpooledBatch& parcel, const std::string& broker) {
   std::string encoded;
   appendParcel(parcel, encoded);
   const Lock lock(mutex_);

@@ -42,7 +42,7 @@ class Spool : public std::enable_shared_from_this<Spool> {
 
   /// On the event loop. `broker` is the group that the parcel was bound for, or empty if that is
   /// not known. Fails with kResourceExhausted if the spool is full.
-  Status append(const Parcel& parcel, const std::string& broker);
+  Status append(const SpooledBatch& parcel, const std::string& broker);
   [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] SpoolHolds holds() const;
   /// Fails while the folder `rejected` holds messages. Reads the disk.

@@ -55,7 +55,7 @@ void writeClockSteps(const std::filesystem::path& dataDirectory, std::int64_t no
   epoch.set_id(epoch.id() + 1);
   epoch.set_synchronous(false);
   broker->journal().lead(epoch);
-  broker->assume(broker::Duty::kMaster, "");
+  broker->setMode(broker::ServingMode::kMaster, "");
   host.settle(*broker);
 
   host.now += kStep;
