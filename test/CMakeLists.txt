@@ -13,10 +13,16 @@ function(gantry_test name label)
     PROPERTIES LABELS ${label}/${name} TIMEOUT 300)
 endfunction()
 
+# python_test(NAME MODULE): a module of this folder, for unittest, that runs the gantry program.
+function(python_test name module)
+  add_test(NAME ${name} COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} python3 -B -m unittest ${module}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS integration TIMEOUT 300
+    ENVIRONMENT "GANTRY_PROGRAM=$<TARGET_FILE:gantry_cli>;PYTHONPATH=${PROJECT_SOURCE_DIR}/tools")
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS
-  support/*/CMakeLists.txt unit/*/CMakeLists.txt integration/*/CMakeLists.txt faults/CMakeLists.txt
-  bench/CMakeLists.txt simulation/CMakeLists.txt soak/CMakeLists.txt fuzz/CMakeLists.txt
-  layers/CMakeLists.txt upgrade/CMakeLists.txt)
+  support/*/CMakeLists.txt unit/*/CMakeLists.txt integration/*/CMakeLists.txt */CMakeLists.txt)
 foreach(folder IN LISTS folders)
   cmake_path(GET folder PARENT_PATH folder)
   add_subdirectory(${folder})

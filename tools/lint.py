@@ -177,7 +177,7 @@ def java_checks(files: list[Path], everything: list[Path]) -> Iterator[Check]:
     if any(file.suffix == ".java" and file.is_relative_to(bench) for file in files):
         # The peer's own build compiles with -Xlint -Werror.
         script = (
-            f"import sys; sys.path.insert(0, {str(bench)!r});"
+            f"import sys; sys.path[:0] = [{str(bench)!r}, {str(ROOT / 'tools')!r}];"
             "from driver.systems import kafka, rocketmq; kafka.build(); rocketmq.build();"
             "from driver.java_client import OFFICIAL; OFFICIAL.build()"
         )
@@ -197,13 +197,15 @@ def go_checks(files: list[Path], everything: list[Path]) -> Iterator[Check]:
 def interop_checks(files: list[Path], everything: list[Path]) -> Iterator[Check]:
     """These linters need the clients and stubs that the interop suite fetches and generates."""
     suffixes = {file.suffix for file in files if is_interop(file)}
-    shared = (ROOT / "proto/gantry", ROOT / "test/bench/driver", ROOT / "pyproject.toml")
+    shared = [ROOT / name for name in ("proto/gantry", "test/bench/driver", "tools/processes")]
+    shared.append(ROOT / "pyproject.toml")
     inputs = [f for f in everything if is_interop(f) or any(map(f.is_relative_to, shared))]
     linters = {".go": "go", ".rs": "rust", ".js": "eslint", ".java": "javac", ".py": "mypy"}
     for suffix, name in linters.items():
         if suffix in suffixes:
             script = ["python3", str(ROOT / "test/interop/lint.py"), name]
-            command = ["env", f"PYTHONPATH={ROOT}/test/bench", *script, f"{python_tools()}/mypy"]
+            path = f"PYTHONPATH={ROOT}/tools:{ROOT}/test/bench"
+            command = ["env", path, *script, f"{python_tools()}/mypy"]
             yield Check(f"{name} (interop)", command, fixed(*inputs))
 
 

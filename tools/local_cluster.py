@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from queue import SimpleQueue
 
-from driver.cluster import Cluster, Member
-from driver.process import BenchError
-from driver.program import PROGRAM
+from processes.cluster import Cluster, Member
+from processes.process import RunError
+from processes.program import PROGRAM
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # The default of 1 GiB would be reserved twice over by each replica.
@@ -81,7 +81,7 @@ def main() -> int:
             cluster.add_elected_replicas(3)
             _introduce(cluster, directory)
             _supervise(cluster, restarts)
-    except (BenchError, OSError) as error:
+    except (RunError, OSError) as error:
         print(f"cluster: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

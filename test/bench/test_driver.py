@@ -14,13 +14,13 @@ from xml.etree import ElementTree
 from driver import scale
 from driver.chart import chart
 from driver.host import StealMeter
-from driver.process import BenchError
-from driver.program import PROGRAM
 from driver.report import tables
 from driver.results import Result, save
 from driver.runner import Runner
 from driver.scenario import Plan, Sample, Workload
 from driver.workloads import WORKLOADS
+from processes.process import RunError
+from processes.program import PROGRAM
 
 
 def cells(text):
@@ -64,7 +64,7 @@ class ReportTest(unittest.TestCase):
         self.assertEqual(labels[1:6], ["stream", "GantryMQ", "1,000", "Kafka", "4,000"])
 
     def test_a_chart_of_nothing_is_refused(self):
-        with self.assertRaisesRegex(BenchError, "a chart needs"):
+        with self.assertRaisesRegex(RunError, "a chart needs"):
             chart([rated("gantry", 1, workload="drain-sql")])
 
 
@@ -85,7 +85,7 @@ class RunnerTest(unittest.TestCase):
             def scenario(system, plan):
                 for number in plan.rounds():
                     if (name, system.title, number) == broken:
-                        raise BenchError("out of order")
+                        raise RunError("out of order")
                     yield Sample(name, number, {"steal_percent": steal})
 
             return Workload(scenario, ("a", "b"), ())
@@ -166,7 +166,7 @@ class DriverTest(unittest.TestCase):
         plan = Plan(frozenset(), 1, 0, 0, 1)
         with (
             mock.patch("driver.workloads.measure", return_value={"latency_p50_ms": 7}),
-            self.assertRaisesRegex(BenchError, "less than a sync"),
+            self.assertRaisesRegex(RunError, "less than a sync"),
         ):
             list(WORKLOADS["durable-slow-sync"].scenario(system, plan))
 

@@ -7,12 +7,12 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from driver.process import BenchError
-from driver.program import PROGRAM
 from driver.scale import WORKLOADS
 from driver.scale_broker import empty_broker, run_tool
 from driver.scenario import Plan
 from driver.systems.gantry import Gantry
+from processes.process import RunError
+from processes.program import PROGRAM
 
 SLOW_SYNC = Path(PROGRAM).parents[1] / "lib/libslow_sync.so"
 
@@ -60,7 +60,7 @@ class ScaleTest(unittest.TestCase):
         self.assert_percent(figures, "percent_of_empty", "empty_messages_per_second")
 
     def test_a_backlog_that_no_disk_holds_is_refused_at_once(self):
-        with self.assertRaisesRegex(BenchError, "backlog needs .* GB of disk"):
+        with self.assertRaisesRegex(RunError, "backlog needs .* GB of disk"):
             self.measure("backlog", scale=1e9)
 
     def test_growth_compares_the_cost_of_one_at_both_sizes(self):
@@ -78,7 +78,7 @@ class ScaleTest(unittest.TestCase):
     def test_a_crowd_fails_on_a_count_that_differs(self):
         with empty_broker(self.system) as broker:
             broker.command("send", "-t", "used", "stray")
-            with self.assertRaisesRegex(BenchError, "expected 5 messages committed, and found 6"):
+            with self.assertRaisesRegex(RunError, "expected 5 messages committed, and found 6"):
                 run_tool("crowd", "transactions", broker.endpoint, "used", "5")
 
 

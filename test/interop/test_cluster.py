@@ -8,12 +8,12 @@ import time
 
 import pytest
 
-from driver.cluster import await_replicas
 from harness.accounts import NOBODY, REFUSAL, account
 from harness.agent import ClientError
 from harness.brokers import run_cluster
 from harness.clients import Message, bodies
 from harness.languages import Feature
+from processes.cluster import await_replicas
 
 pytestmark = pytest.mark.gantry_only
 

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from driver.cluster import await_replicas
 from harness.agent import PATIENCE_SECONDS, ClientError
 from harness.brokers import run_cluster
 from harness.clients import Message
 from harness.languages import Feature
+from processes.cluster import await_replicas
 
 pytestmark = pytest.mark.gantry_only
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from driver.chart import chart
-from driver.process import BenchError
 from driver.report import tables
 from driver.results import Result, load, save
 from driver.runner import Runner
@@ -16,6 +15,7 @@ from driver.scenario import Plan
 from driver.system import BUILD, JVM_WARM_UPS
 from driver.systems import SYSTEMS
 from driver.workloads import WORKLOADS
+from processes.process import RunError
 
 
 def _names(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -108,7 +108,7 @@ def _recall(arguments: argparse.Namespace) -> list[Result]:
         if result.workload in arguments.workloads and result.system in arguments.systems
     ]
     if not results:
-        raise BenchError("these files hold no result of these workloads and systems")
+        raise RunError("these files hold no result of these workloads and systems")
     if arguments.output:
         save(results, arguments.output)
     return results
@@ -122,7 +122,7 @@ def main() -> int:
             print(tables(results))
             if arguments.chart:
                 arguments.chart.write_text(chart(results))
-    except (BenchError, OSError) as error:
+    except (RunError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
     return status

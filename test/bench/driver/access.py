@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Literal
 
-from driver.process import spawn
 from driver.system import Access, Account, Server, System
 from driver.systems.gantry import serve_command
+from processes.process import spawn
 
 Protection = Literal["none", "acl", "tls"]
 

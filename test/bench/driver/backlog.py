@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from driver.process import BenchError
 from driver.scale_broker import STREAM_MESSAGES, Broker, empty_broker, expect_count, serve
 from driver.scenario import Plan, Sample
 from driver.system import Figures, System
+from processes.process import RunError
 
 FIGURES = (
     "backlog_messages",
@@ -45,7 +45,7 @@ def _check_disk(directory: Path, plan: Plan) -> None:
     streamed = len(plan.rounds()) * plan.count(STREAM_MESSAGES)
     needed = small * _SMALL_MESSAGE_BYTES + streamed * _STREAM_MESSAGE_BYTES + _SPARE_BYTES
     if (free := shutil.disk_usage(directory).free) < needed:
-        raise BenchError(
+        raise RunError(
             f"backlog needs {needed / 1e9:,.1f} GB of disk, and {directory.parent} has "
             f"{free / 1e9:,.1f} GB free. Choose another with --data, or lower --scale"
         )
@@ -72,7 +72,7 @@ def _cold_query_ms(broker: Broker, key: int) -> float:
     output = broker.command("query", "-t", _TOPIC, "-k", str(key), "--json")
     elapsed = time.monotonic() - start
     if (found := [json.loads(line)["keys"] for line in output.splitlines()]) != [[str(key)]]:
-        raise BenchError(f"a query for the key {key} found messages with the keys {found}")
+        raise RunError(f"a query for the key {key} found messages with the keys {found}")
     return elapsed * 1000
 
 

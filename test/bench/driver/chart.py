@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from driver.process import BenchError
 from driver.report import OURS, number
 from driver.results import Result
 from driver.systems import SYSTEMS
+from processes.process import RunError
 
 _WORKLOADS = ("stream", "stream-128", "drain", "durable", "transaction", "replicated")
 _COLUMNS = 2
@@ -38,7 +38,7 @@ def chart(results: Sequence[Result]) -> str:
     """A panel for each workload, on a scale of its own that starts at zero."""
     panels = [shown for w in _WORKLOADS if (shown := [r for r in results if r.workload == w])]
     if not panels:
-        raise BenchError(f"a chart needs a result of one of {', '.join(_WORKLOADS)}")
+        raise RunError(f"a chart needs a result of one of {', '.join(_WORKLOADS)}")
     svg = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", fill=_TEXT_COLOUR)
     heading = "Messages a second. Each workload has its own scale."
     _add(svg, "title", heading)

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from driver.cluster import PATIENCE_SECONDS, Cluster
-from driver.process import BenchError, Process, spawn
-from driver.program import PROGRAM, gantry
 from driver.system import Figures
+from processes.cluster import PATIENCE_SECONDS, Cluster
+from processes.process import Process, RunError, spawn
+from processes.program import PROGRAM, gantry
 
 FIGURES = (
     "kill_gap_ms",
@@ -45,7 +45,7 @@ class _Writer:
         self._sender.write_line(str(self._next))
         try:
             self._sender.read_line("{", PATIENCE_SECONDS)
-        except BenchError:  # `gantry send` exits at its first failure.
+        except RunError:  # `gantry send` exits at its first failure.
             self._sender.kill()
             self._sender = self._start()
             return False
@@ -72,7 +72,7 @@ class _Writer:
         copies = Counter(json.loads(line)["body"] for line in found.splitlines())
         for body in self._acknowledged:
             if copies[body] != 1:
-                raise BenchError(f"acknowledged message {body} is stored {copies[body]} times")
+                raise RunError(f"acknowledged message {body} is stored {copies[body]} times")
 
 
 def _through_signal(cluster: Cluster, writer: _Writer, number: int) -> tuple[float, int]:

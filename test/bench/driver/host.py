@@ -1,8 +1,6 @@
 """What the machine has to give."""
 
-import contextlib
 import os
-import socket
 from pathlib import Path
 
 
@@ -10,13 +8,6 @@ def heap_mib(memory_share: float) -> int:
     """A peer's heap, as a share of the machine's memory."""
     memory_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     return min(8192, int(memory_mib * memory_share))
-
-
-def free_addresses(count: int) -> list[str]:
-    """For servers that cannot choose a port themselves."""
-    with contextlib.ExitStack() as stack:
-        bound = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in bound]
 
 
 class StealMeter:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from driver.host import heap_mib
-from driver.process import BenchError
+from processes.process import RunError
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class JavaProject:
         """With that of the JVM that runs it."""
         version = re.search(rf"{artifact}-([\d.]+)\.jar", self.jars())
         if version is None:
-            raise BenchError(f"{self.output} names no {artifact}. Delete it and run again.")
+            raise RunError(f"{self.output} names no {artifact}. Delete it and run again.")
         java = subprocess.check_output(["java", "--version"], text=True)
         return f"{version[1]} on {' '.join(java.split()[:2])}"
 

@@ -4,10 +4,10 @@ import statistics
 import time
 from pathlib import Path
 
-from driver.process import BenchError, Process, spawn
-from driver.program import PROGRAM, gantry
 from driver.system import Figures, Server
 from driver.systems.gantry import count_messages
+from processes.process import Process, RunError, spawn
+from processes.program import PROGRAM, gantry
 
 FIGURES = ("alone_p99_ms", "latency_p99_ms", "p99_ratio", "flood_messages_per_second")
 
@@ -58,7 +58,7 @@ def measure_neighbour(server: Server, logs: Path, name: str, seconds: float) -> 
             if flood.exit_code() is not None:
                 raise flood.failure("ended early")
     if admitted > _QUOTA_PER_SECOND * (elapsed + 2):
-        raise BenchError(f"the flood was not throttled: {admitted} messages in {elapsed:.1f} s")
+        raise RunError(f"the flood was not throttled: {admitted} messages in {elapsed:.1f} s")
     undisturbed, disturbed = (statistics.quantiles(each, n=100) for each in (alone, beside))
     return {
         "messages": len(beside),

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from driver.process import Process, spawn
-from driver.system import JOB_TIMEOUT_SECONDS, Client, Figures, Job, Server
+from driver.system import Client, Figures, Job, Server
+from processes.process import Process, spawn
+from processes.program import JOB_TIMEOUT_SECONDS
 
 
 class _PeerClient(Client):

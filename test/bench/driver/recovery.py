@@ -5,9 +5,9 @@ import json
 import time
 from pathlib import Path
 
-from driver.process import BenchError, Process, spawn
-from driver.program import PROGRAM, gantry
 from driver.system import Figures
+from processes.process import Process, RunError, spawn
+from processes.program import PROGRAM, gantry
 
 _PATIENCE_SECONDS = 60
 # More than a pipe takes, so a consumer stays in its listener until its output is read.
@@ -49,12 +49,12 @@ class _Scene:
             group = json.loads(gantry("group", "show", name, "-n", self.address, "--json"))
             if any(len(s["members"]) == members and s["in_flight"] for s in group["subscriptions"]):
                 return consumer
-        raise BenchError(f"group {name} did not get {members} members")
+        raise RunError(f"group {name} did not get {members} members")
 
 
 def _ms_until(consumer: Process, body: str, start: float) -> float:
     if consumer.read_line("", _PATIENCE_SECONDS) != body:
-        raise BenchError(f"the next message was not {body[:20]!r}")
+        raise RunError(f"the next message was not {body[:20]!r}")
     return (time.monotonic() - start) * 1000
 
 

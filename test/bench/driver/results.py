@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from driver.process import BenchError
 from driver.system import Figures
 from driver.systems import SYSTEMS
 from driver.workloads import WORKLOADS
+from processes.process import RunError
 
 # Every result has these fields. One that a workload does not measure is null.
 _COMMON_FIELDS = (
@@ -60,9 +60,9 @@ def _read(file: Path) -> list[Result]:
         results = [Result(r["workload"], r["system"], r["version"], r["runs"]) for r in rows]
         for result in results:
             if result.workload not in WORKLOADS or result.system not in SYSTEMS:
-                raise BenchError(f"{file}: there is no {result.workload} on {result.system}")
+                raise RunError(f"{file}: there is no {result.workload} on {result.system}")
             for figure in WORKLOADS[result.workload].headline:
                 float(result.median(figure))
     except (ValueError, LookupError, TypeError) as error:
-        raise BenchError(f"{file} does not hold results of ./dev bench: {error!r}") from error
+        raise RunError(f"{file} does not hold results of ./dev bench: {error!r}") from error
     return results

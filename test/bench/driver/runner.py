@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 
 from driver import report
 from driver.host import StealMeter
-from driver.process import BenchError
 from driver.results import Result
 from driver.scenario import Plan, Scenario
 from driver.system import Figures, System
 from driver.workloads import WORKLOADS
+from processes.process import RunError
 
 _TOLERABLE_STEAL_PERCENT = 5
 
@@ -73,7 +73,7 @@ class Runner:
         return [Result(key, name, self._versions[name], measured) for key, measured in runs.items()]
 
     def _fail(self, what: str, error: Exception) -> None:
-        if not isinstance(error, BenchError | OSError | subprocess.SubprocessError):
+        if not isinstance(error, RunError | OSError | subprocess.SubprocessError):
             traceback.print_exception(error)
         _say(f"bench: {what} failed: {error}")
         self.failures.append(what)

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from driver.process import BenchError, Process, spawn
-from driver.program import PROGRAM, gantry
 from driver.scenario import Plan
-from driver.system import JOB_TIMEOUT_SECONDS, Figures, System
+from driver.system import Figures, System
 from driver.systems.gantry import serve_command
+from processes.process import Process, RunError, spawn
+from processes.program import JOB_TIMEOUT_SECONDS, PROGRAM, gantry
 
 STREAM_MESSAGES = 2_000_000
 SMALL_BODY_BYTES = 128
@@ -27,7 +27,7 @@ def tool_path(name: str) -> Path:
     """A program of test/bench/native, which is built beside `gantry`."""
     path = Path(PROGRAM).with_name(name)
     if not path.exists():
-        raise BenchError(f"{path} is missing. Build the target bench_tools")
+        raise RunError(f"{path} is missing. Build the target bench_tools")
     return path
 
 
@@ -37,13 +37,13 @@ def run_tool(name: str, *arguments: str) -> str:
         command, capture_output=True, text=True, timeout=JOB_TIMEOUT_SECONDS, check=False
     )
     if done.returncode != 0:
-        raise BenchError(f"{' '.join(command)} ended in {done.returncode}\n{done.stderr}")
+        raise RunError(f"{' '.join(command)} ended in {done.returncode}\n{done.stderr}")
     return done.stdout
 
 
 def expect_count(what: str, expected: float, found: float) -> None:
     if found != expected:
-        raise BenchError(f"expected {expected} {what}, and found {found}")
+        raise RunError(f"expected {expected} {what}, and found {found}")
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def serve(
         broker = Broker(process, process.await_ready(), directory)
         try:
             yield broker
-        except BenchError as error:
+        except RunError as error:
             if process.exit_code() is None:
                 raise
             raise process.failure(f"ended in {process.exit_code()}, so that {error}") from error

@@ -4,11 +4,11 @@ import json
 import time
 from collections.abc import Iterator
 
-from driver.process import Process, spawn
-from driver.program import PROGRAM
 from driver.scale_broker import Broker, empty_broker
 from driver.scenario import Plan, Sample
 from driver.system import Figures, System
+from processes.process import Process, spawn
+from processes.program import PROGRAM
 
 FIGURES = (
     "messages_per_second",

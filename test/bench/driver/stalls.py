@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from driver.process import Process, spawn
-from driver.program import PROGRAM
 from driver.scale_broker import Broker, expect_count, serve, tool_path
 from driver.scenario import Plan, Sample
-from driver.system import JOB_TIMEOUT_SECONDS, Figures, System
+from driver.system import Figures, System
+from processes.process import Process, spawn
+from processes.program import JOB_TIMEOUT_SECONDS, PROGRAM
 
 _MEMORY_MIB = 1024
 _OPEN_FILES = 1024

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from driver.process import Process, spawn, with_environment
+from processes.process import Process, spawn, with_environment
+from processes.program import ROOT
 
-ROOT = Path(__file__).resolve().parents[3]
 BUILD = ROOT / "build" / "bench"
 PEERS = ROOT / "test" / "bench" / "peers"
 SERVER_MEMORY_SHARE = 1 / 6
 CLIENT_MEMORY_SHARE = 1 / 12
-JOB_TIMEOUT_SECONDS = 1800
 # On two cores, the JIT compiler needs about 30 s of load. The median drops a slow first run.
 JVM_WARM_UPS = 3
 
@@ -75,7 +74,7 @@ class Server:
 
 
 class Client(ABC):
-    """A load generator. It raises BenchError unless the broker's counts match its own."""
+    """A load generator. It raises RunError unless the broker's counts match its own."""
 
     @abstractmethod
     def run(self, server: Server, job: Job) -> Figures:
@@ -158,7 +157,7 @@ class RocketMqLike(System):
 
     @abstractmethod
     def check_slave(self, server: Server, job: Job, messages: int) -> None:
-        """Raises BenchError unless the slave holds the `messages` that `job` has stored."""
+        """Raises RunError unless the slave holds the `messages` that `job` has stored."""
 
     def _official_command(self, directory: Path, profile: Profile) -> Sequence[str | Path]:
         """By default the official clients use the same port as the others."""

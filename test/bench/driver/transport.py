@@ -4,10 +4,10 @@ import json
 import os
 from collections.abc import Iterator
 
-from driver.process import spawn
 from driver.scale_broker import empty_broker, run_tool, tool_path
 from driver.scenario import Plan, Sample
 from driver.system import System
+from processes.process import spawn
 
 FIGURES = ("messages_per_second", "bare_messages_per_second", "percent_of_bare")
 

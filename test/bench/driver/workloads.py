@@ -13,13 +13,10 @@ from driver.failover import measure_failover
 from driver.java_client import official_client
 from driver.neighbour import FIGURES as NEIGHBOUR_FIGURES
 from driver.neighbour import measure_neighbour
-from driver.process import BenchError
-from driver.program import PROGRAM
 from driver.recovery import measure_recovery
 from driver.scale import WORKLOADS as SCALE_WORKLOADS
 from driver.scenario import Plan, Sample, Workload, measure
 from driver.system import (
-    JOB_TIMEOUT_SECONDS,
     Client,
     Figures,
     Job,
@@ -29,6 +26,8 @@ from driver.system import (
     System,
 )
 from driver.systems import SYSTEMS
+from processes.process import RunError
+from processes.program import JOB_TIMEOUT_SECONDS, PROGRAM
 
 _STREAM_MESSAGES = 2_000_000
 _SMALL_MESSAGES = 5_000_000
@@ -55,7 +54,7 @@ def _measure_sends(system: System, client: Client, server: Server, job: Job) -> 
     figures = measure(client, server, job)
     stored = system.count_messages(server, job.topic)
     if stored != figures["messages"]:
-        raise BenchError(f"stored {stored} messages, acknowledged {figures['messages']}")
+        raise RunError(f"stored {stored} messages, acknowledged {figures['messages']}")
     return figures
 
 
@@ -99,7 +98,7 @@ def _send_and_wait(workload: str, system: System, plan: Plan) -> Iterator[Sample
 
 def _durable_with_slow_sync(system: System, plan: Plan) -> Iterator[Sample]:
     if not _SLOW_SYNC_LIBRARY.exists():
-        raise BenchError(f"{_SLOW_SYNC_LIBRARY} is missing. Build the target bench_tools.")
+        raise RunError(f"{_SLOW_SYNC_LIBRARY} is missing. Build the target bench_tools.")
     environment = {
         "LD_PRELOAD": str(_SLOW_SYNC_LIBRARY),
         "SLOW_SYNC_MICROSECONDS": str(_SLOW_SYNC_MS * 1000),
@@ -115,7 +114,7 @@ def _durable_with_slow_sync(system: System, plan: Plan) -> Iterator[Sample]:
             # 64 senders can take as long by waiting for each other, so a lone one is timed too.
             lone = client.run(server, Job("durable", f"lone{number}", _LONE_SENDS, threads=1))
             if (median := min(f["latency_p50_ms"] for f in (figures, lone))) < _SLOW_SYNC_MS:
-                raise BenchError(f"half of the sends took under {median:.2f} ms: less than a sync")
+                raise RunError(f"half of the sends took under {median:.2f} ms: less than a sync")
             figures["lone_p50_ms"] = lone["latency_p50_ms"]
             yield Sample("durable-slow-sync", number, figures)
 

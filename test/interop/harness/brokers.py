@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from driver.cluster import Cluster
-from driver.process import spawn
 from driver.system import Profile, Server
 from driver.systems import gantry, rocketmq
 from harness.accounts import APPLICATION, NOBODY, acl_settings
 from harness.agent import PATIENCE_SECONDS
 from harness.clients import Message
+from processes.cluster import Cluster
+from processes.process import spawn
 
 TopicType = Literal["NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY"]
 

@@ -6,11 +6,11 @@ import resource
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from driver.cluster import Cluster, await_replicas, show_replicas
-from driver.process import BenchError
-from driver.program import PROGRAM as PROGRAM
-from driver.program import gantry
 from driver.system import Access, Client, Figures, Job, Profile, RocketMqLike, Server
+from processes.cluster import Cluster, await_replicas, show_replicas
+from processes.process import RunError
+from processes.program import PROGRAM as PROGRAM
+from processes.program import gantry
 
 
 def serve_command(data: Path, settings: Mapping[str, str]) -> list[str]:
@@ -60,7 +60,7 @@ class _Client(Client):
         flags += ["--amounts"] * job.amounts + _access_flags(server, admin=False)
         report = json.loads(gantry("bench", job.workload, "-n", server.endpoint, "--json", *flags))
         if reads_backlog and report["messages"] != job.messages:
-            raise BenchError(f"drained {report['messages']} of {job.messages} messages")
+            raise RunError(f"drained {report['messages']} of {job.messages} messages")
         return {name: value for name, value in report.items() if name != "workload"}
 
     def send_one(self, server: Server) -> None:

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from driver.host import free_addresses
 from driver.java_client import java_client, java_peer
 from driver.system import JVM_WARM_UPS, SERVER_MEMORY_SHARE, Client, Profile, System
+from processes.cluster import free_addresses
 
 _PEER = java_peer("kafka")
 _QUIET = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]

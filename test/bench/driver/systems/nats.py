@@ -9,7 +9,6 @@ from pathlib import Path
 
 from driver.host import heap_mib
 from driver.peer_client import peer_client
-from driver.process import Process, with_environment
 from driver.system import (
     BUILD,
     CLIENT_MEMORY_SHARE,
@@ -19,6 +18,7 @@ from driver.system import (
     Profile,
     System,
 )
+from processes.process import Process, with_environment
 
 _TOOLCHAIN = "go1.27.3"  # Any Go from 1.21 on fetches it.
 _SERVER = BUILD / "nats/nats-server"

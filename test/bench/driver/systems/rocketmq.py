@@ -7,7 +7,6 @@ from pathlib import Path
 
 from driver.java_client import java_peer
 from driver.peer_client import peer_client
-from driver.process import BenchError, Process, spawn
 from driver.system import (
     CLIENT_MEMORY_SHARE,
     JVM_WARM_UPS,
@@ -18,6 +17,7 @@ from driver.system import (
     RocketMqLike,
     Server,
 )
+from processes.process import Process, RunError, spawn
 
 _PEER = java_peer("rocketmq")
 
@@ -112,7 +112,7 @@ class RocketMq(RocketMqLike):
         server.slave.write_line(f"{job.topic} {job.queues} {messages}")
         held = int(server.slave.read_line("holds ", timeout=180).split()[1])
         if held != messages:
-            raise BenchError(f"the slave holds {held} of {messages} messages")
+            raise RunError(f"the slave holds {held} of {messages} messages")
 
     def _server_command(self, directory: Path, profile: Profile) -> Sequence[str | Path]:
         return self._command("Server", directory, profile, {})

@@ -12,8 +12,8 @@ from pathlib import Path
 _START_SECONDS = 120
 
 
-class BenchError(Exception):
-    """A run failed, so it has no figure."""
+class RunError(Exception):
+    """A process, or the job that it was started for, has failed."""
 
 
 class Process:
@@ -61,10 +61,10 @@ class Process:
                 raise self.failure("exited")
             self._unread += chunk
 
-    def failure(self, what: str) -> BenchError:
+    def failure(self, what: str) -> RunError:
         """An error that ends with the last lines of its log."""
         tail = self._log.read_text(errors="replace").splitlines()[-30:]
-        return BenchError("\n".join([f"{self._log.stem} {what}", *tail]))
+        return RunError("\n".join([f"{self._log.stem} {what}", *tail]))
 
     def await_ready(self) -> str:
         """Returns the address on which a server has begun to listen."""

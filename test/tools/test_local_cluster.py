@@ -8,9 +8,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from driver.cluster import PATIENCE_SECONDS, await_replicas
-from driver.program import gantry
-from driver.system import ROOT
+from processes.cluster import PATIENCE_SECONDS, await_replicas
+from processes.program import ROOT, gantry
 
 
 class LocalClusterTest(unittest.TestCase):

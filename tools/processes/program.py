@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+from pathlib import Path
 
-from driver.process import BenchError
-from driver.system import JOB_TIMEOUT_SECONDS, ROOT
+from processes.process import RunError
 
+ROOT = Path(__file__).resolve().parents[2]
+JOB_TIMEOUT_SECONDS = 1800
 PROGRAM = os.environ.get("GANTRY_PROGRAM", str(ROOT / "build/release/bin/gantry"))
 
 
@@ -18,5 +20,5 @@ def gantry(*arguments: str) -> str:
         check=False,
     )
     if done.returncode != 0:
-        raise BenchError(f"gantry {' '.join(arguments)} ended in {done.returncode}\n{done.stderr}")
+        raise RunError(f"gantry {' '.join(arguments)} ended in {done.returncode}\n{done.stderr}")
     return done.stdout

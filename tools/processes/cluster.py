@@ -3,20 +3,27 @@
 import contextlib
 import http.client
 import json
+import socket
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from driver.host import free_addresses
-from driver.process import BenchError, Process, spawn
-from driver.program import PROGRAM, gantry
+from processes.process import Process, RunError, spawn
+from processes.program import PROGRAM, gantry
 
 PATIENCE_SECONDS = 60
 _ANY_PORT = "127.0.0.1:0"
 
 Reports = list[dict[str, Any]]
+
+
+def free_addresses(count: int) -> list[str]:
+    """For servers that cannot choose a port themselves."""
+    with contextlib.ExitStack() as stack:
+        bound = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{each.getsockname()[1]}" for each in bound]
 
 
 def show_replicas(endpoint: str) -> Reports:
@@ -32,10 +39,10 @@ def await_replicas(endpoint: str, what: str, condition: Callable[[Reports], bool
             if condition(replicas):
                 return replicas
             seen = json.dumps(replicas)
-        except BenchError as error:  # No broker has registered yet.
+        except RunError as error:  # No broker has registered yet.
             seen = str(error)
         if time.monotonic() > deadline:
-            raise BenchError(f"waited {PATIENCE_SECONDS} s for {what}: {seen}")
+            raise RunError(f"waited {PATIENCE_SECONDS} s for {what}: {seen}")
         time.sleep(0.05)
 
 

@@ -1,0 +1,1 @@
+python_test(LocalCluster test_local_cluster)
