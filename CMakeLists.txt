@@ -9,6 +9,7 @@ include(CMakeDependentOption)
 cmake_dependent_option(GANTRY_BUILD_TESTS "Build the tests and samples" ${PROJECT_IS_TOP_LEVEL}
   GANTRY_BUILD_SERVER OFF)
 option(GANTRY_INSTALL "Make the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
+option(GANTRY_UNITY "Compile each folder as one translation unit, which is much quicker" ON)
 option(GANTRY_WERROR "Treat the warnings of GCC 12, which CI uses, as errors" OFF)
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
   set(GANTRY_WERROR OFF)  # Newer systems deprecate calls that Debian 12 has no other form of.

@@ -7,9 +7,13 @@ target_compile_options(gantry_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
   $<$<BOOL:${GANTRY_WERROR}>:-Werror>)
 
-# gantry_unite(TARGET): compiles each folder of its sources as one translation unit, which parses
-# the generated headers once. Files of one folder therefore cannot reuse a private name.
+# gantry_unite(TARGET): with GANTRY_UNITY, compiles each folder of its sources as one translation
+# unit, which parses the generated headers once. Files of one folder therefore cannot reuse a
+# private name.
 function(gantry_unite target)
+  if(NOT GANTRY_UNITY)
+    return()
+  endif()
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)

@@ -7,7 +7,7 @@ readonly root build=$root/build/release
 source "$root/test/release/common.sh"
 
 readonly quick_parts=(headers symbols manual cmake pkgconfig)
-readonly usual_parts=("${quick_parts[@]}" fetch debs root)
+readonly usual_parts=("${quick_parts[@]}" apart fetch debs root)
 
 usage() {
   cat <<'TEXT'
@@ -20,6 +20,7 @@ With no part it runs all but conda. `quick` is the first five.
   manual      Each link in the installed manual leads to an installed file
   cmake       find_package: the shared and the static library, and the order service's tests
   pkgconfig   The same three through pkg-config
+  apart       Without unity builds, which hide missing includes, the program and the SDK build
   fetch       FetchContent builds the SDK alone
   debs        In a fresh Debian 12, the packages install, serve under systemd, and are removed
   root        In a fresh Debian 12, ./dev demo and ./dev test pass
@@ -93,6 +94,13 @@ check_pkgconfig() (
     $(pkg-config --cflags --libs gantry-testing gmock_main)
   quietly ./orders_test
 )
+
+check_apart() {
+  local home=$root/build/apart
+  quietly cmake -S "$root" --preset dev -B "$home" -DGANTRY_UNITY=OFF -DGANTRY_BUILD_TESTS=OFF \
+    -DCMAKE_CXX_FLAGS_DEBUG=-O0
+  quietly cmake --build "$home" --parallel "$(nproc)"
+}
 
 # Copies the checkout's files, committed or not, to the new folder $1.
 copy_checkout() {
