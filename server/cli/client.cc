@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "server/cli/output.h"
+#include "wire/rules.h"
 
 namespace gantry::cli {
 
@@ -26,10 +27,6 @@ std::string joinedKeys(const ReceivedMessage& message) {
   return fmt::format("{}", fmt::join(message.keys(), ","));
 }
 
-QueueOffset placeOf(const ReceivedMessage& message) {
-  return {message.queue(), message.offset(), std::string(message.broker())};
-}
-
 Result<bool> isSubscribed(AdminClient& admin, const std::string& group, const std::string& topic) {
   Coverage ignored;
   const auto found = admin.describeGroup(group, &ignored);
@@ -39,6 +36,34 @@ Result<bool> isSubscribed(AdminClient& admin, const std::string& group, const st
 
 std::string countOf(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+Result<BrokerColumn> BrokerColumn::of(AdminClient& admin) {
+  const Result<EndpointKind> kind = admin.endpointKind();
+  if (!kind) return kind.error();
+  return BrokerColumn(*kind == EndpointKind::kNameServer);
+}
+
+std::vector<std::string> BrokerColumn::row(std::string_view broker,
+                                           std::vector<std::string> cells) const {
+  if (shown_) cells.emplace(cells.begin(), broker);
+  return cells;
+}
+
+Status checkCoverage(const Coverage& coverage, const Status& status) {
+  for (const std::string& broker : coverage.fromSlaves) {
+    printNotice(
+        fmt::format("a slave answered for broker group {}, and may lack its newest messages",
+                    wire::quoted(broker)));
+  }
+  if (coverage.missing.empty()) return status;
+  if (!status) printNotice(status.error().message());
+  return requireAllBrokers(coverage);
+}
+
+std::string notCounting(const Coverage& coverage) {
+  if (coverage.missing.empty()) return "";
+  return fmt::format(" (not counting what is on {})", fmt::join(missingBrokers(coverage), ", "));
 }
 
 }  // namespace gantry::cli

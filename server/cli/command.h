@@ -66,6 +66,7 @@ Command dlqCommand();
 Command txnCommand();
 Command timerCommand();
 Command clusterCommand();
+Command overviewCommand();  ///< `cluster overview`.
 Command benchCommand();
 /// Reads `commands` when it runs, so they may include it.
 Command completionCommand(const std::vector<Command>& commands);

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "server/cli/client.h"
 #include "server/reports/coverage.h"
+#include "server/reports/objects.h"
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::inline reports {
 
 Status visitDeadLetters(AdminClient& admin, const std::string& group, const std::string& id,
                         const Visitor<FoundMessage>& visit, Coverage& coverage, bool awaitingOnly,
@@ -46,8 +46,7 @@ Result<Unresent> findUnresent(AdminClient& admin, const std::string& group,
       return found.error();
     }
     if (!last) {
-      // Without `fromSlaves`, of which a notice would go to the console's server log.
-      if (Status whole = checkCoverage({.missing = coverage.missing}); !whole) return whole.error();
+      if (Status whole = requireAllBrokers(coverage); !whole) return whole.error();
       return Error(ErrorCode::kNotFound,
                    fmt::format("group {} has no dead letter with the id {}. Nothing was changed",
                                wire::quoted(group), wire::quoted(id)));
@@ -62,4 +61,4 @@ Result<Unresent> findUnresent(AdminClient& admin, const std::string& group,
   return unresent;
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

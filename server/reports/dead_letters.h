@@ -5,7 +5,7 @@
 #include <set>
 
 /// Finds a group's dead letters, for `gantry dlq` and the console.
-namespace gantry::cli {
+namespace gantry::inline reports {
 
 /// Visits those with this `id`, or all if it is empty.
 Status visitDeadLetters(AdminClient& admin, const std::string& group, const std::string& id,
@@ -23,4 +23,4 @@ struct Unresent {
 Result<Unresent> findUnresent(AdminClient& admin, const std::string& group,
                               const std::set<std::string>& ids, Coverage& coverage);
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

@@ -13,7 +13,7 @@
 #include "server/text/values.h"
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::inline reports {
 namespace {
 
 using Json = nlohmann::json;
@@ -281,4 +281,4 @@ Result<Message> parseMessageJson(std::string_view line, Message defaults,
   }
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

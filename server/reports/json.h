@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gantry::cli {
+namespace gantry::inline reports {
 
 /// Builds the text of one JSON object, with its fields in the order added.
 class JsonObject {
@@ -45,4 +45,4 @@ class JsonObject {
 Result<Message> parseMessageJson(std::string_view line, Message defaults,
                                  std::set<std::string_view>* passedOver = nullptr);
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

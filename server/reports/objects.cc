@@ -9,7 +9,7 @@
 #include "server/text/values.h"
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::inline reports {
 namespace {
 
 void addLabels(const ReceivedMessage& message, JsonObject& object) {
@@ -153,6 +153,10 @@ JsonObject decisionJson(std::string_view transactionId, bool committed) {
       .add("state", committed ? "committed" : "rolled_back");
 }
 
+QueueOffset placeOf(const ReceivedMessage& message) {
+  return {message.queue(), message.offset(), std::string(message.broker())};
+}
+
 JsonObject topicJson(const TopicInfo& topic) {
   JsonObject object;
   object.add("name", topic.name).add("queues", topic.settings.queues.value_or(0));
@@ -273,4 +277,4 @@ JsonObject replicaJson(const ReplicaInfo& replica) {
   return object;
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

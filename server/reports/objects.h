@@ -5,7 +5,7 @@
 #include "server/reports/json.h"
 
 /// The objects that commands print with --json, and that the console's scripts get.
-namespace gantry::cli {
+namespace gantry::inline reports {
 
 /// What `consume`, `query` and `dlq` print, and `send --jsonl` reads. A longer body than
 /// `maxBodyBytes` is cut, and marked so.
@@ -18,6 +18,8 @@ JsonObject heldJson(const HeldMessage& held);
 JsonObject transactionJson(const HeldMessage& held);
 JsonObject recallJson(std::string_view handle, RecallOutcome outcome);
 JsonObject decisionJson(std::string_view transactionId, bool committed);
+
+QueueOffset placeOf(const ReceivedMessage& message);
 
 JsonObject topicJson(const TopicInfo& topic);
 JsonObject queueJson(const TopicInfo::Queue& queue);
@@ -37,4 +39,4 @@ std::string roleOf(const ReplicaInfo& replica);
 std::string idOf(const ReplicaInfo& replica);
 JsonObject replicaJson(const ReplicaInfo& replica);
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

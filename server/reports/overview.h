@@ -3,12 +3,13 @@
 #include <gantry/admin.h>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "server/cli/command.h"
 #include "server/reports/json.h"
+#include "server/text/values.h"
 
-namespace gantry::cli {
+namespace gantry::inline reports {
 
 /// A cluster's totals at one moment. The topics of groups and of traces are not counted.
 struct Overview {
@@ -31,8 +32,10 @@ struct Overview {
 /// Succeeds with the replicas alone if no master answers. `coverage` tells what is not counted.
 Result<Overview> readOverview(AdminClient& admin, Coverage& coverage);
 JsonObject overviewJson(const Overview& overview);
+std::vector<JsonObject> replicasJson(const Overview& overview);
 
-/// The verb `cluster overview`.
-Command overviewCommand();
+std::uint64_t lagOf(const GroupInfo& group);
+/// The consumer groups with the most lag, ten at most.
+std::span<const GroupInfo> laggingIn(const Overview& overview);
 
-}  // namespace gantry::cli
+}  // namespace gantry::inline reports

@@ -2,7 +2,6 @@
 
 #include "server/cli/client.h"
 #include "server/cli/output.h"
-#include "server/reports/overview.h"
 #include "wire/rules.h"
 
 namespace gantry::cli {

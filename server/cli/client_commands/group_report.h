@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/cli/arguments.h"
-#include "server/reports/coverage.h"
+#include "server/cli/client.h"
 
 namespace gantry::cli {
 

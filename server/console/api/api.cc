@@ -8,17 +8,16 @@
 #include <algorithm>
 #include <ranges>
 
-#include "server/cli/client.h"
-#include "server/cli/client_commands/trace.h"
 #include "server/console/api/paging.h"
 #include "server/reports/coverage.h"
 #include "server/reports/dead_letters.h"
 #include "server/reports/objects.h"
 #include "server/reports/overview.h"
+#include "server/reports/trace.h"
 #include "server/text/values.h"
 #include "wire/rules.h"
 
-namespace gantry::cli {
+namespace gantry::console {
 namespace {
 
 constexpr std::size_t kMaxPage = 200;
@@ -27,7 +26,7 @@ constexpr std::size_t kPreviewBytes = 1024;
 /// Its parsers throw UsageError.
 class ApiRequest {
  public:
-  ApiRequest(const ClientOptions& connection, const console::ApiCall& call)
+  ApiRequest(const ClientOptions& connection, const ApiCall& call)
       : options(connection), admin(AdminOptions{connection}), call_(call) {}
 
   [[nodiscard]] std::string text(const std::string& name) const {
@@ -97,7 +96,7 @@ class ApiRequest {
     return about(name, [&] { return parseInteger(text(name), min, max); });
   }
 
-  const console::ApiCall& call_;
+  const ApiCall& call_;
   const Time began_ = currentTime();
 };
 
@@ -354,7 +353,7 @@ Answer reset(ApiRequest& asked) {
 
 }  // namespace
 
-Result<std::string> answerConsole(const ClientOptions& connection, const console::ApiCall& call) {
+Result<std::string> answerApiCall(const ClientOptions& connection, const ApiCall& call) {
   using Calls = std::map<std::string_view, Answer (*)(ApiRequest&)>;
   static const Calls kReports = {{"overview", overview},
                                  {"topics", topics},
@@ -390,4 +389,4 @@ Result<std::string> answerConsole(const ClientOptions& connection, const console
   }
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::console

@@ -4,10 +4,10 @@
 
 #include "server/console/console.h"
 
-namespace gantry::cli {
+namespace gantry::console {
 
 /// Answers the console's scripts as the commands answer with --json: through the SDK, as the
 /// account that is logged in. `connection` says how to reach the cluster.
-Result<std::string> answerConsole(const ClientOptions& connection, const console::ApiCall& call);
+Result<std::string> answerApiCall(const ClientOptions& connection, const ApiCall& call);
 
-}  // namespace gantry::cli
+}  // namespace gantry::console

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <functional>
 
-namespace gantry::cli {
+namespace gantry::console {
 namespace {
 
 constexpr std::size_t kTimeDigits = 15;
@@ -88,4 +88,4 @@ Result<JsonObject> KeyedPage::finish() const {
   return page.add("items", items);
 }
 
-}  // namespace gantry::cli
+}  // namespace gantry::console

@@ -10,7 +10,7 @@
 #include "server/text/values.h"
 
 /// Pages the console's lists of messages, whose rows come and go, by the keys of their rows.
-namespace gantry::cli {
+namespace gantry::console {
 
 /// A row's key starts with the time by which its list is ordered, and compares as text.
 std::string rowKeyOf(const MessageTrace& trace);
@@ -44,4 +44,4 @@ class KeyedPage {
   std::multimap<std::string, JsonObject> rows_;
 };
 
-}  // namespace gantry::cli
+}  // namespace gantry::console
