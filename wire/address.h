@@ -12,6 +12,27 @@
 
 namespace gantry::wire {
 
+/// The parts of `host:port` or `[host]:port`, unchecked. `port` is empty if it is missing.
+struct Authority {
+  explicit Authority(std::string_view text) {
+    const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
+    host = hostAsWritten = text.substr(0, colon);
+    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+    if (colon != std::string_view::npos) port = text.substr(colon + 1);
+  }
+
+  [[nodiscard]] std::optional<std::uint16_t> portNumber() const {
+    std::uint16_t number = 0;
+    const char* const end = port.data() + port.size();
+    const auto [parsed, error] = std::from_chars(port.data(), end, number);
+    return error == std::errc() && parsed == end ? std::optional(number) : std::nullopt;
+  }
+
+  std::string_view hostAsWritten;
+  std::string_view host;  ///< Without brackets.
+  std::string_view port;
+};
+
 /// Where a server listens, or is reached.
 struct Address {
   std::string host;  ///< A name or an IP address, without brackets.
@@ -20,22 +41,16 @@ struct Address {
   /// `host:port`, with an IPv6 address in brackets.
   static std::optional<Address> parse(std::string_view text) {
     constexpr std::size_t kMaxHostBytes = 255;
-    const std::size_t colon = text.rfind(':');
-    if (colon == std::string_view::npos) return {};
-    std::string_view host = text.substr(0, colon);
-    const bool bracketed = host.starts_with('[') && host.ends_with(']');
-    if (bracketed) host = host.substr(1, host.size() - 2);
-    const auto allowed = [&](char c) {
+    const Authority parts(text);
+    const auto allowed = [bracketed = parts.host != parts.hostAsWritten](char c) {
       return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_' || (c == ':' && bracketed);
     };
-    Address address{std::string(host)};
-    const char* const end = text.data() + text.size();
-    const auto [parsed, error] = std::from_chars(text.data() + colon + 1, end, address.port);
-    if (error != std::errc() || parsed != end || host.empty() || host.size() > kMaxHostBytes ||
-        !std::ranges::all_of(host, allowed)) {
+    const std::optional<std::uint16_t> port = parts.portNumber();
+    if (!port || parts.host.empty() || parts.host.size() > kMaxHostBytes ||
+        !std::ranges::all_of(parts.host, allowed)) {
       return {};
     }
-    return address;
+    return Address{std::string(parts.host), *port};
   }
 
   [[nodiscard]] std::string text() const {

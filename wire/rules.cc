@@ -18,8 +18,6 @@ namespace {
 constexpr std::size_t kMaxTopicName = 127;
 constexpr std::size_t kMaxDerivedTopicName = 255;
 constexpr std::size_t kMaxGroupName = 120;
-constexpr std::size_t kMaxIdBytes = 128;
-constexpr std::size_t kMaxLabelBytes = 255;
 constexpr std::size_t kMaxTraceContextBytes = 512;
 constexpr std::size_t kMaxReasonBytes = 1024;
 constexpr std::size_t kMaxQuotedBytes = 128;

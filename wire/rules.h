@@ -22,6 +22,9 @@ inline constexpr std::size_t kMaxBatchMessages = 16384;
 inline constexpr std::size_t kMaxPropertyBytes = 16 << 10;
 inline constexpr std::size_t kMaxProperties = 128;
 inline constexpr std::size_t kMaxKeys = 128;
+inline constexpr std::size_t kMaxIdBytes = 128;
+/// Of a message group, a dedup key or a born host.
+inline constexpr std::size_t kMaxLabelBytes = 255;
 inline constexpr std::uint64_t kMaxUnansweredSends = 256;
 inline constexpr std::ptrdiff_t kMaxDecisions = 256;
 inline constexpr std::chrono::milliseconds kMaxDelay = std::chrono::days(400);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "server/base/same_proto.h"
 #include "server/broker/limits.h"
 #include "server/broker/state/view_key.h"
 #include "server/model/placement.h"
@@ -11,7 +12,6 @@
 namespace gantry::broker {
 namespace {
 
-constexpr std::int64_t kDefaultDedupWindowMs = 10 * 60'000L;
 constexpr std::int64_t kDeletionKeptMs = 86'400'000;
 /// How many queues of one group may be left to the dropped retries that have yet to fall due.
 constexpr std::uint32_t kMaxRetiredRetryQueues = 1024;
@@ -22,7 +22,7 @@ std::string deletedTopicKey(std::string_view name) { return keyOf("x", name); }
 template <typename Settings>
 Status checkAgrees(const char* kind, std::string_view name, const Settings& settings,
                    const Settings& given) {
-  if (merged(settings, given).SerializeAsString() == settings.SerializeAsString()) return {};
+  if (sameProto(merged(settings, given), settings)) return {};
   return Error(
       ErrorCode::kAlreadyExists,
       fmt::format("{} {} exists with other settings. Update it instead", kind, wire::quoted(name)));

@@ -19,6 +19,7 @@
 #include "server/console/assets.h"
 #include "server/console/http_server.h"
 #include "server/console/sessions.h"
+#include "wire/address.h"
 #include "wire/rules.h"
 
 namespace gantry::console {
@@ -33,12 +34,10 @@ constexpr const char* kScriptHeader = "X-Gantry-Console";
 constexpr std::size_t kMaxBodyBytes = 8 << 20;
 constexpr std::size_t kMaxFormBytes = 16 << 10;
 
-/// `host:port` or `[host]:port`, where the port may be missing.
+/// The host in lower case, and the port, which may be missing.
 std::pair<std::string, std::string> splitAuthority(const std::string& text) {
-  const std::size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
-  std::string host = absl::AsciiStrToLower(text.substr(0, colon));
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return {host, colon == std::string::npos ? "" : text.substr(colon + 1)};
+  const wire::Authority parts(text);
+  return {absl::AsciiStrToLower(std::string(parts.host)), std::string(parts.port)};
 }
 
 bool isNumeric(const std::string& host) {
@@ -113,7 +112,7 @@ class HttpConsole final : public Console {
                                           : "the host does not resolve"));
     }
     url_ = fmt::format("http{}://{}:{}/", secure() ? "s" : "",
-                       options_.listen.substr(0, options_.listen.rfind(':')), port);
+                       wire::Authority(options_.listen).hostAsWritten, port);
     cookie_ = fmt::format("gantry-session-{}", port);  // Browsers share cookies between ports.
 
     std::array<char, HOST_NAME_MAX + 1> machine{};

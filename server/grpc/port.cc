@@ -11,6 +11,7 @@
 
 #include "server/grpc/transport_memory.h"
 #include "server/net/listener.h"
+#include "wire/address.h"
 
 namespace gantry::rpc {
 namespace {
@@ -69,8 +70,8 @@ class GrpcPort final : public Port {
     for (const auto& protocol : protocols_) protocol->serve(*loop_);
 
     listener_ = std::move(*bound);
-    address_ = fmt::format("{}:{}", options.listen.substr(0, options.listen.rfind(':')),
-                           listener_->port());
+    address_ =
+        fmt::format("{}:{}", wire::Authority(options.listen).hostAsWritten, listener_->port());
     listener_->start([this, listening = listener_->descriptor()](Descriptor socket, bool isTls) {
       Acceptor::NewConnectionParameters connection{.listener_fd = listening,
                                                    .fd = socket.release()};

@@ -59,10 +59,11 @@ Status checkSettings(const v1::GroupSettings& settings) {
 v1::GroupSettings defaultGroupSettings() {
   v1::GroupSettings settings;
   settings.set_queue_order(false);
-  settings.set_max_retries(16);
+  settings.set_max_retries(kDefaultMaxRetries);
   settings.set_dead_letter_ordered(false);
   const std::vector<std::chrono::milliseconds> levels = defaultDelayLevels();
-  for (const auto delay : std::span(levels).last(16)) settings.add_retry_delays_ms(delay.count());
+  for (const auto delay : std::span(levels).last(kDefaultMaxRetries))
+    settings.add_retry_delays_ms(delay.count());
   return settings;
 }
 

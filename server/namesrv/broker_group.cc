@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "server/base/logging.h"
+#include "server/base/same_proto.h"
 
 namespace gantry::namesrv {
 
@@ -68,7 +69,7 @@ void BrokerGroup::elect(const Registrant* toTell) {
     route.set_elects(speaker.replica.elects());
     route.set_max_body_bytes(terms_.max_body_bytes());
   }
-  if (route.SerializeAsString() != route_.SerializeAsString()) changes_.brokers = true;
+  if (!sameProto(route, route_)) changes_.brokers = true;
   route_ = std::move(route);
 
   const bool news = std::exchange(told_, list.SerializeAsString()) != list.SerializeAsString();
@@ -114,7 +115,7 @@ void BrokerGroup::forget(const std::string& name) {
 
 void BrokerGroup::define(const Definition& topic) {
   Definition& known = topics_[topic.name()];
-  if (known.SerializeAsString() == topic.SerializeAsString()) return;
+  if (sameProto(known, topic)) return;
   known = topic;
   deleted.erase(topic.name());
   changes_.topics.insert(topic.name());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/base/same_proto.h"
 #include "server/broker/context.h"
 #include "server/model/placement.h"
 
@@ -83,15 +84,15 @@ void Reporter::scan() {
   const auto delta = std::make_shared<Delta>();
   delta->knownBrokers = broker_.knownBrokers();
   std::size_t kept = 0;
-  broker_.forEachTopic([&](const std::string& name, const v1::TopicSettings& settings,
-                           std::uint32_t initialQueues) {
-    Definition topic = definitionOf(name, settings, initialQueues);
-    const auto known = topics_.find(name);
-    if (known != topics_.end()) ++kept;
-    if (known == topics_.end() || known->second.SerializeAsString() != topic.SerializeAsString()) {
-      delta->defined.push_back(std::move(topic));
-    }
-  });
+  broker_.forEachTopic(
+      [&](const std::string& name, const v1::TopicSettings& settings, std::uint32_t initialQueues) {
+        Definition topic = definitionOf(name, settings, initialQueues);
+        const auto known = topics_.find(name);
+        if (known != topics_.end()) ++kept;
+        if (known == topics_.end() || !sameProto(known->second, topic)) {
+          delta->defined.push_back(std::move(topic));
+        }
+      });
   if (kept < topics_.size()) {
     for (const auto& [name, topic] : topics_) {
       if (broker_.topicSettings(name) == nullptr) delta->deleted.push_back(name);

@@ -12,12 +12,12 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <cstring>
 #include <span>
 #include <system_error>
 #include <utility>
 
+#include "wire/address.h"
 #include "wire/rules.h"
 
 namespace gantry::net {
@@ -128,15 +128,11 @@ Result<std::unique_ptr<Listener>> Listener::bind(const std::string& address, con
                  fmt::format("cannot listen on {}: {}", wire::quoted(address), cause));
   };
   std::unique_ptr<Listener> listener(new Listener(options, proxiedClients, connections));
-  const std::size_t colon = address.rfind(':');
-  const char* const end = address.data() + address.size();
-  if (colon == std::string::npos ||
-      std::from_chars(address.data() + colon + 1, end, listener->port_) !=
-          std::from_chars_result{end, std::errc()}) {
-    return failure("it is not of the form HOST:PORT");
-  }
-  std::string& host = listener->host_ = address.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const wire::Authority parts(address);
+  const std::optional<std::uint16_t> port = parts.portNumber();
+  if (!port) return failure("it is not of the form HOST:PORT");
+  listener->port_ = *port;
+  const std::string& host = listener->host_ = parts.host;
 
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;

@@ -5,15 +5,15 @@
 #include <algorithm>
 #include <map>
 
+#include "server/base/same_proto.h"
+#include "server/model/settings.h"
 #include "wire/rules.h"
 
 namespace gantry::repair {
 namespace {
 
 constexpr std::uint64_t kPlacesPerRecord = 4096;
-// The settings of what has lost its own.
-constexpr std::int64_t kDedupWindowMs = 600'000;
-constexpr std::uint32_t kRetries = 16;
+/// For a group that has lost its settings.
 constexpr std::int64_t kRetryDelayMs = 60'000;
 
 template <typename Definition>
@@ -38,15 +38,10 @@ record::Topic topicFrom(const DamageScan& survey, std::uint32_t id, std::uint32_
     settings.set_queues(def.initial_queues());
     settings.set_ordered(false);
     settings.set_priority_levels(0);
-    settings.set_dedup_window_ms(kDedupWindowMs);
+    settings.set_dedup_window_ms(kDefaultDedupWindowMs);
   }
   def.mutable_settings()->set_queues(std::max(def.settings().queues(), leastQueues));
   return def;
-}
-
-template <typename Message>
-bool same(const Message& one, const Message& other) {
-  return one.SerializeAsString() == other.SerializeAsString();
 }
 
 template <typename Field, typename Predicate>
@@ -194,7 +189,7 @@ const broker::Group& MissingDefinitions::needGroup(std::uint32_t id) {
     settings.set_orderly(false);
     settings.set_queue_order(false);
     settings.set_dead_letter_ordered(false);
-    settings.set_max_retries(kRetries);
+    settings.set_max_retries(kDefaultMaxRetries);
     settings.add_retry_delays_ms(kRetryDelayMs);
   }
   define(def);
@@ -328,14 +323,14 @@ void MissingDefinitions::restate(const record::Snapshot& truth) {
 
   for (const record::Topic& def : truth.topics()) {
     const broker::Topic* topic = state().topic(def.id());
-    if (topic == nullptr || !same(topic->def, def)) define(def);
+    if (topic == nullptr || !sameProto(topic->def, def)) define(def);
   }
   for (const record::Group& def : truth.groups()) {
     const broker::Group* group = state().group(def.id());
-    if (group == nullptr || !same(group->def, def)) define(def);
+    if (group == nullptr || !sameProto(group->def, def)) define(def);
   }
   for (const record::Subscription& def : truth.subscriptions()) {
-    if (!same(needSubscription(def.group(), def.topic()).def, def)) define(def);
+    if (!sameProto(needSubscription(def.group(), def.topic()).def, def)) define(def);
   }
   for (const record::QueueOffsets& ends : truth.ends()) {
     for (int queue = 0; queue < ends.offsets_size(); ++queue) {
@@ -356,7 +351,7 @@ void MissingDefinitions::restateProgress(const record::Snapshot& truth) {
   record::Change change;
   for (const record::Progress& progress : truth.progress()) {
     const auto known = unmatched.extract(keyOf(progress));
-    if (!known || !same(*known.mapped(), progress)) {
+    if (!known || !sameProto(*known.mapped(), progress)) {
       *change.add_progress() = restated(progress, known ? *known.mapped() : record::Progress());
     }
   }

@@ -9,6 +9,7 @@
 #include <array>
 #include <charconv>
 
+#include "wire/address.h"
 #include "wire/rules.h"
 
 namespace gantry::inline text {
@@ -124,11 +125,11 @@ std::pair<std::string, std::string> parseAssignment(std::string_view text) {
 }
 
 std::string parseListen(std::string_view text) {
-  const std::size_t colon = text.rfind(':');
-  if (colon == 0 || colon == std::string_view::npos) {
+  const wire::Authority parts(text);
+  if (parts.hostAsWritten.empty() || parts.hostAsWritten == text) {
     throw UsageError(fmt::format("{} is not of the form HOST:PORT", wire::quoted(text)));
   }
-  parseInteger(text.substr(colon + 1), 0, UINT16_MAX);
+  parseInteger(parts.port, 0, UINT16_MAX);
   return std::string(text);
 }
 

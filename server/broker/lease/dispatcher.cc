@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "server/base/logging.h"
+#include "server/base/same_proto.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -330,7 +331,7 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
   record::Subscription def = subscription_.def;
   filters_.describe(def);
   if (!drops) def.clear_absent_ms();
-  if (def.SerializeAsString() != subscription_.def.SerializeAsString()) catalog_.define(def);
+  if (!sameProto(def, subscription_.def)) catalog_.define(def);
 
   absence_.cancel();
   if (const std::int64_t dueMs = filters_.nextDropMs(); dueMs != kNever) {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "server/model/settings.h"
+
 namespace gantry::rpc::rocketmq {
 
 v1::GroupSettings newGroupSettings(bool orderly) {
   v1::GroupSettings settings;
   settings.set_orderly(orderly);
-  settings.set_max_retries(16);
+  settings.set_max_retries(kDefaultMaxRetries);
   for (const auto delay : defaultDelayLevels()) settings.add_retry_delays_ms(delay.count());
   return settings;
 }

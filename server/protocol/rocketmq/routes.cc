@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "server/protocol/rocketmq/names.h"
+#include "wire/address.h"
 
 namespace gantry::rpc::rocketmq {
 namespace {
@@ -16,14 +16,10 @@ constexpr std::uint32_t kMaxListedQueues = 1024;
 
 mq::Address addressOf(std::string_view authority) {
   mq::Address address;
-  const std::size_t colon = authority.rfind(':');
-  if (colon == std::string_view::npos || !wire::isUtf8(authority)) return address;
-  std::string_view host = authority.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  std::uint16_t port = 0;
-  std::from_chars(authority.data() + colon + 1, authority.data() + authority.size(), port);
-  address.set_host(std::string(host));
-  address.set_port(port);
+  const wire::Authority parts(authority);
+  if (parts.port.empty() || !wire::isUtf8(authority)) return address;
+  address.set_host(std::string(parts.host));
+  address.set_port(parts.portNumber().value_or(0));
   return address;
 }
 

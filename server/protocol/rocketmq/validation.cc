@@ -12,8 +12,6 @@ namespace gantry::rpc::rocketmq {
 namespace {
 
 constexpr std::size_t kMaxClientIdBytes = 255;
-constexpr std::size_t kMaxMessageIdBytes = 128;
-constexpr std::size_t kMaxMessageGroupBytes = 255;
 
 /// RocketMQ keeps its own fields among a message's properties, under these names.
 constexpr auto kReservedProperties = std::to_array<std::string_view>({"1ST_POP_TIME",
@@ -90,7 +88,7 @@ struct Label {
 };
 
 constexpr Label kIdLabel{mq::ILLEGAL_MESSAGE_ID, "message id", "message id cannot be empty",
-                         "message id cannot contain control character", kMaxMessageIdBytes};
+                         "message id cannot contain control character", wire::kMaxIdBytes};
 constexpr Label kTagLabel{mq::ILLEGAL_MESSAGE_TAG, "tag",
                           "tag cannot be the char sequence of whitespace",
                           "tag cannot contain control character"};
@@ -99,8 +97,7 @@ constexpr Label kKeyLabel{mq::ILLEGAL_MESSAGE_KEY, "key",
                           "key cannot contain control character"};
 constexpr Label kGroupLabel{mq::ILLEGAL_MESSAGE_GROUP, "message group",
                             "message group cannot be the char sequence of whitespace",
-                            "message group cannot contain control character",
-                            kMaxMessageGroupBytes};
+                            "message group cannot contain control character", wire::kMaxLabelBytes};
 constexpr Label kPropertyLabel{mq::ILLEGAL_MESSAGE_PROPERTY_KEY, "property name",
                                "the key of property cannot be blank",
                                "the key of property cannot contain control character"};
