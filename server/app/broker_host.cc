@@ -135,7 +135,7 @@ class BrokerHost final : public Host {
                                    std::uniform_int_distribution<std::uint64_t>()(random)});
     if (!opened) return opened.error();
     broker_ = std::move(*opened);
-    broker_->refuseSends(options.sendRefusal);
+    broker_->testing().sendRefusal = options.sendRefusal;
     if (calendar_ && broker_->lastRecordTimeMs() > calendar_->nowMs()) {
       calendar_->advance(
           std::chrono::milliseconds(broker_->lastRecordTimeMs() - calendar_->nowMs()));

@@ -3,275 +3,409 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/base/logging.h"
+#include "server/broker/admin/held_report.h"
+#include "server/broker/admin/lists.h"
 #include "server/broker/admin/metrics_snapshot.h"
-#include "server/broker/broker_parts.h"
-#include "server/broker/journal/damage_advice.h"
+#include "server/broker/admin/query.h"
+#include "server/broker/admin/reports.h"
+#include "server/broker/admin/resend.h"
+#include "server/broker/admin/reset.h"
+#include "server/broker/admin/skip.h"
+#include "server/broker/known_brokers.h"
+#include "server/broker/lease/stream_member.h"
+#include "server/broker/lifecycle.h"
+#include "server/broker/produce/check_stream.h"
+#include "server/broker/trace/client_events.h"
+#include "server/broker/trace/trace.h"
 
 namespace gantry::broker {
+namespace {
 
-Status Broker::Base::openJournal(const std::optional<LogCut>& cut) {
-  const auto renew = [this]() -> Journal& {
-    journal.reset();  // Its files are closed before they are changed.
-    journal = std::make_unique<Journal>(options, environment, alarms, meters);
-    context = std::make_unique<BrokerContext>(BrokerContext{options, environment.clock, *this,
-                                                            alarms, *journal, journal->state(),
-                                                            readReplica, meters, oldest});
-    return *journal;
-  };
-  const auto noteDamagedViews = [this] {
-    const bool damaged = journal && journal->viewsDamaged();
-    if (damaged) logWarning(journal->health().error().message());
-    return damaged;
-  };
-  const bool distrustViews = noteDamagedViews();
-  Status opened = renew().open(cut, distrustViews);
-  if (!opened && noteDamagedViews()) opened = renew().open(std::nullopt, /*distrustViews=*/true);
-  if (!journal->refusedAsDamaged()) return opened;
-  if (!mayBeBlank) return refusalToStart(opened.error(), options.dataDirectory);
-  renew().openBlank(opened.error());
-  return {};
+Result<v1::TopicResponse> topicResponse(const BrokerContext& context,
+                                        const Result<const Topic*>& topic) {
+  if (!topic) return topic.error();
+  v1::TopicResponse response;
+  *response.mutable_topic() = reportTopic(context, **topic, Detail::kFull);
+  return response;
 }
 
-bool Broker::Base::keepTime() {
-  const bool corrected = journal->keepTime();
-  const std::int64_t loggedMs = journal->state().timeMs();
-  if (loggedMs - clock.nowMs() <= kClockStepMs || !clock.sinceBoot()) return corrected;
-  // The last record may be old, and a former slave knows the step from its master's calendar.
-  const std::int64_t stepMs = std::min(clock.nowMs() - loggedMs, -clock.behindMs());
-  if (!clock.doubting()) clock.compare(loggedMs, "the commit log");
-  return journal->noteStepBack(stepMs) || corrected;
+template <typename Request, typename Response>
+std::unique_ptr<StreamHandler<Request>> refuseStream(StreamWriter<Response>& peer,
+                                                     const Error& why) {
+  peer.write(wire::refusal<Response>(why));
+  peer.close();
+  return std::make_unique<EndedStream<Request>>();
 }
+
+}  // namespace
 
 Result<std::unique_ptr<Broker>> Broker::open(Options options, Environment environment) {
-  return recover(std::make_unique<Base>(std::move(options), environment));
+  return recover(std::make_unique<Lifecycle>(std::move(options), environment));
 }
 
 Result<std::unique_ptr<Broker>> Broker::openReplica(Options options, Environment environment) {
-  auto base = std::make_unique<Base>(std::move(options), environment);
-  base->mayBeBlank = true;
-  return recover(std::move(base));
+  auto lifecycle = std::make_unique<Lifecycle>(std::move(options), environment);
+  lifecycle->mayBeBlank = true;
+  return recover(std::move(lifecycle));
 }
 
-Result<std::unique_ptr<Broker>> Broker::recover(std::unique_ptr<Base> base) {
-  if (Status opened = base->openJournal(std::nullopt); !opened) return opened.error();
-  const record::ClockReading& logged = base->journal->state().logTime().reading();
-  base->clock.resume({.bootId = logged.boot_id(), .leadMs = logged.lead_ms()});
-  return std::unique_ptr<Broker>(new Broker(std::move(base)));
+Result<std::unique_ptr<Broker>> Broker::recover(std::unique_ptr<Lifecycle> lifecycle) {
+  if (Status opened = lifecycle->openStorage(std::nullopt); !opened) return opened.error();
+  const record::ClockReading& logged = lifecycle->engine->storage.state.logTime().reading();
+  lifecycle->clock.resume({.bootId = logged.boot_id(), .leadMs = logged.lead_ms()});
+  return std::unique_ptr<Broker>(new Broker(std::move(lifecycle)));
 }
 
-Broker::Broker(std::unique_ptr<Base> base) : base_(std::move(base)) { build(); }
+Broker::Broker(std::unique_ptr<Lifecycle> lifecycle) : lifecycle_(std::move(lifecycle)) {
+  lifecycle_->build();
+}
 
 Broker::~Broker() = default;
 
-Journal& Broker::journal() { return *base_->journal; }
-ServingMode Broker::mode() const { return base_->mode; }
+Journal& Broker::journal() { return context().journal; }
+const BrokerContext& Broker::context() const { return *lifecycle_->context; }
+BrokerParts& Broker::parts() const { return *lifecycle_->parts; }
+Consumers& Broker::consumers() { return lifecycle_->consumers(); }
 
-void Broker::setMode(ServingMode mode, std::string why) {
-  const ServingMode before = std::exchange(base_->mode, mode);
-  base_->why = std::move(why);
-  if (mode == before) return;
-  const bool staysMaster =
-      parts_->writers && (mode == ServingMode::kMaster || mode == ServingMode::kDrainingMaster);
-  if (!staysMaster) {
-    interrupt();
-    build();
-  } else if (mode == ServingMode::kDrainingMaster) {
-    parts_->consumers->dismiss(refusal());
-  }
-}
-
-void Broker::whenInterrupted(std::function<void()> dropCalls) {
-  base_->dropCalls = std::move(dropCalls);
-}
-
-void Broker::interrupt() {
-  // First, so that no member is blamed for the end of its stream.
-  if (parts_->consumers) parts_->consumers->dismiss(refusal());
-  base_->dropCalls();
-  base_->journal->setWriting(Journal::Writing::kNothing);
-  ++base_->interruptions;
-  parts_.reset();
-}
-
-void Broker::build() {
-  const BrokerContext& context = *base_->context;
-  parts_ = std::make_unique<Parts>(context);
-  context.journal.watch([this](std::uint32_t topic, std::uint32_t queue) {
-    if (parts_->consumers) parts_->consumers->wake(topic, queue);
-    parts_->reader.wake(topic, queue);
-  });
-  if (base_->mode == ServingMode::kReplica) return;
-  if (base_->mode == ServingMode::kMasterless) {
-    context.journal.setWriting(Journal::Writing::kToMemory);
-    return;
-  }
-  context.journal.setWriting(Journal::Writing::kToLog);
-  parts_->writers = std::make_unique<Parts::Writers>(context, *parts_, base_->random());
-  context.journal.raiseFormat();
-  base_->keepTime();
-  consumers();
-}
-
-Consumers& Broker::consumers() {
-  if (!parts_->consumers) {
-    Retention::expireMissing(*base_->context);
-    parts_->consumers =
-        std::make_unique<Consumers>(*base_->context, parts_->catalog, base_->random());
-  }
-  return *parts_->consumers;
-}
-
-bool Broker::reopen(const std::optional<LogCut>& cut) {
-  base_->reopening = true;  // New reads would keep the disk busy.
-  if (!base_->journal->resting()) return false;
-  interrupt();
-  // Either failure shows in health().
-  if (base_->journal->close(/*save=*/false) || base_->journal->viewsDamaged()) {
-    static_cast<void>(base_->openJournal(cut));
-  }
-  build();
-  base_->reopening = false;
-  return true;
-}
-
-void Broker::redirectReads(std::string address, std::uint64_t logEnd) {
-  base_->readReplica = {std::move(address), store::LogOffset{logEnd}};
-}
-
-void Broker::checkClock() {
-  // A master that drains or is stalled could not log a step, so it keeps its calendar meanwhile.
-  const bool stalled = base_->journal->leading() && !parts_->writers;
-  if (stalled || base_->mode == ServingMode::kDrainingMaster) return;
-  base_->clock.check();
-  if (parts_->writers && base_->keepTime()) {
-    // The parts have their own copies of the deadlines that have moved.
-    interrupt();
-    build();
-  }
-}
-
-void Broker::compareClock(std::int64_t mastersTimeMs) {
-  if (mastersTimeMs > 0) base_->clock.compare(mastersTimeMs, "the master's clock");
-}
-
-std::int64_t Broker::poll() {
-  if (!health()) return kNever;
-  base_->reopening = false;
-  checkClock();
-  Journal& journal = *base_->journal;
-  Parts::Writers* writers =
-      base_->mode == ServingMode::kDrainingMaster ? nullptr : parts_->writers.get();
-  const auto pollHolds = [writers] {
-    if (writers == nullptr || writers->redater.poll()) return;
-    writers->timers.poll();
-    writers->transactions.poll();
-  };
-  pollHolds();  // Before waiting sends use up the room, so that they cannot starve what is due.
-  while (!parts_->awaitingRoom.empty() && !journal.congested()) {
-    const std::function<void()> then = std::move(parts_->awaitingRoom.front());
-    parts_->awaitingRoom.pop_front();
-    then();
-  }
-  journal.poll();  // The disk starts before deliveries are prepared.
-  base_->alarms.fireDue();
-  pollHolds();
-  if (writers != nullptr) {
-    journal.raiseFormat();
-    writers->retention.poll();
-  }
-  if (!parts_->awaitingIdle.empty() && base_->alarms.nextCalendarMs() > nowMs() &&
-      !journal.congested() && (writers == nullptr || !writers->retention.working()) &&
-      !journal.checkpointing() && !base_->busy()) {
-    for (auto& then : std::exchange(parts_->awaitingIdle, {})) journal.afterCommit(std::move(then));
-  }
-  journal.poll();
-  return base_->alarms.msUntilNext();
-}
-
-const Status& Broker::health() const { return base_->journal->health(); }
-const Options& Broker::options() const { return base_->options; }
-std::int64_t Broker::nowMs() const { return base_->context->clock.nowMs(); }
-std::int64_t Broker::lastRecordTimeMs() const { return base_->context->state.timeMs(); }
-AlarmQueue& Broker::alarms() { return base_->alarms; }
-std::int64_t Broker::steadyMs() const { return base_->context->clock.steadyMs(); }
+std::int64_t Broker::poll() { return lifecycle_->poll(); }
+const Status& Broker::health() const { return context().journal.health(); }
+const Options& Broker::options() const { return lifecycle_->options; }
+std::int64_t Broker::nowMs() const { return context().clock.nowMs(); }
+std::int64_t Broker::lastRecordTimeMs() const { return context().state.timeMs(); }
+AlarmQueue& Broker::alarms() { return lifecycle_->alarms; }
+std::int64_t Broker::steadyMs() const { return context().clock.steadyMs(); }
 
 const v1::TopicSettings* Broker::topicSettings(std::string_view topic) const {
-  const Topic* found = base_->context->state.topic(topic);
+  const Topic* found = context().state.topic(topic);
   return found == nullptr ? nullptr : &found->def.settings();
 }
 
 const v1::GroupSettings* Broker::groupSettings(std::string_view group) const {
-  const Group* found = base_->context->state.group(group);
-  return found == nullptr ? nullptr : &base_->context->state.owner(*found).def.settings();
+  const Group* found = context().state.group(group);
+  return found == nullptr ? nullptr : &context().state.owner(*found).def.settings();
 }
 
 bool Broker::hasConsumed(std::string_view group, std::string_view topic) const {
-  const Group* consumer = base_->context->state.group(group);
-  const Topic* consumed = base_->context->state.topic(topic);
+  const Group* consumer = context().state.group(group);
+  const Topic* consumed = context().state.topic(topic);
   return consumer != nullptr && consumed != nullptr &&
          consumer->subscriptions.contains(consumed->def.id());
 }
 
 bool Broker::consumesInOrder(std::string_view group, std::string_view topic) const {
-  const State& state = base_->context->state;
+  const State& state = context().state;
   return hasConsumed(group, topic) &&
          state.group(group)->subscriptions.at(state.topic(topic)->def.id()).def.order() !=
              v1::ORDER_NONE;
 }
 
 bool Broker::hasExpiredMessages(std::string_view topic) const {
-  const Topic* found = base_->context->state.topic(topic);
+  const Topic* found = context().state.topic(topic);
   return found != nullptr && std::ranges::any_of(found->queues, [](const QueueIndex& queue) {
            return queue.first() > 0;
          });
 }
 
 std::uint64_t Broker::topicsVersion() const {
-  return (base_->interruptions << 40) + base_->context->state.topicsVersion();
+  return (lifecycle_->interruptions << 40) + context().state.topicsVersion();
 }
 
 void Broker::forEachTopic(const std::function<void(const std::string&, const v1::TopicSettings&,
                                                    std::uint32_t)>& visit) const {
-  for (const auto& [id, topic] : base_->context->state.topics()) {
+  for (const auto& [id, topic] : context().state.topics()) {
     visit(topic.def.name(), topic.def.settings(), topic.def.initial_queues());
   }
 }
 
-bool Broker::advance(MetricsSnapshot& survey) {
-  return survey.advance(*base_->context, parts_->writers ? parts_->consumers.get() : nullptr);
+bool Broker::advance(MetricsSnapshot& snapshot) {
+  return snapshot.advance(context(), parts().writers ? parts().consumers.get() : nullptr);
 }
 
 bool Broker::readyForSends() const {
-  return !parts_->writers || (parts_->awaitingRoom.empty() && !base_->journal->congested());
+  return !parts().writers || (parts().awaitingRoom.empty() && !context().journal.congested());
 }
 
 void Broker::whenReadyForSends(std::function<void()> then) {
   if (readyForSends()) {
     then();
   } else {
-    parts_->awaitingRoom.push_back(std::move(then));
+    parts().awaitingRoom.push_back(std::move(then));
   }
 }
 
 void Broker::afterAnswers(std::function<void()> then) {
-  base_->journal->afterCommit(std::move(then));
+  context().journal.afterCommit(std::move(then));
 }
 
-void Broker::whenIdle(std::function<void()> then) {
-  parts_->awaitingIdle.push_back(std::move(then));
+Status Broker::close() { return lifecycle_->engine->close(/*save=*/true); }
+
+bool Broker::serves(Need need) const {
+  switch (lifecycle_->mode) {
+    case ServingMode::kReplica:
+      return need == Need::kReading && !lifecycle_->reopening && !lifecycle_->engine->storage.blank;
+    case ServingMode::kMasterless: return need == Need::kReading || need == Need::kDelivering;
+    case ServingMode::kMaster: return true;
+    case ServingMode::kMasterNoSends: return need != Need::kStoringMessages;
+    case ServingMode::kDrainingMaster: return need == Need::kReading;
+  }
+  return false;
 }
 
-IdleState Broker::idleState() const {
-  IdleState idleState{.nextDueMs = base_->alarms.nextCalendarMs(),
-                      .committed = base_->journal->committed()};
-  if (parts_->consumers) parts_->consumers->addTo(idleState);
-  if (parts_->writers) parts_->writers->transactions.addTo(idleState);
-  return idleState;
+template <typename Response>
+bool Broker::refuses(Need need, Reply<Response>& reply) {
+  if (serves(need)) return false;
+  context().answer<Response>(std::move(reply), lifecycle_->refusal());
+  return true;
 }
 
-void Broker::refuseSends(std::optional<Error> refusal) { base_->sendRefusal = std::move(refusal); }
+void Broker::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply) {
+  if (refuses(Need::kReading, reply)) return;
+  v1::GetRouteResponse response;
+  v1::Route& route = *response.add_routes();
+  route.set_broker(options().brokerName);
+  route.set_max_body_bytes(options().maxBodyBytes);
+  if (!request.topic().empty()) {
+    // Only a master can create a topic, or know that there is none.
+    if (topicSettings(request.topic()) == nullptr && refuses(Need::kWriting, reply)) return;
+    const Result<const Topic*> topic =
+        request.create()
+            ? parts().catalog.useTopic(request.topic(), request.create_with_priorities())
+            : parts().catalog.findTopic(request.topic());
+    if (!topic) {
+      context().answer<v1::GetRouteResponse>(std::move(reply), topic.error());
+      return;
+    }
+    const record::Topic& def = (*topic)->def;
+    route.set_queues(def.settings().queues());
+    route.set_initial_queues(def.initial_queues());
+    route.set_priority_levels(def.settings().priority_levels());
+    route.set_ordered(def.settings().ordered());
+  }
+  context().answer<v1::GetRouteResponse>(std::move(reply), std::move(response));
+}
 
-Status Broker::close() { return base_->journal->close(/*save=*/true); }
+void Broker::send(const v1::SendRequest& request, Reply<v1::SendResponse> reply,
+                  const Actor& actor) {
+  GzipSizes gzipSizes;
+  while (!trySend(request, reply, actor, gzipSizes)) {
+    gzipSizes.measure(request, options().maxBodyBytes);
+  }
+}
+
+bool Broker::trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& reply,
+                     const Actor& actor, GzipSizes& gzipSizes) {
+  if (refuses(Need::kStoringMessages, reply)) {
+    lifecycle_->meters.addRefusal(SendRefusal::kRole);
+  } else if (testing_.sendRefusal) {
+    context().answer<v1::SendResponse>(std::move(reply), *testing_.sendRefusal);
+  } else {
+    return parts().writers->publisher.send(request, reply, actor, gzipSizes);
+  }
+  return true;
+}
+
+void Broker::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
+                    const Actor& actor) {
+  if (refuses(Need::kStoringMessages, reply)) return;
+  context().answer(std::move(reply), parts().writers->timers.recall(request, actor));
+}
+
+void Broker::endTransaction(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,
+                            const Actor& actor) {
+  if (refuses(Need::kStoringMessages, reply)) return;
+  parts().writers->transactions.end(request, std::move(reply), actor);
+}
+
+void Broker::endTransactions(const v1::EndTransactionsRequest& request,
+                             Reply<v1::EndTransactionsResponse> reply, const Actor& actor) {
+  if (refuses(Need::kStoringMessages, reply)) return;
+  parts().writers->transactions.end(request, std::move(reply), actor);
+}
+
+std::unique_ptr<StreamHandler<v1::ChecksRequest>> Broker::checks(
+    std::shared_ptr<StreamWriter<v1::ChecksResponse>> peer, const Actor& actor) {
+  if (!serves(Need::kWriting)) return refuseStream<v1::ChecksRequest>(*peer, lifecycle_->refusal());
+  return std::make_unique<CheckStream>(context(), parts().writers->transactions, std::move(peer),
+                                       actor);
+}
+
+Enlistment Broker::enlist(Checker checker) {
+  if (!parts().writers) return nullptr;
+  Result<Enlistment> enlisted = parts().writers->transactions.enlist(std::move(checker));
+  return enlisted ? std::move(*enlisted) : nullptr;
+}
+
+std::unique_ptr<StreamHandler<v1::SubscribeRequest>> Broker::subscribe(
+    std::shared_ptr<StreamWriter<v1::SubscribeResponse>> peer) {
+  if (!serves(Need::kDelivering))
+    return refuseStream<v1::SubscribeRequest>(*peer, lifecycle_->refusal());
+  return std::make_unique<StreamMember>(context(), consumers(), std::move(peer));
+}
+
+void Broker::receive(const v1::ReceiveRequest& request, CallerGone gone,
+                     Reply<v1::ReceiveResponse> reply) {
+  if (refuses(Need::kDelivering, reply)) return;
+  consumers().receive(request, std::move(gone), std::move(reply));
+}
+
+void Broker::settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply) {
+  if (refuses(Need::kDelivering, reply)) return;
+  consumers().settle(request, std::move(reply));
+}
+
+void Broker::heartbeat(const v1::HeartbeatRequest& request, Reply<v1::Done> reply) {
+  if (refuses(Need::kDelivering, reply)) return;
+  consumers().heartbeat(request);
+  context().answer(std::move(reply), Status());
+}
+
+void Broker::read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply) {
+  if (refuses(Need::kReading, reply)) return;
+  parts().reader.read(request, std::move(gone), std::move(reply));
+}
+
+void Broker::getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffsetsResponse> reply) {
+  if (refuses(Need::kReading, reply)) return;
+  parts().reader.getOffsets(request, std::move(reply));
+}
+
+void Broker::putTopic(const v1::PutTopicRequest& request, Reply<v1::TopicResponse> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  context().answer(std::move(reply), topicResponse(context(), parts().catalog.putTopic(request)));
+}
+
+void Broker::describeTopic(const v1::NameRequest& request, Reply<v1::TopicResponse> reply) {
+  if (refuses(Need::kReading, reply)) return;
+  context().answer(std::move(reply),
+                   topicResponse(context(), parts().catalog.findTopic(request.name())));
+}
+
+void Broker::listTopics(const v1::ListRequest& request, Reply<v1::ListTopicsResponse> reply) {
+  parts().reports.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    broker::listTopics(context(), request,
+                       [known = knownBrokers(), answer](v1::ListTopicsResponse page) {
+                         if (!known.names().empty()) *page.mutable_known_brokers() = known;
+                         answer(std::move(page));
+                       });
+  });
+}
+
+v1::BrokerNames Broker::knownBrokers() const { return broker::knownBrokers(context().state); }
+
+bool Broker::rememberBrokers(const v1::BrokerNames& met) {
+  return serves(Need::kWriting) && broker::rememberBrokers(context(), met);
+}
+
+void Broker::forgetBroker(const v1::NameRequest& request, Reply<v1::Done> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  const Status forgotten = broker::forgetBroker(context(), request.name());
+  context().answer(std::move(reply), forgotten ? Result<v1::Done>(v1::Done()) : forgotten.error());
+}
+
+void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  Result<const Topic*> topic = parts().catalog.findTopic(request.name());
+  if (topic && request.name().starts_with(wire::kRetryPrefix)) {
+    topic = invalidArgument("a group's retries are deleted with the group");
+  }
+  if (topic) {
+    parts().reader.wake((*topic)->def.id());
+    consumers().deleteTopic(**topic);
+  }
+  context().answer(std::move(reply), topic.status());
+}
+
+void Broker::putGroup(const v1::PutGroupRequest& request, Reply<v1::GroupResponse> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  broker::describeGroup(context(), consumers(), consumers().putGroup(request), std::move(reply));
+}
+
+void Broker::describeGroup(const v1::NameRequest& request, Reply<v1::GroupResponse> reply) {
+  parts().reports.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::describeGroup(context(), consumers(), parts().catalog.findGroup(request.name()),
+                          std::move(answer));
+  });
+}
+
+void Broker::listGroups(const v1::ListRequest& request, Reply<v1::ListGroupsResponse> reply) {
+  parts().reports.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::listGroups(context(), consumers(), request, std::move(answer));
+  });
+}
+
+void Broker::deleteGroup(const v1::NameRequest& request, Reply<v1::Done> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  const Result<const Group*> group = parts().catalog.findGroup(request.name());
+  context().answer(std::move(reply), group ? consumers().deleteGroup(**group) : group.status());
+}
+
+void Broker::resetGroup(const v1::ResetGroupRequest& request, Reply<v1::ResetGroupResponse> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  broker::resetGroup(context(), parts().catalog, consumers(), request, std::move(reply));
+}
+
+void Broker::deleteSubscription(const v1::DeleteSubscriptionRequest& request,
+                                Reply<v1::Done> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  context().answer(std::move(reply), consumers().deleteSubscription(request));
+}
+
+void Broker::skipMessage(const v1::SkipMessageRequest& request,
+                         Reply<v1::SkipMessageResponse> reply) {
+  parts().searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::skipMessage(context(), parts().catalog, consumers(), request, std::move(answer));
+  });
+}
+
+void Broker::query(const v1::QueryRequest& request, Reply<v1::QueryResponse> reply) {
+  parts().searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    broker::query(context(), parts().catalog, request, std::move(answer));
+  });
+}
+
+void Broker::trace(const v1::QueryRequest& request, Reply<v1::TraceResponse> reply) {
+  parts().searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    broker::trace(context(), parts().catalog, parts().consumers.get(), request, std::move(answer));
+  });
+}
+
+void Broker::report(const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor) {
+  if (refuses(Need::kStoringMessages, reply)) return;
+  storeEvents(context(), parts().catalog, parts().writers->publisher, request, std::move(reply),
+              actor);
+}
+
+void Broker::resend(const v1::ResendRequest& request, Reply<v1::HandledResponse> reply) {
+  parts().searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kWriting, answer)) return;
+    broker::resend(context(), parts().catalog, request, std::move(answer));
+  });
+}
+
+void Broker::dismiss(const v1::DismissRequest& request, Reply<v1::HandledResponse> reply) {
+  if (refuses(Need::kWriting, reply)) return;
+  context().answer(std::move(reply), broker::dismiss(context(), parts().catalog, request));
+}
+
+void Broker::listTimers(const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
+  parts().searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    reportTimers(context(), parts().catalog, request, std::move(answer));
+  });
+}
+
+void Broker::listTransactions(const v1::ListHeldRequest& request,
+                              Reply<v1::ListHeldResponse> reply) {
+  parts().searches.add(std::move(reply), [this, request](auto answer) {
+    if (refuses(Need::kReading, answer)) return;
+    reportTransactions(context(), parts().catalog, request, std::move(answer));
+  });
+}
 
 }  // namespace gantry::broker

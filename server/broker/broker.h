@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,8 +18,9 @@
 #include "server/base/calls.h"
 #include "server/broker/checker.h"
 #include "server/broker/environment.h"
-#include "server/broker/idle_state.h"
 #include "server/broker/options.h"
+#include "server/broker/replica_control.h"
+#include "server/broker/test_control.h"
 #include "server/model/actor.h"
 
 namespace gantry::broker {
@@ -29,16 +29,8 @@ class Consumers;
 class GzipSizes;
 class Journal;
 class MetricsSnapshot;
-struct LogCut;
-
-/// What a broker does for clients. It refuses the rest with kUnavailable.
-enum class ServingMode {
-  kReplica,         ///< Reads by offset and queries.
-  kMasterless,      ///< Also lends to unordered groups, and remembers that only in memory.
-  kMaster,          ///< Everything.
-  kMasterNoSends,   ///< All but sends, recalls and decisions.
-  kDrainingMaster,  ///< Finishes the calls that it has. Only reads are still taken.
-};
+struct BrokerContext;
+struct BrokerParts;
 
 /// All that a broker does, free of any transport. Each call means what its namesake in
 /// proto/gantry/v1 does. A request need only live for the call.
@@ -49,8 +41,8 @@ class Broker {
  public:
   /// Recovers the data directory, which the caller must have locked. It starts as a kReplica.
   static Result<std::unique_ptr<Broker>> open(Options options, Environment environment);
-  /// The same for a broker that an ha::Node will run. If the log is damaged, now or at a reopen(),
-  /// its journal is blank and it serves nothing. The node then heals it or refuses to start.
+  /// The same for a broker that an ha::Node will run. If the log is damaged, now or when it is
+  /// reopened, its storage is blank and it serves nothing. The node heals it or refuses to start.
   static Result<std::unique_ptr<Broker>> openReplica(Options options, Environment environment);
   ~Broker();
 
@@ -85,8 +77,8 @@ class Broker {
   [[nodiscard]] v1::BrokerNames knownBrokers() const;
   bool rememberBrokers(const v1::BrokerNames& met);
 
-  /// Takes the survey's next slice, and returns whether it is complete.
-  bool advance(MetricsSnapshot& survey);
+  /// Takes the snapshot's next slice, and returns whether it is complete.
+  bool advance(MetricsSnapshot& snapshot);
 
   /// Runs `then` once the disk has caught up enough to take more messages.
   void whenReadyForSends(std::function<void()> then);
@@ -96,30 +88,10 @@ class Broker {
   /// Ends a clean stop: syncs all, and saves the views so that the next start replays nothing.
   Status close();
 
-  // For tests.
-  /// Runs `then` once all that is due by the calendar has happened and is committed.
-  void whenIdle(std::function<void()> then);
-  [[nodiscard]] IdleState idleState() const;
-  /// While there is one, it is the answer to every send.
-  void refuseSends(std::optional<Error> refusal);
-
-  // For whoever decides the broker's role.
-  /// Valid until the next reopen().
+  /// Valid until the next ReplicaControl::reopen().
   [[nodiscard]] Journal& journal();
-  [[nodiscard]] ServingMode mode() const;
-  /// `why` is the text of refusals. A master's duties need the journal to lead. A change that could
-  /// make an awaited answer untrue is an interruption.
-  void setMode(ServingMode mode, std::string why);
-  /// To clients an interruption is a restart: no reply or `then` given before it is ever run.
-  /// `dropCalls` must end every call, and destroy every conversation and enlistment.
-  void whenInterrupted(std::function<void()> dropCalls);
-  /// For a kReplica: rebuilds the state from the log, after making `cut`. It is an interruption,
-  /// and blocks. Returns false while the disk is busy; call it after each poll() until it is done.
-  bool reopen(const std::optional<LogCut>& cut);
-  /// Names the slave that readers far behind are sent to, and how much of the log it has.
-  void redirectReads(std::string address, std::uint64_t logEnd);
-  /// For a slave, which doubts its own calendar if that is far from its master's.
-  void compareClock(std::int64_t mastersTimeMs);
+  [[nodiscard]] ReplicaControl& replica() { return replica_; }
+  [[nodiscard]] TestControl& testing() { return testing_; }
 
   void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
 
@@ -171,27 +143,22 @@ class Broker {
   void report(const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor = {});
 
  private:
-  struct Base;
-  struct Parts;
   enum class Need { kReading, kDelivering, kWriting, kStoringMessages };
 
-  static Result<std::unique_ptr<Broker>> recover(std::unique_ptr<Base> base);
-  explicit Broker(std::unique_ptr<Base> base);
+  static Result<std::unique_ptr<Broker>> recover(std::unique_ptr<Lifecycle> lifecycle);
+  explicit Broker(std::unique_ptr<Lifecycle> lifecycle);
 
   [[nodiscard]] bool serves(Need need) const;
-  [[nodiscard]] Error refusal() const;
-  /// Answers, and returns true, if the duty does not cover the call.
+  /// Answers, and returns true, if the serving mode does not cover the call.
   template <typename Response>
   bool refuses(Need need, Reply<Response>& reply);
-  /// A stand-in's are made on first use, since they make its state stray from the log.
+  [[nodiscard]] const BrokerContext& context() const;
+  [[nodiscard]] BrokerParts& parts() const;
   Consumers& consumers();
-  void interrupt();
-  void build();
-  /// Follows a step of the calendar. One that corrects the log's time is an interruption.
-  void checkClock();
 
-  std::unique_ptr<Base> base_;
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<Lifecycle> lifecycle_;
+  ReplicaControl replica_{*lifecycle_};
+  TestControl testing_{*lifecycle_};
 };
 
 }  // namespace gantry::broker

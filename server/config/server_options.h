@@ -39,7 +39,7 @@ struct ServerOptions {
   LogOptions log;  ///< For whoever sets up the logger.
   /// For tests: the calendar stands still at this time until AdvanceClock moves it.
   std::optional<std::int64_t> manualClockMs;
-  std::optional<Error> sendRefusal;  ///< For tests: as Broker::refuseSends(), from the start.
+  std::optional<Error> sendRefusal;  ///< For tests: the answer to every send, from the start.
 
   /// Whether it cannot work without other servers.
   [[nodiscard]] bool clustered() const {

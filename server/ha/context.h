@@ -5,6 +5,7 @@
 
 #include "server/broker/broker.h"
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "server/ha/healing.h"
 #include "server/ha/identity.h"
 #include "server/ha/network.h"
@@ -39,12 +40,14 @@ struct Context {
   bool hasNameServers = false;
 
   [[nodiscard]] broker::Journal& journal() const { return broker.journal(); }
+  [[nodiscard]] broker::ReplicatedLog& replicatedLog() const { return broker.replica().log(); }
+  [[nodiscard]] const broker::Storage& storage() const { return replicatedLog().storage(); }
   [[nodiscard]] const store::CommitLog& log() const { return journal().log(); }
   /// The last one in the log.
   [[nodiscard]] const v1::Epoch& epoch() const { return journal().state().epoch(); }
   [[nodiscard]] bool logEmpty() const { return log().end() == log().begin(); }
   /// Whether the disk has records, even if they cannot be opened.
-  [[nodiscard]] bool hasLog() const { return !logEmpty() || journal().blank(); }
+  [[nodiscard]] bool hasLog() const { return !logEmpty() || storage().blank; }
   [[nodiscard]] const std::string& group() const { return broker.options().brokerName; }
   [[nodiscard]] std::int64_t nowMs() const { return broker.steadyMs(); }
 };

@@ -50,7 +50,7 @@ void Election::announce(bool settled, std::uint64_t highestEpoch) {
   // An epoch that this log began outside the group, as a lone broker's, says nothing of etcd. No
   // other replica heeds the epoch of a presence that names no log.
   const bool elected = context_.epoch().synchronous() && context_.epoch().master() != 0;
-  const std::uint64_t logId = elected || context_.journal().blank() ? context_.healing.logId() : 0;
+  const std::uint64_t logId = elected || context_.storage().blank ? context_.healing.logId() : 0;
   const v1::Presence::Tail& tail = announced_.unproven();
   const bool moved = unproven && !settled && (tail.epoch() != lastEpoch || tail.log_end() != end);
   const bool changed = moved || announced_.id() != context_.identity.id() ||

@@ -35,7 +35,7 @@ void Feed::poll(bool inSync) {
   if (open() && context_.nowMs() - heardMs_ > context_.options.lagLimit.count() + kSilenceMs) {
     return fail({ErrorCode::kUnavailable, "the slave has been silent for too long"});
   }
-  const std::optional<LogOffset> until = context_.journal().shippable();
+  const std::optional<LogOffset> until = context_.replicatedLog().shippable();
   if (!open() || !until) return;
   if (!welcomed_) welcome(*until);
   if (!confirmed_) return;
@@ -95,7 +95,7 @@ void Feed::ship(Result<store::Stretch> stretch) {
 
 void Feed::confirm(LogOffset offset) {
   if (!open()) return;
-  const LogOffset shippable = context_.journal().shippable().value_or(LogOffset());
+  const LogOffset shippable = context_.replicatedLog().shippable().value_or(LogOffset());
   if (!welcomed_ || offset > (confirmed_ ? shipped_ : shippable) ||
       offset < confirmed_.value_or(offset)) {
     return fail({ErrorCode::kInvalidArgument,

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "server/store/quarantine.h"
 
 namespace gantry::ha {
@@ -19,11 +19,11 @@ FileWatch::FileWatch(broker::Broker& broker, store::FileSystem& files, Backgroun
 }
 
 void FileWatch::look() {
-  const broker::Journal& journal = broker_.journal();
+  const broker::Storage& storage = broker_.replica().log().storage();
   background_.run(
       Background::Urgency::kNormal,
-      [&log = journal.log(), &files = files_, terms = journal.quarantineTerms(),
-       directory = broker_.options().dataDirectory / "commitlog"] {
+      [&log = *storage.log, &files = files_, terms = storage.quarantineTerms(),
+       directory = storage.logDirectory()] {
         log.checkFiles();
         store::Quarantine(files, directory, terms).makeRoom();
       },

@@ -68,7 +68,7 @@ void Follower::hear(const v1::FollowResponse& response) {
     consider(response.welcome());
   } else if (stage_ == Stage::kFollowing && response.has_records()) {
     counted_ = !response.records().out_of_sync();
-    context_.broker.compareClock(response.records().time_ms());
+    context_.broker.replica().compareClock(response.records().time_ms());
     append(response.records());
   } else if (stage_ == Stage::kFollowing && response.has_take_over()) {
     toldToTakeOver_ = true;
@@ -86,8 +86,9 @@ void Follower::consider(const v1::FollowResponse::Welcome& welcome) {
   if (const Status ready = healing.prepare(welcome); !ready) {
     return hangUp(ready.error().message(), kLongPauseMs);
   }
-  const Alignment alignment =
-      healing.damage() != nullptr ? healing.align(welcome) : align(context_.journal(), welcome);
+  const Alignment alignment = healing.damage() != nullptr
+                                  ? healing.align(welcome)
+                                  : align(context_.replicatedLog(), welcome);
   // An operator may have started the group afresh, and that includes its epochs.
   const bool anotherLog = healing.logId() != 0 && welcome.log_id() != healing.logId();
   if (epoch < highestEpoch_ && !anotherLog) {
@@ -114,12 +115,12 @@ void Follower::consider(const v1::FollowResponse::Welcome& welcome) {
 }
 
 Status Follower::makeLogFit() {
-  if (context_.broker.mode() != broker::ServingMode::kReplica) return {};
-  if (cut_ || context_.journal().strayed()) {
+  if (context_.broker.replica().mode() != broker::ServingMode::kReplica) return {};
+  if (cut_ || context_.storage().unloggedChanges) {
     const bool startsOver = cut_ && cut_->newLogId;
     const bool hadRecords = context_.hasLog();
     const LogOffset end = context_.log().end();
-    if (startsOver && context_.journal().resting()) {
+    if (startsOver && context_.storage().idle()) {
       if (cut_->setsAside && context_.options.role != Role::kSlave) context_.identity.demote();
       if (Status bound = context_.identity.rebind(*cut_->newLogId, hadRecords); !bound) {
         if (bound.error().code() != ErrorCode::kResourceExhausted) return bound;
@@ -127,10 +128,10 @@ Status Follower::makeLogFit() {
         return {};
       }
     }
-    if (!context_.broker.reopen(cut_) || !context_.broker.health()) return {};
+    if (!context_.broker.replica().reopen(cut_) || !context_.broker.health()) return {};
     context_.identity.noticeTear();
     context_.healing.cut();
-    if (context_.journal().blank()) {
+    if (context_.storage().blank) {
       hangUp("", 0);
       return {};
     }
@@ -148,7 +149,7 @@ Status Follower::makeLogFit() {
   }
   if (!hasRoom(refusedBytes_)) return {};
   // The first confirmation says where to go on from.
-  if (context_.journal().flushed() < context_.log().end()) return {};
+  if (context_.replicatedLog().flushed() < context_.log().end()) return {};
   logInfo(fmt::format("following the master at {} in epoch {}, from log offset {}",
                       wire::quoted(address_), highestEpoch_, raw(context_.log().end())));
   stage_ = Stage::kFollowing;
@@ -177,13 +178,15 @@ void Follower::append(const v1::FollowResponse::Records& records) {
     const auto& segments = journal.state().segments();
     const std::uint64_t oldest = segments.empty() ? 0 : segments.front().log_offset();
     const bool hadSegments = !segments.empty();
-    const Status appended = journal.appendCopies(LogOffset{records.segment()}, records.bytes());
+    const Status appended =
+        context_.replicatedLog().appendCopies(LogOffset{records.segment()}, records.bytes());
     // The checkpoint deletes the files of what has been trimmed.
     if (hadSegments && segments.front().log_offset() != oldest) journal.requestCheckpoint();
     if (!appended) return hangUp(appended.error().message(), kLongPauseMs);
   }
   // No further: a later master's records may take the place of those that have yet to come.
-  journal.limitCommits(std::min(LogOffset{records.committed()}, journal.log().end()));
+  context_.replicatedLog().limitCommits(
+      std::min(LogOffset{records.committed()}, journal.log().end()));
 }
 
 void Follower::confirm() {
@@ -191,7 +194,7 @@ void Follower::confirm() {
   // Holding back slows the master down to the pace of the views. On a full disk they may be waiting
   // for a trim, which must be confirmed to take effect.
   const bool holdsBack = journal.viewsBehind() && journal.hasRoom(broker::Claim::kSend, 0);
-  const LogOffset offset = holdsBack ? confirmed_ : journal.flushed();
+  const LogOffset offset = holdsBack ? confirmed_ : context_.replicatedLog().flushed();
   if (offset == confirmed_ && context_.nowMs() - confirmedMs_ < kHeartbeatMs) return;
   confirmed_ = offset;
   confirmedMs_ = context_.nowMs();

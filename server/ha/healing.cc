@@ -23,7 +23,7 @@ store::Path lostExtentPath(const broker::Broker& broker) {
 
 bool Healing::poll() {
   const bool damaged = damage() != nullptr;
-  const bool blank = broker_.journal().blank();
+  const bool blank = broker_.replica().log().storage().blank;
   const bool newlyBlank = !std::exchange(wasBlank_, blank) && blank;
   if (newlyBlank) remains_ = readRemains();
   if (!std::exchange(reported_, damaged) && damaged) logError(trouble());
@@ -82,7 +82,7 @@ Healing::Remains Healing::readRemains() const {
 
 std::uint64_t Healing::logId() const {
   const store::CommitLog& log = broker_.journal().log();
-  if (broker_.journal().blank()) return remains_.logId;
+  if (broker_.replica().log().storage().blank) return remains_.logId;
   return log.end() == log.begin() ? 0 : log.id();
 }
 
@@ -105,7 +105,7 @@ void Healing::openWithoutTail(std::uint64_t logId) {
   const bool noted = earlier && earlier->logId == logId && earlier->synced >= extent->synced;
   if ((!noted && !evidence.save(*extent)) || !file.save({logId, extent->begin})) return;
   const std::string lost = damage()->message();
-  if (broker_.reopen(std::nullopt) && !broker_.journal().blank()) {
+  if (broker_.replica().reopen(std::nullopt) && !broker_.replica().log().storage().blank) {
     logWarning(lost + ". This master waits for a slave to copy that back from");
   } else {
     static_cast<void>(file.save(*extent));  // It has other damage, for which it is refused anyway.
@@ -139,7 +139,7 @@ std::uint64_t Healing::ownBytes() const {
 
 Status Healing::prepare(const v1::FollowResponse::Welcome& master) {
   if (damage() == nullptr) return {};
-  if (broker_.journal().blank() && !remains_.read) {
+  if (broker_.replica().log().storage().blank && !remains_.read) {
     remains_ = readRemains();
     if (!remains_.read) return remains_.read;
   }
@@ -161,8 +161,8 @@ Status Healing::prepare(const v1::FollowResponse::Welcome& master) {
 Alignment Healing::align(const v1::FollowResponse::Welcome& master) const {
   const broker::LogCut startOver{store::LogOffset{master.log_begin()}, master.log_id(),
                                  /*setsAside=*/true};
-  if (!broker_.journal().blank()) {
-    return {startOver, ha::align(broker_.journal(), master).losesCommitted};
+  if (!broker_.replica().log().storage().blank) {
+    return {startOver, ha::align(broker_.replica().log(), master).losesCommitted};
   }
   if (remains_.logId != 0 && remains_.logId != master.log_id()) return {startOver, true};
   // An epoch that began where this log cannot be read is taken to be its own too.

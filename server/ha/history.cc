@@ -21,19 +21,19 @@ std::optional<store::LogOffset> findFork(const std::deque<v1::Epoch>& epochs, st
   return std::nullopt;
 }
 
-Alignment align(const broker::Journal& slave, const v1::FollowResponse::Welcome& master) {
-  const store::CommitLog& log = slave.log();
+Alignment align(const broker::ReplicatedLog& slave, const v1::FollowResponse::Welcome& master) {
+  const store::CommitLog& log = *slave.storage().log;
   const store::LogOffset begin{master.log_begin()};
   const broker::LogCut startOver{begin, master.log_id()};
   const bool sameLog = log.id() == master.log_id();
   if (log.end() == log.begin()) {
     return sameLog && log.end() == begin ? Alignment() : Alignment{startOver};
   }
-  const store::LogOffset changedEnd = slave.state().changedEnd();
+  const store::LogOffset changedEnd = slave.storage().state.changedEnd();
   if (!sameLog) return {startOver, raw(changedEnd) > 0};
 
   const store::LogOffset fork =
-      findFork(slave.state().epochs(), log.end(), master).value_or(store::LogOffset{0});
+      findFork(slave.storage().state.epochs(), log.end(), master).value_or(store::LogOffset{0});
   // The master may have acknowledged, and then lost, more than this slave knows to be committed.
   const bool unproven = std::ranges::any_of(master.epochs(), [fork](const v1::Epoch& epoch) {
     return epoch.unproven() && epoch.log_offset() == raw(fork);

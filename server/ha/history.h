@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "gantry/v1/replication.pb.h"
-#include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 
 namespace gantry::ha {
 
@@ -20,6 +20,6 @@ struct Alignment {
 std::optional<store::LogOffset> findFork(const std::deque<v1::Epoch>& epochs, store::LogOffset end,
                                          const v1::FollowResponse::Welcome& master);
 
-Alignment align(const broker::Journal& slave, const v1::FollowResponse::Welcome& master);
+Alignment align(const broker::ReplicatedLog& slave, const v1::FollowResponse::Welcome& master);
 
 }  // namespace gantry::ha

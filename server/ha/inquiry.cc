@@ -20,7 +20,7 @@ void Inquiry::ask(const std::string& address) {
 }
 
 void Inquiry::poll() {
-  if (source_ != nullptr && context_.journal().flushed() > confirmed_) confirm();
+  if (source_ != nullptr && context_.replicatedLog().flushed() > confirmed_) confirm();
   const std::string* const best = ahead();
   for (auto& [address, peer] : peers_) {
     if (context_.nowMs() < peer.deadlineMs) continue;
@@ -52,7 +52,8 @@ void Inquiry::hear(Peer& peer, const v1::FollowResponse& response) {
   if (&peer != source_ && response.welcome().epochs_size() > 0) {
     peer.answer = judge(response.welcome());
     const LogOffset end = context_.log().end();
-    if (source_ == nullptr && peer.answer->lostEnd > end && context_.journal().flushed() == end) {
+    if (source_ == nullptr && peer.answer->lostEnd > end &&
+        context_.replicatedLog().flushed() == end) {
       logWarning(fmt::format("a slave has {} more bytes of this master's log; copying them",
                              peer.answer->lostEnd - end));
       source_ = &peer;
@@ -82,15 +83,16 @@ Status Inquiry::append(const v1::FollowResponse::Records& records) const {
     return Error(ErrorCode::kInvalidArgument, "the records leave a gap");
   }
   if (records.bytes().empty()) return {};
+  broker::ReplicatedLog& replicated = context_.replicatedLog();
   Status done = journal.checkRoom(broker::Claim::kFollow, records.bytes().size());
-  if (done) done = journal.appendCopies(LogOffset{records.segment()}, records.bytes());
-  if (done) journal.limitCommits(std::min(LogOffset{records.committed()}, journal.log().end()));
+  if (done) done = replicated.appendCopies(LogOffset{records.segment()}, records.bytes());
+  if (done) replicated.limitCommits(std::min(LogOffset{records.committed()}, journal.log().end()));
   return done;
 }
 
 void Inquiry::confirm() {
   v1::FollowRequest request;
-  request.set_confirmed(raw(confirmed_ = context_.journal().flushed()));
+  request.set_confirmed(raw(confirmed_ = context_.replicatedLog().flushed()));
   source_->link->write(std::move(request));
 }
 

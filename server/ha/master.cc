@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "server/base/logging.h"
+#include "server/base/same_proto.h"
 #include "wire/errors.h"
 #include "wire/rules.h"
 
@@ -78,7 +79,7 @@ Master::~Master() {
   for (auto& [id, slave] : slaves_) {
     if (slave.feed) slave.feed->end(farewell("it has stepped down"));
   }
-  context_.broker.redirectReads("", 0);
+  context_.broker.replica().redirectReads("", 0);
   context_.journal().space().keepWithin("", {});
 }
 
@@ -200,7 +201,7 @@ void Master::review() {
   countReplicas();
   if (!proposal_ && canStore_) {
     v1::Roster wished = wishedRoster();
-    if (wished.SerializeAsString() != roster_.SerializeAsString()) {
+    if (!sameProto(wished, roster_)) {
       wished.set_version(roster_.version() + 1);
       proposal_ = std::move(wished);
     }
@@ -271,7 +272,7 @@ void Master::reviewFormat() const {
     if (reads || givenUp) continue;
     obstacle.replica = slave.address.empty() ? "an unknown address" : slave.address;
   }
-  context_.journal().setFormatObstacle(std::move(obstacle));
+  context_.replicatedLog().setFormatObstacle(std::move(obstacle));
 }
 
 void Master::countReplicas() {
@@ -347,7 +348,7 @@ void Master::reviewStall() {
 }
 
 void Master::reviewDisk() {
-  const LogOffset flushed = context_.journal().flushed();
+  const LogOffset flushed = context_.replicatedLog().flushed();
   if (std::exchange(flushed_, flushed) != flushed || flushed >= context_.log().end()) {
     diskAliveMs_ = context_.nowMs();
   }
@@ -364,8 +365,8 @@ void Master::redirectReads() const {
   const auto reader = std::ranges::find_if(slaves_, [this](const auto& entry) {
     return entry.second.inSync && entry.second.connected() && keepsUp(entry.second);
   });
-  if (reader == slaves_.end()) return context_.broker.redirectReads("", 0);
-  context_.broker.redirectReads(reader->second.address, raw(reader->second.confirmed));
+  if (reader == slaves_.end()) return context_.broker.replica().redirectReads("", 0);
+  context_.broker.replica().redirectReads(reader->second.address, raw(reader->second.confirmed));
 }
 
 void Master::keepWithinSlaves() const {
@@ -390,13 +391,13 @@ void Master::keepWithinSlaves() const {
 }
 
 void Master::advance() {
-  LogOffset limit = broker::Journal::kNoLimit;
+  LogOffset limit = broker::ReplicatedLog::kNoLimit;
   for (const auto& [id, slave] : slaves_) {
     if (slave.awaited) limit = std::min(limit, slave.confirmed);
   }
   redirectReads();
   keepWithinSlaves();
-  context_.journal().limitCommits(limit);
+  context_.replicatedLog().limitCommits(limit);
   for (const auto& [id, slave] : slaves_) {
     if (slave.feed) slave.feed->poll(slave.inSync);
   }

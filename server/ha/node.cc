@@ -89,7 +89,7 @@ class ReplicaNode final : public Node {
     broker_.poll();
     steer();
     if (!health()) return kNever;
-    if (context_.journal().viewsDamaged()) return kTickMs;  // No alarm rings until the rebuild.
+    if (context_.storage().viewsDamaged()) return kTickMs;  // No alarm rings until the rebuild.
     const bool upgrading = context_.journal().state().formatLevel() < broker::kNewestFormatLevel;
     if (!master_ || master_->hasSlaves() || election_ || handover_ || forgetting_ || upgrading ||
         awaitsPredecessor()) {
@@ -101,14 +101,14 @@ class ReplicaNode final : public Node {
   [[nodiscard]] const Status& health() const override {
     if (!failure_) return failure_;
     const Status& broker = broker_.health();
-    return !broker && context_.journal().viewsDamaged() ? failure_ : broker;
+    return !broker && context_.storage().viewsDamaged() ? failure_ : broker;
   }
   [[nodiscard]] bool settled() const override {
     return master_ || (follower_ && follower_->hasMaster());
   }
 
   [[nodiscard]] Status checkReady() const override {
-    const bool serves = master_ ? broker_.mode() == ServingMode::kMaster : settled();
+    const bool serves = master_ ? broker_.replica().mode() == ServingMode::kMaster : settled();
     if (!serves || leaving_) return Error(ErrorCode::kUnavailable, refusalText());
     if (master_) return {};
     const Status eligible = follower_->inSync()
@@ -264,14 +264,15 @@ class ReplicaNode final : public Node {
   /// Opens the journal again, as a restart would, if that rebuilds damaged views or shows that the
   /// log is incomplete. Returns whether the journal is fit to go on with.
   bool mendJournal() {
-    const bool rebuilds = context_.journal().viewsDamaged();
+    const bool rebuilds = context_.storage().viewsDamaged();
     if (!rebuilds && (master_ || !context_.log().lacksFile())) return true;
     if (master_) stepDown();
     grant_.reset();
     follower_.emplace(context_, highestEpoch_);
-    broker_.setMode(ServingMode::kReplica, "the broker is recovering from damage to its files");
+    broker_.replica().setMode(ServingMode::kReplica,
+                              "the broker is recovering from damage to its files");
     describeSelf();
-    if (!broker_.reopen(std::nullopt) || !health()) return false;
+    if (!broker_.replica().reopen(std::nullopt) || !health()) return false;
     follower_.emplace(context_, highestEpoch_);  // Its time without a master starts now.
     identity_.noticeTear();
     healing_.cut();
@@ -308,10 +309,10 @@ class ReplicaNode final : public Node {
 
   void steerHandover() {
     Handover& handover = *handover_;
-    handover.drained |=
-        broker_.mode() == ServingMode::kReplica ||
-        (broker_.mode() == ServingMode::kDrainingMaster && !context_.journal().awaited());
-    const bool still = broker_.mode() == ServingMode::kReplica;
+    handover.drained |= broker_.replica().mode() == ServingMode::kReplica ||
+                        (broker_.replica().mode() == ServingMode::kDrainingMaster &&
+                         !context_.replicatedLog().hasWaiters());
+    const bool still = broker_.replica().mode() == ServingMode::kReplica;
     if (still && handover.successor == 0 && master_->slavesHaveAll()) {
       handover_.reset();
     } else if (context_.nowMs() >= handover.deadlineMs) {
@@ -332,28 +333,28 @@ class ReplicaNode final : public Node {
     follower_.emplace(context_, highestEpoch_);
     endHandover({});
     applyMode();
-    context_.journal().follow();
+    context_.replicatedLog().follow();
   }
 
   void steerFollower() {
     if (leaving_) return;
     highestEpoch_ = std::max(highestEpoch_, leaderPolicy_->settledEpoch());
-    if (!context_.journal().blank()) grant_ = leaderPolicy_->claim(*follower_, highestEpoch_);
+    if (!context_.storage().blank) grant_ = leaderPolicy_->claim(*follower_, highestEpoch_);
     if (grant_) {
       follower_.reset();
       return;
     }
     follower_->aim(leaderPolicy_->masterAddress());
-    if (ticked_) broker_.redirectReads(address_, raw(context_.journal().committed()));
+    if (ticked_) broker_.replica().redirectReads(address_, raw(context_.journal().committed()));
   }
 
   void lead() {
     const LogOffset end = context_.log().end();
-    if (context_.journal().strayed()) {
+    if (context_.storage().unloggedChanges) {
       applyMode();
-      if (!broker_.reopen(std::nullopt) || !health()) return;
+      if (!broker_.replica().reopen(std::nullopt) || !health()) return;
     }
-    if (context_.journal().blank() || context_.log().end() < end) {
+    if (context_.storage().blank || context_.log().end() < end) {
       identity_.noticeTear();
       grant_.reset();
       follower_.emplace(context_, highestEpoch_);
@@ -365,8 +366,8 @@ class ReplicaNode final : public Node {
       logInfo(fmt::format("master of broker group {} in epoch {}, from log offset {}",
                           context_.group(), highestEpoch_, raw(context_.log().end())));
     }
-    broker_.redirectReads("", 0);
-    context_.journal().lead(std::move(grant_->epoch));
+    broker_.replica().redirectReads("", 0);
+    context_.replicatedLog().lead(std::move(grant_->epoch));
     master_.emplace(context_, std::move(grant_->roster));
     if (grant_->forced) master_->trust();
     if (grant_->waitMs > 0) servesFromMs_ = context_.nowMs() + grant_->waitMs;
@@ -383,7 +384,7 @@ class ReplicaNode final : public Node {
       return conflict("a group that elects takes sends alone only with minInSyncReplicas=1");
     }
     if (master_) return {};
-    if (context_.journal().blank()) return conflict(healing_.trouble());
+    if (context_.storage().blank) return conflict(healing_.trouble());
     if (context_.logEmpty()) return conflict("the replica's log is empty");
     if (!follower_ || !follower_->hasMaster()) return {};
     return conflict(fmt::format("the master at {} is alive. Use `gantry cluster transfer`",
@@ -451,12 +452,12 @@ class ReplicaNode final : public Node {
   void applyMode() {
     const ServingMode mode = fittingMode();
     const bool sameStanding = std::exchange(wasSettled_, settled()) == settled();
-    if (mode == broker_.mode() && sameStanding && !std::exchange(ticked_, false)) return;
+    if (mode == broker_.replica().mode() && sameStanding && !std::exchange(ticked_, false)) return;
     // A follower logs its own failures.
     const std::string news = master_ ? master_->trouble() : obstacle();
     if (!news.empty() && news != loggedTrouble_) logWarning(news);
     loggedTrouble_ = news;
-    broker_.setMode(mode, refusalText());
+    broker_.replica().setMode(mode, refusalText());
   }
 
   [[nodiscard]] std::string obstacle() const {
@@ -511,7 +512,7 @@ class ReplicaNode final : public Node {
     if (feed && staticLeader_ && health()) {
       if (std::optional<v1::Epoch> epoch = staticLeader_->epochForSlaves()) {
         highestEpoch_ = epoch->number();
-        context_.journal().lead(std::move(*epoch));
+        context_.replicatedLog().lead(std::move(*epoch));
       }
     }
     return feed;
@@ -553,9 +554,10 @@ class ReplicaNode final : public Node {
 Result<std::unique_ptr<Node>> Node::start(const Options& options, Environment environment) {
   const bool alone = environment.coordinator == nullptr && !environment.hasNameServers;
   broker::Broker& host = environment.broker;
-  if (host.journal().blank() && !alone) ReplicaNode(options, environment).openWithoutTail();
+  if (host.replica().log().storage().blank && !alone)
+    ReplicaNode(options, environment).openWithoutTail();
   if (!host.health()) return host.health().error();
-  const bool blank = host.journal().blank();
+  const bool blank = host.replica().log().storage().blank;
   auto node = std::make_unique<ReplicaNode>(options, std::move(environment));
   Status fit;
   if (blank) {

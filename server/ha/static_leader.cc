@@ -72,7 +72,7 @@ const v1::Replica* StaticLeader::elector() const {
 void StaticLeader::inquire(const Follower& follower) {
   // A log that is being cut to fit another master's must not be added to.
   if (hasLed() || followed_ || follower.diverged() || !entitled() || context_.logEmpty() ||
-      context_.journal().strayed()) {
+      context_.storage().unloggedChanges) {
     return inquiry_.reset();
   }
   if (!inquiry_) inquiry_.emplace(context_);

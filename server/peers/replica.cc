@@ -53,7 +53,7 @@ Status Replica::start(const config::ServerOptions& options, Environment environm
     coordinator_ = std::move(*connected);
   }
   network_ = std::make_unique<GrpcNetwork>(loop);
-  environment.broker.whenInterrupted([&loop] { loop.access().requests.interruptAll(); });
+  environment.broker.replica().whenInterrupted([&loop] { loop.access().requests.interruptAll(); });
 
   std::random_device random;
   auto started = ha::Node::start(options.replication,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "server/broker/record.pb.h"
 #include "server/store/commit_log.h"
 #include "test/simulation/history.h"
@@ -34,7 +35,7 @@ class Auditor {
   [[nodiscard]] store::LogOffset committed() const { return committed_; }
   /// Where retention has let the log begin. While it is paused, anywhere.
   [[nodiscard]] store::LogOffset trimmedTo() const {
-    return paused_ ? broker::Journal::kNoLimit : trimmedTo_;
+    return paused_ ? broker::ReplicatedLog::kNoLimit : trimmedTo_;
   }
   /// Where the committed records start that do so in this range.
   [[nodiscard]] std::vector<store::LogOffset> recordsIn(store::LogOffset from,

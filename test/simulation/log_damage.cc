@@ -86,12 +86,12 @@ bool loseMiddleSegment(World& world, Replica& replica) {
 bool loseNewestSegment(World& world, Replica& replica) {
   const SegmentFiles live = listLiveSegments(world, replica);
   return live.size() >= 2 &&
-         loseSegments(world, replica, live.back().start, broker::Journal::kNoLimit);
+         loseSegments(world, replica, live.back().start, broker::ReplicatedLog::kNoLimit);
 }
 
 bool loseAllSegments(World& world, Replica& replica) {
   return !listLiveSegments(world, replica).empty() &&
-         loseSegments(world, replica, {}, broker::Journal::kNoLimit);
+         loseSegments(world, replica, {}, broker::ReplicatedLog::kNoLimit);
 }
 
 bool loseTail(World& world, Replica& replica) {

@@ -83,8 +83,9 @@ class EmbeddedBroker::Impl {
   void refuseSends(const std::optional<Error>& refusal) {
     options.sendRefusal = refusal;
     if (!server_) return;
-    running().post(
-        [refusal](broker::Broker& broker, ManualWallClock*) { broker.refuseSends(refusal); });
+    running().post([refusal](broker::Broker& broker, ManualWallClock*) {
+      broker.testing().sendRefusal = refusal;
+    });
     advance({});
   }
 
@@ -104,8 +105,8 @@ class EmbeddedBroker::Impl {
     auto answer = promise->get_future();
     running().post([by, promise](broker::Broker& broker, ManualWallClock* calendar) {
       if (calendar != nullptr) calendar->advance(by);
-      broker.whenIdle([&broker, promise] {
-        promise->set_value({broker.nowMs(), broker.idleState()});
+      broker.testing().whenIdle([&broker, promise] {
+        promise->set_value({broker.nowMs(), broker.testing().idleState()});
       });
     });
     if (answer.wait_for(std::max(patience_, kBrokerPatience)) != std::future_status::ready) {

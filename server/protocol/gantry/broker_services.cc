@@ -174,7 +174,7 @@ class GantryProtocol final : public Protocol {
       calendar_->advance(std::chrono::milliseconds(byMs));
       v1::AdvanceClockResponse response;
       response.set_now_time_ms(calendar_->nowMs());
-      broker.whenIdle([reply = std::move(reply), response] { reply(response); });
+      broker.testing().whenIdle([reply = std::move(reply), response] { reply(response); });
     }
   }
 

@@ -13,6 +13,7 @@
 
 #include "server/broker/broker.h"
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "server/broker/state/key_index.h"
 #include "server/broker/state/queue_index.h"
 #include "server/filter/filter.h"
@@ -168,8 +169,8 @@ class InlineBroker : private Background {
   InlineBroker()
       : broker_(valueOf(broker::Broker::open({.dataDirectory = "/data", .diskReservedBytes = 0},
                                              {files_, views_, clock_, *this, /*seed=*/1}))) {
-    broker_->journal().lead(v1::Epoch());
-    broker_->setMode(broker::ServingMode::kMaster, "");
+    broker_->replica().log().lead(v1::Epoch());
+    broker_->replica().setMode(broker::ServingMode::kMaster, "");
     rest();
   }
 

@@ -2,6 +2,7 @@
 
 #include "server/broker/journal/journal.h"
 #include "server/broker/state/view_key.h"
+#include "server/store/extent.h"
 #include "test/support/group/wire.h"
 
 namespace gantry::testing {
@@ -63,7 +64,7 @@ void SimulatedGroup::Replica::start() {
   if (!opened) return fail(opened.error());
   disk_->viewsWereDamaged = viewsDamaged();
   broker_ = std::move(*opened);
-  broker_->whenInterrupted([this] { group_.dropCalls(*this); });
+  broker_->replica().whenInterrupted([this] { group_.dropCalls(*this); });
   auto started = ha::Node::start(
       options, {.broker = *broker_,
                 .files = disk_->files,

@@ -90,7 +90,7 @@ TEST_F(LongSeekTest, AStreamThatBreaksMeanwhileStillFixesItsGroupsStart) {
 TEST_F(LongSeekTest, AMasterThatDrainsRefusesThoseWhoWait) {
   std::optional<v1::ReceiveResponse> response;
   receive(response);
-  sim_.broker().setMode(broker::ServingMode::kDrainingMaster, "draining");
+  sim_.broker().replica().setMode(broker::ServingMode::kDrainingMaster, "draining");
   sim_.settle();
   EXPECT_EQ(response.value().error().code(), v1::CODE_UNAVAILABLE);
   EXPECT_FALSE(subscribed());

@@ -174,12 +174,12 @@ TEST_P(GatheringTest, ALoneFilterWaitsOnlyOnce) {
   send({"A1", "B2", "A3"}, "k");
   Consumer only(sim_, patient(), 10);
   EXPECT_THAT(consume(only), ElementsAre("A1"));
-  EXPECT_THAT(sim_.broker().idleState().awaited, HasSubstr("group \"g\""));
+  EXPECT_THAT(sim_.broker().testing().idleState().awaited, HasSubstr("group \"g\""));
   sim_.advanceSteady(10s);
   EXPECT_THAT(consume(only), ElementsAre("A3"));
   send({"B4", "A5"}, "k");
   EXPECT_THAT(consume(only), ElementsAre("A5"));
-  EXPECT_EQ(sim_.broker().idleState().awaited, "");
+  EXPECT_EQ(sim_.broker().testing().idleState().awaited, "");
   EXPECT_EQ(counts().passedOver, 2);
   EXPECT_EQ(lag(), 0);
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 
 namespace gantry::testing {
 
@@ -49,9 +50,9 @@ Status SimulatedBroker::start() {
   auto opened = Broker::open(options, {files, views, *this, *this, random_()});
   if (!opened) return opened.error();
   broker_ = std::move(*opened);
-  broker_->journal().setFormatObstacle({.replica = oldReplica});
-  broker_->journal().lead(v1::Epoch());
-  broker_->setMode(broker::ServingMode::kMaster, "");
+  broker_->replica().log().setFormatObstacle({.replica = oldReplica});
+  broker_->replica().log().lead(v1::Epoch());
+  broker_->replica().setMode(broker::ServingMode::kMaster, "");
   settle();
   return broker_->health();
 }
@@ -68,7 +69,7 @@ void SimulatedBroker::cutPower() {
 }
 
 Status SimulatedBroker::stop() {
-  broker_->setMode(broker::ServingMode::kDrainingMaster, "the broker is stopping");
+  broker_->replica().setMode(broker::ServingMode::kDrainingMaster, "the broker is stopping");
   settle();
   Status closed = broker_->close();
   kill();

@@ -107,7 +107,8 @@ TEST(FullMasterTest, WithNoReserveItRefusesCallsAndStopsAndResumes) {
     request.set_name("t");
     request.set_mode(v1::PUT_MODE_UPDATE);
     // More than the log has set aside.
-    for (int i = 0; i < 1000 && master.broker().mode() == broker::ServingMode::kMaster; ++i) {
+    for (int i = 0; i < 1000 && master.broker().replica().mode() == broker::ServingMode::kMaster;
+         ++i) {
       request.mutable_settings()->set_dedup_window_ms(60'000 + i);
       master.begin(&broker::Broker::putTopic, request);
       group.run(10ms);

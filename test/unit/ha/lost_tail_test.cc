@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "server/store/extent.h"
 #include "server/store/log_format.h"
 #include "server/store/segment_set.h"
@@ -33,7 +34,7 @@ class CrashedGroup : public SimulatedGroup {
     from_ = former->broker().journal().log().end();
     EXPECT_EQ(send(*former, "b"), "");
     end_ = former->broker().journal().log().end();
-    runUntil([&] { return slave().broker().journal().flushed() >= end_; });
+    runUntil([&] { return slave().broker().replica().log().flushed() >= end_; });
     for (std::size_t i = 0; i < size(); ++i) (*this)[i].kill();
   }
   /// Unless it `leavesTrace`, the extent goes too, as it may in a power cut.

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "test/support/group/simulated_group.h"
 #include "test/unit/ha/requests.h"
 
@@ -125,7 +126,7 @@ TEST(ReadinessTest, ASlaveThatIsCatchingUpIsNotReady) {
   ASSERT_TRUE(group.runUntil([&] { return group[1].node().settled(); }));
   EXPECT_THAT(group[1].node().checkReady().error().message(), HasSubstr("still catching up"));
   ASSERT_TRUE(group.runUntil([&] { return group[1].node().checkReady().ok(); }));
-  EXPECT_GE(group[1].broker().journal().flushed(), end);
+  EXPECT_GE(group[1].broker().replica().log().flushed(), end);
   EXPECT_TRUE(group[0].describe().slaves(0).in_sync());
 }
 

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "test/support/group/simulated_group.h"
 #include "test/unit/ha/requests.h"
 
@@ -56,8 +57,8 @@ TEST_F(RestoredEtcdTest, ALogThatHasRunAsALoneBrokerIsNoSignOfIt) {
   v1::Epoch lone;
   lone.set_number(first->node().replica().epoch() + 1);
   lone.set_id(7);
-  stray.broker().journal().lead(lone);
-  stray.broker().journal().follow();
+  stray.broker().replica().log().lead(lone);
+  stray.broker().replica().log().follow();
   stray.poll();
   stray.stop();
   group.heal();
@@ -169,8 +170,8 @@ TEST(ReplacedMasterTest, ItHasStoppedBeforeItsSuccessorServes) {
     ASSERT_EQ(send(group[0], "b"), "");
     group.cutOff();
     group.onPoll = [&](Replica&) {
-      if (group[1].broker().mode() != broker::ServingMode::kMaster) return;
-      EXPECT_EQ(group[0].broker().mode(), broker::ServingMode::kReplica);
+      if (group[1].broker().replica().mode() != broker::ServingMode::kMaster) return;
+      EXPECT_EQ(group[0].broker().replica().mode(), broker::ServingMode::kReplica);
     };
     ASSERT_EQ(promote(group[1], /*alone=*/true), "");
     EXPECT_EQ(send(group[1], "c"), "");
@@ -202,7 +203,9 @@ TEST(ReplacedMasterTest, ItNeverPausesForADeadSlaveWhileANameServerAnswers) {
   for (const std::optional<Role> role : {std::optional(Role::kAsyncMaster), {}}) {
     FixedGroup group(role);
     group[1].kill();
-    group.onPoll = [](Replica& up) { EXPECT_EQ(up.broker().mode(), broker::ServingMode::kMaster); };
+    group.onPoll = [](Replica& up) {
+      EXPECT_EQ(up.broker().replica().mode(), broker::ServingMode::kMaster);
+    };
     EXPECT_EQ(send(group[0], "b"), "");
     group.run(20s);
   }

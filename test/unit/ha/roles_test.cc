@@ -351,7 +351,7 @@ TEST_F(ElectedGroupTest, AReplacedMasterDoesNotAnswerForItsSuccessorsMessages) {
   const v1::Receipt receipt = successor.call(&Broker::send, request).receipts(0);
 
   // It thaws, and gets these before it has looked at anything else.
-  ASSERT_EQ(first->broker().mode(), broker::ServingMode::kMaster);
+  ASSERT_EQ(first->broker().replica().mode(), broker::ServingMode::kMaster);
   std::vector<v1::Code> answers;
   const auto note = [&](const auto& answer) { answers.push_back(answer.error().code()); };
   v1::RecallRequest recall;

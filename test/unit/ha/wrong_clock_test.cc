@@ -68,12 +68,13 @@ class StalledMasterTest : public ::testing::Test {
     v1::PutTopicRequest request;
     request.set_name("t");
     request.set_mode(v1::PUT_MODE_UPDATE);
-    for (int i = 0; i < 1000 && master_.broker().mode() == broker::ServingMode::kMaster; ++i) {
+    for (int i = 0; i < 1000 && master_.broker().replica().mode() == broker::ServingMode::kMaster;
+         ++i) {
       request.mutable_settings()->set_dedup_window_ms(60'000 + i);
       master_.begin(&Broker::putTopic, request);
       group_.run(10ms);
     }
-    ASSERT_EQ(master_.broker().mode(), broker::ServingMode::kReplica);
+    ASSERT_EQ(master_.broker().replica().mode(), broker::ServingMode::kReplica);
     master_.calendarLead = lead;
     group_.run(2s);
     group_.skipCalendar(30min);
@@ -116,7 +117,7 @@ TEST(PausedSlaveTest, AMastersTimeThatHasWaitedOutThePauseIsNoStep) {
   SimulatedGroup::Replica& slave = &group[0] == &master ? group[1] : group[0];
   const std::int64_t sentMs = master.broker().nowMs();
   group.skipCalendar(30min);
-  slave.broker().compareClock(sentMs);
+  slave.broker().replica().compareClock(sentMs);
   EXPECT_EQ(slave.broker().nowMs(), group.trueTimeMs());
 }
 

@@ -6,6 +6,7 @@
 
 #include "server/broker/broker.h"
 #include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "test/support/clients/clients.h"
 #include "testing/src/temporary_directory.h"
 
@@ -54,8 +55,8 @@ void writeClockSteps(const std::filesystem::path& dataDirectory, std::int64_t no
   epoch.set_number(epoch.number() + 1);
   epoch.set_id(epoch.id() + 1);
   epoch.set_synchronous(false);
-  broker->journal().lead(epoch);
-  broker->setMode(broker::ServingMode::kMaster, "");
+  broker->replica().log().lead(epoch);
+  broker->replica().setMode(broker::ServingMode::kMaster, "");
   host.settle(*broker);
 
   host.now += kStep;
