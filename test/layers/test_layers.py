@@ -89,6 +89,19 @@ class LayersTest(unittest.TestCase):
         ]
         self.assertEqual(breaches, [])
 
+    def test_the_sdk_takes_time_and_threads_from_its_runtime(self):
+        # Hooks report how long calls really took.
+        exempt = ("runtime/", "trace/hook_chain.h")
+        direct = re.compile(r"[cC]lock::now|std::j?thread\b|sleep_(for|until)|\.wait_(for|until)")
+        source = ROOT / "sdk/src"
+        breaches = [
+            file.name
+            for file in sorted(source.rglob("*.*"))
+            if not str(file.relative_to(source)).startswith(exempt)
+            and direct.search(file.read_text())
+        ]
+        self.assertEqual(breaches, [])
+
     def test_public_headers_need_only_the_standard_library(self):
         foreign = [
             (file.name, header)

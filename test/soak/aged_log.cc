@@ -1,8 +1,8 @@
 #include "test/soak/aged_log.h"
 
 #include "gantry/v1/consumer.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/support/clients/clients.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 
@@ -66,9 +66,9 @@ void AgedLog::fillCacheOf(const ReplicaProcess& replica, std::uint64_t messages)
   request.set_max_messages(1);
   v1::QueueOffset& from = *request.add_from();
   for (; from.offset() < messages; from.set_offset(from.offset() + kMessagesPerChunk / 2)) {
-    must(std::make_shared<sdk::Caller>()->call<v1::ReadResponse>(
-        sdk::channelTo(replica.endpoint()), "/gantry.v1.ConsumerService/Read", request,
-        {sdk::deadlineAfter(kPatience), sdk::CallKind::kReadOnly}));
+    must(newCaller()->call<v1::ReadResponse>(
+        plainChannel(replica.endpoint()), "/gantry.v1.ConsumerService/Read", request,
+        {sdk::Runtime::system().deadlineAfter(kPatience), sdk::CallKind::kReadOnly}));
   }
 }
 

@@ -5,6 +5,10 @@
 
 namespace gantry {
 
+namespace sdk {
+class Runtime;
+}
+
 /// `$NAMESRV_ADDR` if it is set and not empty, else "127.0.0.1:8081".
 std::string defaultEndpoint();
 
@@ -42,6 +46,8 @@ struct ClientOptions {
   std::chrono::milliseconds requestTimeout = std::chrono::seconds(3);
   Credentials credentials = defaultCredentials();
   TlsOptions tls;
+  /// Leave it null. GantryMQ's own simulation replaces the clock and the network through it.
+  sdk::Runtime* runtime = nullptr;
 };
 
 }  // namespace gantry

@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <functional>
-#include <thread>
 
 #include "sdk/src/admin/broker_set.h"
 #include "sdk/src/admin/operations.h"
@@ -22,15 +21,16 @@ constexpr auto kGlance = 1s;
 constexpr auto kHandover = 10s;
 
 Deadline handoverDeadline(Router& router) {
-  return std::max(router.requestDeadline(), deadlineAfter(kHandover));
+  return std::max(router.requestDeadline(), router.runtime().deadlineAfter(kHandover));
 }
 
 template <typename Response>
 std::future<Result<Response>> glance(Router& router, const std::string& address, const char* method,
                                      const google::protobuf::MessageLite& request) {
-  const CallOptions options{.deadline = std::min(router.requestDeadline(), deadlineAfter(kGlance)),
-                            .kind = CallKind::kReadOnly,
-                            .waitForConnection = false};
+  const CallOptions options{
+      .deadline = std::min(router.requestDeadline(), router.runtime().deadlineAfter(kGlance)),
+      .kind = CallKind::kReadOnly,
+      .waitForConnection = false};
   return futureOf<Response>([&](auto done) {
     router.caller().callAsync<Response>(router.channelTo(address), method, request, options,
                                         std::move(done));
@@ -63,9 +63,9 @@ std::vector<ReplicaSurvey> survey(Router& router, const std::vector<Route>& rout
   };
   for (std::size_t i = 0; i < routes.size(); ++i) {
     const Route& route = routes[i];
-    groups[i] = {route.broker, route.channel ? addressOf(*route.channel) : "", route.epoch};
+    groups[i] = {route.broker, route.channel ? route.channel->address : "", route.epoch};
     if (route.channel) ask(groups[i], groups[i].routedMaster);
-    for (const ChannelPtr& slave : route.slaves) ask(groups[i], addressOf(*slave));
+    for (const ChannelPtr& slave : route.slaves) ask(groups[i], slave->address);
   }
   collect();
   for (ReplicaSurvey& group : groups) {
@@ -93,7 +93,7 @@ Result<ReplicaInfo> awaitMaster(Router& router, const std::string& broker, const
                                 const IsSettled& isSettled) {
   const Deadline deadline = handoverDeadline(router);
   while (true) {
-    const bool overdue = Clock::now() >= deadline;
+    const bool overdue = router.runtime().now() >= deadline;
     const std::optional<ReplicaInfo> master = look();
     if (master && (overdue || isSettled(*master))) return *master;
     if (overdue) {
@@ -103,7 +103,7 @@ Result<ReplicaInfo> awaitMaster(Router& router, const std::string& broker, const
                                wire::quoted(broker)),
                    Error::Effect::kUnknown);
     }
-    std::this_thread::sleep_for(20ms);
+    router.runtime().sleepUntil(router.runtime().deadlineAfter(20ms));
   }
 }
 
@@ -175,7 +175,7 @@ Result<std::vector<ReplicaInfo>> describeCluster(Router& router, Coverage* cover
   if (!routes) return routes.error();
   const bool findsMissing = coverage != nullptr && router.hasNameServer();
   const auto askTopics = [&](const Route* route, const v1::ListRequest& request) {
-    return glance<v1::ListTopicsResponse>(router, addressOf(*route->channel), kListTopics.method,
+    return glance<v1::ListTopicsResponse>(router, route->channel->address, kListTopics.method,
                                           request);
   };
   std::vector<std::pair<const Route*, std::future<Result<v1::ListTopicsResponse>>>> topics;

@@ -3,7 +3,6 @@
 
 #include <map>
 #include <set>
-#include <thread>
 
 #include "sdk/src/admin/admin_types.h"
 #include "sdk/src/admin/operations.h"
@@ -99,7 +98,7 @@ class TopicChange {
     v1::Placement& placement = *request.mutable_settings()->mutable_placement();
     for (const std::string& broker : brokers_.names()) placement.add_brokers(broker);
     placement.set_initial_brokers(placement.brokers_size());
-    placement.set_create_time_ms(toEpochMs(std::chrono::system_clock::now()));
+    placement.set_create_time_ms(runtime_.calendarMs());
     const auto created =
         brokers_.start<v1::TopicResponse>(std::ranges::min(brokers_.names()), kPutTopic, request)
             .get();
@@ -234,12 +233,13 @@ class TopicChange {
       });
     };
     const Deadline deadline = router_.requestDeadline();
-    while (!shown(freshRoutes(router_, name())) && Clock::now() < deadline) {
-      std::this_thread::sleep_for(5ms);
+    while (!shown(freshRoutes(router_, name())) && runtime_.now() < deadline) {
+      runtime_.sleepUntil(runtime_.deadlineAfter(5ms));
     }
   }
 
   Router& router_;
+  Runtime& runtime_ = router_.runtime();
   BrokerSet brokers_;
   const v1::PutTopicRequest request_;
   const Names wanted_;

@@ -164,7 +164,7 @@ Result<std::vector<ReceivedMessage>> AssignedSource::poll(Deadline deadline) {
       return messages;
     }
     if (waited) return messages;
-    waited = changed_.wait_until(lock, deadline) == std::cv_status::timeout;
+    waited = !runtime_.waitUntil(changed_, lock, deadline);
   }
 }
 
@@ -234,7 +234,7 @@ void AssignedSource::startFetch(const Name& name, Share& share) {
   request.set_max_messages(static_cast<std::uint32_t>(options_.maxPollMessages));
   request.set_wait_ms(kReadWait.count());
 
-  share.fetch = std::make_shared<Fetch>();
+  share.fetch = std::make_shared<Fetch>(Fetch{std::make_shared<Caller>(runtime_)});
   router_->callGroupAsync<v1::ReadResponse>(
       name.broker, kRead, request,
       {.call = {router_->requestDeadline() + kReadWait, CallKind::kReadOnly},
@@ -265,7 +265,7 @@ void AssignedSource::finishFetch(const Name& name, const std::shared_ptr<Fetch>&
   } else {
     log(LogLevel::kWarning, fmt::format("reading topic {} again: {}", wire::quoted(name.topic),
                                         response.error().message()));
-    loop::runAfter(kPauseBeforeRefetch, [self = shared_from_this(), name, fetch] {
+    runtime_.runAfter(kPauseBeforeRefetch, [self = shared_from_this(), name, fetch] {
       const std::lock_guard lock(self->mutex_);
       self->finishFetch(name, fetch, v1::ReadResponse());  // An empty answer, so poll() asks again.
     });
@@ -276,8 +276,10 @@ void AssignedSource::finishFetch(const Name& name, const std::shared_ptr<Fetch>&
 
 void AssignedSource::Share::heed(const Router& router, const std::string& named,
                                  const ChannelPtr& answered) {
-  if (readFrom && readFrom != answered) shunSlavesUntil = deadlineAfter(kSlaveShunTime);
-  readFrom = named.empty() || Clock::now() < shunSlavesUntil ? nullptr : router.channelTo(named);
+  if (readFrom && readFrom != answered)
+    shunSlavesUntil = router.runtime().deadlineAfter(kSlaveShunTime);
+  readFrom =
+      named.empty() || router.runtime().now() < shunSlavesUntil ? nullptr : router.channelTo(named);
 }
 
 void AssignedSource::discardFetch(Share& share) {
@@ -299,8 +301,8 @@ Status AssignedSource::storeDue(Lock& lock) {
   for (auto& [name, commit] : commits_) commit.again = commit.running;
   startCommits();
   const auto running = [](const auto& entry) { return entry.second.running; };
-  if (changed_.wait_until(lock, router_->requestDeadline(),
-                          [&] { return std::ranges::none_of(commits_, running); })) {
+  if (runtime_.waitUntil(changed_, lock, router_->requestDeadline(),
+                         [&] { return std::ranges::none_of(commits_, running); })) {
     return commitStatus_;
   }
   return Error(ErrorCode::kDeadlineExceeded,

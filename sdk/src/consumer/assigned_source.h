@@ -61,7 +61,7 @@ class AssignedSource final : public PullSource,
   };
   /// One Read and its answer. Changing a share's cursors from outside discards it.
   struct Fetch {
-    std::shared_ptr<Caller> caller = std::make_shared<Caller>();
+    std::shared_ptr<Caller> caller;
     std::shared_ptr<const ReceivedBatch> batch;  ///< Set once answered.
     v1::ReadResponse response;
     Status refusal;
@@ -126,6 +126,7 @@ class AssignedSource final : public PullSource,
 
   const PullConsumerOptions options_;
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Shares shares_;

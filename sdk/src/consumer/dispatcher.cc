@@ -27,9 +27,10 @@ bool callListener(const ListenerCallbacks& callbacks, const std::vector<Received
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Options& options, ListenerCallbacks callbacks,
+Dispatcher::Dispatcher(Runtime& runtime, const Options& options, ListenerCallbacks callbacks,
                        std::shared_ptr<ConsumerHooks> hooks)
-    : options_(options),
+    : runtime_(runtime),
+      options_(options),
       hooks_(std::move(hooks)),
       allowance_(options.maxMessages.value_or(UINT64_MAX)),
       callbacks_(std::make_shared<const ListenerCallbacks>(std::move(callbacks))) {}
@@ -54,7 +55,7 @@ void Dispatcher::prune() {
 }
 
 void Dispatcher::reportRefusal(const Error& error) {
-  pool::post([self = shared_from_this(), error] {
+  runtime_.postToPool([self = shared_from_this(), error] {
     const Gate::Pass pass(self->gate_);
     std::unique_lock lock(self->mutex_);
     const auto callbacks = self->callbacks_;
@@ -76,14 +77,14 @@ void Dispatcher::stop() {
 }
 
 void Dispatcher::drain(Deadline deadline) {
-  gate_.waitUntilIdle(deadline);
+  gate_.waitUntilIdle(runtime_, deadline);
   std::shared_ptr<const ListenerCallbacks> callbacks;  // Destroyed after the lock is let go.
   const std::lock_guard lock(mutex_);
   callbacks.swap(callbacks_);
 }
 
 void Dispatcher::postWorker() {
-  pool::post([self = shared_from_this()] { self->work(); });
+  runtime_.postToPool([self = shared_from_this()] { self->work(); });
 }
 
 bool Dispatcher::hasWork() {
@@ -144,7 +145,7 @@ Worklist::Index Dispatcher::runCall(LeasedBatch& batch, Worklist::Index first,
     }
     handout.add(std::move(*message));
   }
-  const std::size_t count = !stopped_ && batch.held() ? takeAllowance(messages.size()) : 0;
+  const std::size_t count = !stopped_ && batch.held(runtime_) ? takeAllowance(messages.size()) : 0;
   if (count == 0) return giveBack();
   while (messages.size() > count) messages.pop_back();
 

@@ -49,7 +49,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     std::optional<std::uint64_t> maxMessages;
   };
 
-  Dispatcher(const Options& options, ListenerCallbacks callbacks,
+  Dispatcher(Runtime& runtime, const Options& options, ListenerCallbacks callbacks,
              std::shared_ptr<ConsumerHooks> hooks);
 
   void submit(std::shared_ptr<LeasedBatch> batch, std::shared_ptr<OutcomeObserver> observer);
@@ -85,6 +85,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
                           std::vector<ReceivedMessage>& messages);
   std::size_t takeAllowance(std::size_t wanted);
 
+  Runtime& runtime_;
   const Options options_;
   const std::shared_ptr<ConsumerHooks> hooks_;
   Gate gate_;

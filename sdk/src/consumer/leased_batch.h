@@ -11,7 +11,7 @@
 #include "gantry/v1/consumer.pb.h"
 #include "sdk/src/consumer/worklist.h"
 #include "sdk/src/message/received_batch.h"
-#include "sdk/src/runtime/clock.h"
+#include "sdk/src/runtime/runtime.h"
 
 namespace gantry::sdk {
 
@@ -41,8 +41,8 @@ class LeasedBatch {
   [[nodiscard]] Result<ReceivedMessage> message(Worklist::Index index) const;
   /// Whether the messages are still this member's. For ordered ones that takes proof, because a
   /// process that was frozen has not yet heard that they went to another.
-  [[nodiscard]] bool held() const {
-    return work_.ordered() ? term_->coversTime(Clock::now()) : !term_->revoked();
+  [[nodiscard]] bool held(const Runtime& runtime) const {
+    return work_.ordered() ? term_->coversTime(runtime.now()) : !term_->revoked();
   }
 
   /// Appends the outcomes that are new, as ranges. Returns how many of those messages were tried.

@@ -41,16 +41,17 @@ Result<std::vector<v1::Membership>> planMemberships(const GroupOptions& options,
   if (const Status hooks = checkHooks("consumeMessageHooks", options.consumeMessageHooks); !hooks) {
     return hooks.error();
   }
+  Runtime& runtime = Runtime::of(options);
   v1::Membership common;
   common.set_group(options.group);
-  common.set_member(uniqueClientName());
+  common.set_member(runtime.newClientName());
   common.set_order(order);
   common.set_timeout_ms(options.sessionTimeout.count());
   toProto(options.startPosition, *common.mutable_start());
   if (options.messageModel == MessageModel::kBroadcasting) {
     const bool temporary = options.broadcastName.empty();
     common.mutable_broadcast()->set_temporary(temporary);
-    common.mutable_broadcast()->set_name(temporary ? fmt::format("{:016x}", randomNumber())
+    common.mutable_broadcast()->set_name(temporary ? fmt::format("{:016x}", runtime.randomNumber())
                                                    : options.broadcastName);
   }
 
@@ -161,26 +162,6 @@ Result<std::uint64_t> offsetOf(const v1::GetOffsetsResponse& response, const Mes
                            wire::quoted(queue.topic), queue.id, response.offsets_size()));
 }
 
-Status checkPhase(Phase phase, Phase needed) {
-  if (phase == needed) return {};
-  if (phase == Phase::kShutDown) return shutDownError();
-  return Error(ErrorCode::kFailedPrecondition,
-               phase == Phase::kNew ? "the consumer is not started. Call start() first."
-                                    : "the consumer is already started.");
-}
-
 Error shutDownError() { return {ErrorCode::kCancelled, "the consumer was shut down."}; }
-
-Error tooLateError(std::string_view call) {
-  return {ErrorCode::kFailedPrecondition,
-          fmt::format("{} came after start() and was ignored. Call it first, or make another "
-                      "consumer.",
-                      call)};
-}
-
-Status checkHandle(const void* impl) {
-  if (impl != nullptr) return checkNotForked();
-  return Error(ErrorCode::kFailedPrecondition, "the consumer was moved from.");
-}
 
 }  // namespace gantry::sdk

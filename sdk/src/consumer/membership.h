@@ -55,33 +55,6 @@ Result<v1::GetOffsetsResponse> getOffsets(Router& router, const std::string& bro
 /// Fails if the topic has no such queue.
 Result<std::uint64_t> offsetOf(const v1::GetOffsetsResponse& response, const MessageQueue& queue);
 
-enum class Phase { kNew, kStarted, kShutDown };
-
-/// Fails with kFailedPrecondition or kCancelled, and says why, unless `phase` is `needed`.
-Status checkPhase(Phase phase, Phase needed);
 Error shutDownError();
-/// For a configuring call, named by `call`, that came after start().
-Error tooLateError(std::string_view call);
-
-/// Fails if the consumer was moved from or inherited through fork(). Takes no lock.
-Status checkHandle(const void* impl);
-
-/// Calls a method of a consumer's state, which stays alive even if the consumer is destroyed
-/// meanwhile, as its own listener may do.
-template <typename Impl, typename Method, typename... Arguments>
-auto invoke(const std::shared_ptr<Impl>& handle, Method method, Arguments&&... arguments)
-    -> std::invoke_result_t<Method, Impl&, Arguments...> {
-  if (const Status usable = checkHandle(handle.get()); !usable) return usable.error();
-  return (*std::shared_ptr<Impl>(handle).*method)(std::forward<Arguments>(arguments)...);
-}
-
-/// Shuts a consumer's state down, passing `arguments` on. A forked child can only make sure that it
-/// is never destroyed.
-template <typename Impl, typename... Arguments>
-void retire(std::shared_ptr<Impl> impl, Arguments... arguments) {
-  if (!impl) return;
-  if (checkHandle(impl.get())) return impl->shutdown(arguments...);
-  static_cast<void>(std::make_unique<std::shared_ptr<Impl>>(std::move(impl)).release());
-}
 
 }  // namespace gantry::sdk

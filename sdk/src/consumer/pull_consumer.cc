@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "sdk/src/consumer/assigned_source.h"
-#include "sdk/src/consumer/membership.h"
+#include "sdk/src/consumer/lifecycle.h"
 #include "sdk/src/consumer/subscribed_source.h"
 #include "sdk/src/runtime/conversions.h"
 #include "sdk/src/trace/polled_messages.h"
@@ -16,18 +16,10 @@ namespace gantry {
 
 using sdk::Phase;
 
-class DefaultLitePullConsumer::Impl {
+class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
  public:
-  explicit Impl(PullConsumerOptions options) : options_(std::move(options)) {}
-
-  void subscribe(std::string topic, MessageSelector selector) {
-    const std::lock_guard lock(mutex_);
-    if (phase_ == Phase::kNew) {
-      selectors_[std::move(topic)] = std::move(selector);
-    } else {
-      misuse_ = sdk::tooLateError("subscribe()");
-    }
-  }
+  explicit Impl(PullConsumerOptions options)
+      : ConsumerLifecycle(options), options_(std::move(options)) {}
 
   Status start() {
     if (Status launched = launch(); !launched) return launched;
@@ -63,13 +55,13 @@ class DefaultLitePullConsumer::Impl {
 
   Result<std::vector<ReceivedMessage>> poll(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
-    if (const Status started = sdk::checkPhase(phase_, Phase::kStarted); !started) {
+    if (const Status started = checkPhase(Phase::kStarted); !started) {
       return started.error();
     }
     if (!misuse_) return misuse_.error();
     lock.unlock();
     if (options_.autoCommit) polled_->finish(polled_->takeOwn(), ConsumeOutcome::kConsumed);
-    Result<std::vector<ReceivedMessage>> messages = source_->poll(sdk::deadlineAfter(timeout));
+    Result<std::vector<ReceivedMessage>> messages = source_->poll(runtime_.deadlineAfter(timeout));
     if (messages) polled_->add(*messages);
     return messages;
   }
@@ -130,11 +122,6 @@ class DefaultLitePullConsumer::Impl {
     return assigned_ ? assigned_->expiredCount() : 0;
   }
 
-  Result<ConsumerCounters> counters() const {
-    const std::lock_guard lock(mutex_);
-    return hooks_ ? hooks_->counters() : ConsumerCounters();
-  }
-
   /// `asked`: the application has called shutdown(). A destructor also runs when a loop returns
   /// with an error, so it says nothing about the work on the last poll.
   void shutdown(bool asked) {
@@ -165,7 +152,7 @@ class DefaultLitePullConsumer::Impl {
 
   Status launch() {
     const std::lock_guard lock(mutex_);
-    if (Status fresh = sdk::checkPhase(phase_, Phase::kNew); !fresh) return fresh;
+    if (Status fresh = checkPhase(Phase::kNew); !fresh) return fresh;
     if (Status size =
             sdk::checkCount("maxPollMessages", options_.maxPollMessages, sdk::kMaxPerCall);
         !size) {
@@ -174,16 +161,8 @@ class DefaultLitePullConsumer::Impl {
     if (options_.autoCommit) {
       if (Status name = wire::checkGroupName(options_.group); !name) return name;
     }
-    auto memberships = sdk::planMemberships(options_, selectors_, v1::ORDER_OF_GROUP);
+    auto memberships = open(options_, v1::ORDER_OF_GROUP);
     if (!memberships) return memberships.error();
-    auto router = sdk::Router::create(options_);
-    if (!router) return router.error();
-
-    phase_ = Phase::kStarted;
-    router_ = std::move(*router);
-    hooks_ = std::make_shared<sdk::ConsumerHooks>(
-        options_, router_,
-        memberships->empty() ? sdk::uniqueClientName() : memberships->front().member());
     polled_ = std::make_unique<sdk::PolledMessages>(hooks_);
     if (memberships->empty()) {
       progressGroup_ = options_.group;
@@ -196,11 +175,6 @@ class DefaultLitePullConsumer::Impl {
       source_ = subscribed_.get();
     }
     return {};
-  }
-
-  Status checkStarted() const {
-    const std::lock_guard lock(mutex_);
-    return sdk::checkPhase(phase_, Phase::kStarted);
   }
 
   Status checkGroup(const std::string& call) const {
@@ -244,13 +218,7 @@ class DefaultLitePullConsumer::Impl {
   }
 
   PullConsumerOptions options_;
-  mutable std::mutex mutex_;
-  Phase phase_ = Phase::kNew;
-  sdk::Selectors selectors_;
-  Status misuse_;
   // These are set once, and read without the lock afterwards.
-  std::shared_ptr<sdk::Router> router_;
-  std::shared_ptr<sdk::ConsumerHooks> hooks_;
   std::unique_ptr<sdk::PolledMessages> polled_;
   std::string progressGroup_;
   std::unique_ptr<sdk::SubscribedSource> subscribed_;
@@ -276,7 +244,8 @@ DefaultLitePullConsumer& DefaultLitePullConsumer::operator=(
 DefaultLitePullConsumer::~DefaultLitePullConsumer() { sdk::retire(impl_, /*asked=*/false); }
 
 void DefaultLitePullConsumer::subscribe(std::string topic, MessageSelector selector) {
-  if (sdk::checkHandle(impl_.get())) impl_->subscribe(std::move(topic), std::move(selector));
+  if (sdk::checkHandle(impl_.get()))
+    static_cast<void>(impl_->subscribe(std::move(topic), std::move(selector)));
 }
 
 Status DefaultLitePullConsumer::start() { return sdk::invoke(impl_, &Impl::start); }

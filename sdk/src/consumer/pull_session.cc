@@ -32,7 +32,7 @@ void PullSession::take(Handout& handout) {
   while (!waiting_.empty() && !handout.full()) {
     Span& span = waiting_.front();
     LeasedBatch& batch = *span.batch;
-    if (!batch.held()) {
+    if (!batch.held(runtime_)) {
       release(span);
       waiting_.pop_front();
       continue;
@@ -84,7 +84,7 @@ std::future<Status> PullSession::commit() {
   std::promise<Status> promise;
   std::future<Status> future = promise.get_future();
   ++commitsPosted_;
-  loop::post([self = self(), taken = forgetTaken(), promise = std::move(promise)]() mutable {
+  runtime_.post([self = self(), taken = forgetTaken(), promise = std::move(promise)]() mutable {
     const std::lock_guard lock(self->inbox_->mutex);
     --self->commitsPosted_;
     self->flush();  // Apart, so that the broker's answer is about these spans alone.
@@ -104,7 +104,7 @@ void PullSession::releaseTaken() {
 void PullSession::update() {
   if (!inbox_->open()) releaseWaiting();
   if (std::exchange(updatePosted_, true)) return;
-  loop::post([self = self()] {
+  runtime_.post([self = self()] {
     const std::lock_guard lock(self->inbox_->mutex);
     self->updatePosted_ = false;
     self->flush();
@@ -114,7 +114,7 @@ void PullSession::update() {
 void PullSession::close() {
   waiting_.clear();
   taken_.clear();
-  loop::post([self = self()] {
+  runtime_.post([self = self()] {
     std::unique_lock lock(self->inbox_->mutex);
     self->flush();
     lock.unlock();
@@ -184,7 +184,7 @@ void PullSession::releaseWaiting() {
 
 void PullSession::flush(bool exactCredit, Confirmation done) {
   if (!inbox_->open()) releaseWaiting();
-  window_.advance(Clock::now(), std::exchange(takenSinceFlush_, 0));
+  window_.advance(runtime_.now(), std::exchange(takenSinceFlush_, 0));
   // What is taken still counts against the credit, so only the rest of it fetches ahead.
   const std::size_t ahead = credit() - std::min(credit(), takenMessages_);
   if (!inbox_->open()) {

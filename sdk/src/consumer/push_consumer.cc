@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "sdk/src/consumer/membership.h"
+#include "sdk/src/consumer/lifecycle.h"
 #include "sdk/src/consumer/push_session.h"
 #include "sdk/src/consumer/subscription.h"
 #include "sdk/src/runtime/logging.h"
@@ -34,6 +34,10 @@ Listener adapt(std::shared_ptr<BasicMessageListener<Verdict>> listener) {
           maxBatchSize, std::is_same_v<Verdict, OrderlyStatus>};
 }
 
+void logIfLate(const Status& allowed) {
+  if (!allowed) sdk::log(LogLevel::kError, allowed.error().message());
+}
+
 Status checkSetup(const ConsumerOptions& options, const sdk::Selectors& selectors,
                   const Listener& listener) {
   if (selectors.empty() || !listener.consume) {
@@ -54,18 +58,16 @@ Status checkSetup(const ConsumerOptions& options, const sdk::Selectors& selector
 
 }  // namespace
 
-class DefaultMQPushConsumer::Impl {
+class DefaultMQPushConsumer::Impl : public sdk::ConsumerLifecycle {
  public:
-  explicit Impl(ConsumerOptions options) : options_(std::move(options)) {}
-
-  void subscribe(std::string topic, MessageSelector selector) {
-    const std::lock_guard lock(mutex_);
-    if (mayConfigure("subscribe()")) selectors_[std::move(topic)] = std::move(selector);
-  }
+  explicit Impl(ConsumerOptions options)
+      : ConsumerLifecycle(options), options_(std::move(options)) {}
 
   void setListener(Listener listener) {
     const std::lock_guard lock(mutex_);
-    if (mayConfigure("registerMessageListener()")) std::swap(listener_, listener);
+    const Status allowed = checkConfigurable("registerMessageListener()");
+    if (allowed) std::swap(listener_, listener);
+    logIfLate(allowed);
   }
 
   Status start() {
@@ -79,9 +81,9 @@ class DefaultMQPushConsumer::Impl {
 
   Status waitUntilLive(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
-    if (!board_) return sdk::checkPhase(phase_, Phase::kStarted);
+    if (!board_) return checkPhase(Phase::kStarted);
     lock.unlock();
-    return board_->awaitLive(sdk::deadlineAfter(timeout));
+    return board_->awaitLive(runtime_.deadlineAfter(timeout));
   }
 
   Status status() const {
@@ -90,21 +92,16 @@ class DefaultMQPushConsumer::Impl {
     return refusal.ok() ? misuse_ : refusal;
   }
 
-  Result<ConsumerCounters> counters() const {
-    const std::lock_guard lock(mutex_);
-    return hooks_ ? hooks_->counters() : ConsumerCounters();
-  }
-
   void shutdown() {
     std::unique_lock lock(mutex_);
     const Phase phase = std::exchange(phase_, Phase::kShutDown);
     if (!dispatcher_) return;
     if (phase == Phase::kStarted) {
-      drainDeadline_ = sdk::deadlineAfter(options_.drainTimeout);
+      drainDeadline_ = runtime_.deadlineAfter(options_.drainTimeout);
       dispatcher_->stop();
       board_->noteShutDown();
       // The loop carries this through, so that it also happens when the caller is the listener.
-      sdk::loop::post([subscriptions = std::move(subscriptions_), deadline = drainDeadline_] {
+      runtime_.post([subscriptions = std::move(subscriptions_), deadline = drainDeadline_] {
         for (const auto& subscription : subscriptions) {
           for (const auto& session : subscription->stop()) {
             static_cast<sdk::PushSession&>(*session).drain(deadline);
@@ -122,30 +119,18 @@ class DefaultMQPushConsumer::Impl {
   }
 
  private:
-  bool mayConfigure(std::string_view call) {
-    if (phase_ == Phase::kNew) return true;
-    misuse_ = sdk::tooLateError(call);
-    sdk::log(LogLevel::kError, misuse_.error().message());
-    return false;
-  }
-
   Status launch() {
     const std::lock_guard lock(mutex_);
-    if (Status fresh = sdk::checkPhase(phase_, Phase::kNew); !fresh) return fresh;
+    if (Status fresh = checkPhase(Phase::kNew); !fresh) return fresh;
     if (Status checked = checkSetup(options_, selectors_, listener_); !checked) return checked;
     const v1::Order order = !listener_.orderly                          ? v1::ORDER_NONE
                             : options_.orderScope == OrderScope::kQueue ? v1::ORDER_QUEUE
                                                                         : v1::ORDER_KEY;
-    auto memberships = sdk::planMemberships(options_, selectors_, order);
+    auto memberships = open(options_, order);
     if (!memberships) return memberships.error();
-    auto router = sdk::Router::create(options_);
-    if (!router) return router.error();
-
-    phase_ = Phase::kStarted;
-    router_ = std::move(*router);
-    hooks_ = std::make_shared<sdk::ConsumerHooks>(options_, router_, memberships->front().member());
-    board_ = std::make_shared<sdk::SessionBoard>();
+    board_ = std::make_shared<sdk::SessionBoard>(runtime_);
     dispatcher_ = std::make_shared<sdk::Dispatcher>(
+        runtime_,
         sdk::Dispatcher::Options{
             .concurrency = options_.concurrency,
             .maxBatchSize = listener_.maxBatchSize,
@@ -166,16 +151,10 @@ class DefaultMQPushConsumer::Impl {
     return {};
   }
 
-  mutable std::mutex mutex_;
   ConsumerOptions options_;
-  Phase phase_ = Phase::kNew;
-  sdk::Selectors selectors_;
   Listener listener_;
-  Status misuse_;
   std::vector<std::shared_ptr<sdk::Subscription>> subscriptions_;
   // These are set once, and read without the lock afterwards.
-  std::shared_ptr<sdk::Router> router_;
-  std::shared_ptr<sdk::ConsumerHooks> hooks_;
   std::shared_ptr<sdk::SessionBoard> board_;
   std::shared_ptr<sdk::Dispatcher> dispatcher_;
   sdk::Deadline drainDeadline_;
@@ -197,7 +176,8 @@ DefaultMQPushConsumer& DefaultMQPushConsumer::operator=(DefaultMQPushConsumer&& 
 DefaultMQPushConsumer::~DefaultMQPushConsumer() { shutdown(); }
 
 void DefaultMQPushConsumer::subscribe(std::string topic, MessageSelector selector) {
-  if (sdk::checkHandle(impl_.get())) impl_->subscribe(std::move(topic), std::move(selector));
+  if (sdk::checkHandle(impl_.get()))
+    logIfLate(impl_->subscribe(std::move(topic), std::move(selector)));
 }
 
 void DefaultMQPushConsumer::registerMessageListener(

@@ -19,7 +19,7 @@ std::shared_ptr<PushSession> PushSession::self() {
 
 void PushSession::drain(Deadline deadline) {
   draining_ = true;
-  drainTimer_ = loop::runAt(deadline, [self = self()] {
+  drainTimer_ = runtime_.runAt(deadline, [self = self()] {
     self->flush();
     self->leave(self->ordered_ ? Parting::kBreak : Parting::kRelease);
   });
@@ -32,7 +32,7 @@ void PushSession::onCallFinished() {
 
 void PushSession::onRunFinished() {
   if (flushPosted_.load() || flushPosted_.exchange(true)) return;
-  loop::post([self = self()] {
+  runtime_.post([self = self()] {
     self->flushPosted_ = false;
     self->flush();
   });
@@ -77,13 +77,13 @@ void PushSession::flush() {
   std::erase_if(batches_, [](const auto& batch) { return batch->work().finished(); });
 
   // Credit goes first, or what is released here could come straight back.
-  window_.advance(Clock::now(), tried);
+  window_.advance(runtime_.now(), tried);
   adjustCredit(/*exactly=*/false);
   settle(std::move(settlements));
   if (!allConfirmed()) flushAtOnce_ = false;
 
   if (draining_ && batches_.empty()) {
-    loop::cancel(drainTimer_);
+    runtime_.cancel(drainTimer_);
     leave(Parting::kRelease);
   }
 }

@@ -45,7 +45,7 @@ class PushSession final : public Session, public OutcomeObserver {
   std::vector<std::shared_ptr<LeasedBatch>> batches_;  ///< Those with uncollected messages.
   std::size_t waitingInChains_ = 0;
   bool draining_ = false;
-  loop::Timer drainTimer_;
+  Timer drainTimer_;
   std::atomic<bool> flushAtOnce_ = true;
   std::atomic<bool> flushPosted_ = false;
 };

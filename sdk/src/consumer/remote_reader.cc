@@ -28,24 +28,25 @@ void RemoteReader::read(const v1::Delivery& delivery, ChannelPtr master, Done do
   from.set_queue(static_cast<std::uint32_t>(delivery.lane()));
   from.set_offset(delivery.remote().offset());
 
-  if (!slave_ || addressOf(*slave_) != delivery.remote().address()) {
+  if (!slave_ || slave_->address != delivery.remote().address()) {
     slave_ = router_->channelTo(delivery.remote().address());
     shunnedUntil_ = Deadline::min();
   }
-  if (Clock::now() < shunnedUntil_) return readFrom(master, request, std::move(done));
-  readFrom(slave_, request,
-           [this, request, master = std::move(master),
-            done = std::move(done)](Messages messages) mutable {
-             if (messages || messages.error().code() == ErrorCode::kCancelled) {
-               return done(std::move(messages));
-             }
-             if (std::exchange(shunnedUntil_, deadlineAfter(kSlaveShunTime)) < Clock::now()) {
-               log(LogLevel::kWarning,
-                   fmt::format("reading topic {} from the master, because its slave failed: {}",
-                               wire::quoted(topic_), messages.error().message()));
-             }
-             readFrom(master, request, std::move(done));
-           });
+  if (runtime_.now() < shunnedUntil_) return readFrom(master, request, std::move(done));
+  readFrom(
+      slave_, request,
+      [this, request, master = std::move(master),
+       done = std::move(done)](Messages messages) mutable {
+        if (messages || messages.error().code() == ErrorCode::kCancelled) {
+          return done(std::move(messages));
+        }
+        if (std::exchange(shunnedUntil_, runtime_.deadlineAfter(kSlaveShunTime)) < runtime_.now()) {
+          log(LogLevel::kWarning,
+              fmt::format("reading topic {} from the master, because its slave failed: {}",
+                          wire::quoted(topic_), messages.error().message()));
+        }
+        readFrom(master, request, std::move(done));
+      });
 }
 
 void RemoteReader::readFrom(const ChannelPtr& replica, const v1::ReadRequest& request, Done done) {
@@ -58,7 +59,7 @@ void RemoteReader::readFrom(const ChannelPtr& replica, const v1::ReadRequest& re
         Messages messages = ReceivedBatch::parse(
             self->topic_, std::move(*response->mutable_batch()), self->broker_);
         if (!messages || answers(**messages, request)) return done(std::move(messages));
-        done(Error(ErrorCode::kUnavailable, addressOf(*replica) + " lacks some of the messages."));
+        done(Error(ErrorCode::kUnavailable, replica->address + " lacks some of the messages."));
       });
 }
 

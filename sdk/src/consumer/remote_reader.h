@@ -28,6 +28,7 @@ class RemoteReader : public std::enable_shared_from_this<RemoteReader> {
   void readFrom(const ChannelPtr& replica, const v1::ReadRequest& request, Done done);
 
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
   const std::string topic_;
   const std::string broker_;
   ChannelPtr slave_;  ///< Keeps the connection between deliveries.

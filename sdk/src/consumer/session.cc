@@ -29,7 +29,7 @@ constexpr auto kPlannedPause = 3s;
 constexpr int kSettlementsPerFrame = 2048;
 
 Error unreachableError(const Channel& replica) {
-  return {ErrorCode::kUnavailable, cannotConnect(replica) + "."};
+  return {ErrorCode::kUnavailable, replica.cannotConnect() + "."};
 }
 
 v1::Settlement releaseOf(const v1::Delivery& remote) {
@@ -45,7 +45,8 @@ v1::Settlement releaseOf(const v1::Delivery& remote) {
 }  // namespace
 
 Session::Session(Setup setup)
-    : setup_(std::move(setup)),
+    : runtime_(setup.router->runtime()),
+      setup_(std::move(setup)),
       seat_(setup_.board->addSeat()),
       remote_(std::make_shared<RemoteReader>(setup_.router, membership().topic(), broker())) {}
 
@@ -58,13 +59,13 @@ void Session::start() {
 }
 
 void Session::connectAfter(std::chrono::milliseconds delay) {
-  loop::cancel(stepTimer_);
-  stepTimer_ = loop::runAfter(delay, [self = shared_from_this()] { self->connect(); });
+  runtime_.cancel(stepTimer_);
+  stepTimer_ = runtime_.runAfter(delay, [self = shared_from_this()] { self->connect(); });
 }
 
 void Session::connect() {
   if (state_ != State::kWaiting) return;
-  if (finishing() && (orderly() || Clock::now() < finishBy_)) {
+  if (finishing() && (orderly() || runtime_.now() < finishBy_)) {
     return connectAfter(kFinishingCheck);
   }
   Router& router = *setup_.router;
@@ -85,7 +86,7 @@ void Session::connect() {
   }
   replica_ = std::move(round_.front());
   round_.pop_front();
-  if (hasChoice_ && isUnreachable(*replica_)) return lose(unreachableError(*replica_));
+  if (hasChoice_ && replica_->isUnreachable()) return lose(unreachableError(*replica_));
   openStream();
 }
 
@@ -97,7 +98,7 @@ void Session::followMaster() {
   epoch_ = group->epoch;
   if (stream_ && replica_ == master_) return;
   if (stream_) {
-    lose(Error(ErrorCode::kUnavailable, addressOf(*master_) + " has become master."),
+    lose(Error(ErrorCode::kUnavailable, master_->address + " has become master."),
          /*announced=*/true);
   }
   round_.clear();
@@ -110,7 +111,7 @@ void Session::checkReplica(Deadline now) {
     return lose(Error(ErrorCode::kUnavailable,
                       fmt::format("the broker was silent for {}.", describe(timeout_))));
   }
-  if (state_ == State::kConnecting && isUnreachable(*replica_)) {
+  if (state_ == State::kConnecting && replica_->isUnreachable()) {
     const Error error = unreachableError(*replica_);
     if (hasChoice_) return lose(error);
     // The stream goes on waiting, and so joins the moment that the broker is back.
@@ -122,16 +123,16 @@ void Session::checkReplica(Deadline now) {
   if (state_ == State::kLive || !hasChoice_) return;
   if (std::ranges::count(setup_.router->replicasToTry(broker(), /*silentToo=*/false), replica_) ==
       0) {
-    lose(Error(ErrorCode::kUnavailable, doesNotAnswer(*replica_)));
+    lose(Error(ErrorCode::kUnavailable, replica_->doesNotAnswer()));
   }
 }
 
 void Session::openStream() {
   state_ = State::kConnecting;
-  lastHeard_ = Clock::now();
+  lastHeard_ = runtime_.now();
   const auto self = shared_from_this();
-  stream_ = Stream::open<v1::SubscribeResponse>(
-      replica_, "/gantry.v1.ConsumerService/Subscribe",
+  stream_ = replica_->openStream<v1::SubscribeResponse>(
+      "/gantry.v1.ConsumerService/Subscribe",
       {.onOpen = [self] { self->join(); },
        .onMessage = [self](v1::SubscribeResponse& response) { self->receive(response); },
        .onClose =
@@ -145,7 +146,8 @@ void Session::join() {
   v1::SubscribeRequest request;
   v1::SubscribeRequest::Join& join = *request.mutable_join();
   *join.mutable_membership() = membership();
-  *join.mutable_membership()->mutable_start() = setup_.startRule.at(broker(), late_);
+  *join.mutable_membership()->mutable_start() =
+      setup_.startRule.at(broker(), late_, runtime_.now());
   *join.mutable_credit() = credit_;
   join.set_fetches(fetches_);
   for (const Unconfirmed& frame : unconfirmed_) {
@@ -154,7 +156,7 @@ void Session::join() {
     join.mutable_settlements()->MergeFrom(settlements);
   }
   state_ = State::kJoining;
-  lastPing_ = lastHeard_ = Clock::now();
+  lastPing_ = lastHeard_ = runtime_.now();
   stream_->write(request);
   // The answer to a join does not say what became of its settlements; the answers to these do.
   for (const Unconfirmed& frame : unconfirmed_) stream_->write(frame.request);
@@ -162,8 +164,8 @@ void Session::join() {
 
 void Session::tick() {
   if (state_ == State::kEnded) return;
-  tickTimer_ = loop::runAfter(kTickInterval, [self = shared_from_this()] { self->tick(); });
-  const Deadline now = Clock::now();
+  tickTimer_ = runtime_.runAfter(kTickInterval, [self = shared_from_this()] { self->tick(); });
+  const Deadline now = runtime_.now();
   if (stream_) checkReplica(now);
   if (state_ == State::kEnded) return;
   if (state_ == State::kLive && !parting_ &&
@@ -177,7 +179,7 @@ void Session::tick() {
 }
 
 void Session::receive(v1::SubscribeResponse& response) {
-  lastHeard_ = Clock::now();
+  lastHeard_ = runtime_.now();
   switch (response.response_case()) {
     case v1::SubscribeResponse::kError:
       return lose(wire::fromProto(response.error()), /*announced=*/true);
@@ -204,8 +206,7 @@ void Session::receiveJoined(const v1::SubscribeResponse::Joined& joined) {
   roundTrip_ = lastHeard_ - lastPing_;
   term_ = std::make_shared<LeaseTerm>();
   term_->extendTo(lastPing_ + timeout_);
-  log(LogLevel::kInfo,
-      fmt::format("joined {} at {}", describe(membership()), addressOf(*replica_)));
+  log(LogLevel::kInfo, fmt::format("joined {} at {}", describe(membership()), replica_->address));
   round_.clear();
   setbacks_ = 0;
   warned_ = false;
@@ -294,8 +295,8 @@ void Session::leave(Parting parting) {
     request.set_leave(true);
     stream_->write(request);
   }
-  stepTimer_ = loop::runAt(setup_.router->requestDeadline(),
-                           [self = shared_from_this()] { self->end(shutDownError()); });
+  stepTimer_ = runtime_.runAt(setup_.router->requestDeadline(),
+                              [self = shared_from_this()] { self->end(shutDownError()); });
 }
 
 void Session::lose(const Error& error, bool announced) {
@@ -345,7 +346,7 @@ void Session::awaitRights(const Error& denial) {
 
 void Session::noteSetback(const Error& error) {
   late_ = true;
-  const bool warns = !warned_ && (!planned_ || Clock::now() - lostAt_ > kPlannedPause);
+  const bool warns = !warned_ && (!planned_ || runtime_.now() - lostAt_ > kPlannedPause);
   const LogLevel level = warns                      ? LogLevel::kWarning
                          : warned_ || setbacks_ > 0 ? LogLevel::kDebug
                                                     : LogLevel::kInfo;
@@ -368,7 +369,7 @@ void Session::closeStream(State next) {
   if (stream_) std::exchange(stream_, nullptr)->cancel();
   if (std::exchange(state_, next) != State::kLive) return;
   term_->revoke();
-  lostAt_ = Clock::now();
+  lostAt_ = runtime_.now();
   finishBy_ = lostAt_ + kFinishingTime;
   setup_.board->noteLost(seat_);
   onLost();
@@ -377,8 +378,8 @@ void Session::closeStream(State next) {
 void Session::end(const Error& reason) {
   if (state_ == State::kEnded) return;
   const auto self = shared_from_this();  // The timers may hold the last references.
-  loop::cancel(tickTimer_);
-  loop::cancel(stepTimer_);
+  runtime_.cancel(tickTimer_);
+  runtime_.cancel(stepTimer_);
   watch_.reset();
   closeStream(State::kEnded);
   failUnconfirmed(Error(reason.code(), reason.message(), Error::Effect::kUnknown));

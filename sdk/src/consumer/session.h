@@ -77,6 +77,8 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Ends the session once the broker has confirmed, or after `requestTimeout`.
   void leave(Parting parting);
 
+  Runtime& runtime_;
+
  private:
   enum class State { kWaiting, kConnecting, kJoining, kLive, kEnded };
   struct Unconfirmed {
@@ -140,15 +142,15 @@ class Session : public std::enable_shared_from_this<Session> {
   Deadline lastPing_;  ///< The join counts as one.
   Deadline lastHeard_;
   Clock::duration roundTrip_{0};
-  Deadline lostAt_ = Clock::now();  ///< When it was last live.
+  Deadline lostAt_ = runtime_.now();  ///< When it was last live.
   Deadline finishBy_ = Deadline::min();
   int setbacks_ = 0;      ///< Rounds that have failed since it was last live.
   bool planned_ = false;  ///< That loss was announced.
   bool warned_ = false;
   bool denied_ = false;  ///< Since it was last live.
   bool late_ = false;    ///< An attempt to join has failed.
-  loop::Timer tickTimer_;
-  loop::Timer stepTimer_;  ///< The next attempt to connect, or the end of the wait to leave.
+  Timer tickTimer_;
+  Timer stepTimer_;  ///< The next attempt to connect, or the end of the wait to leave.
 };
 
 }  // namespace gantry::sdk

@@ -51,9 +51,11 @@ void SessionBoard::noteShutDown() {
 
 Status SessionBoard::awaitStart(Deadline deadline, std::function<void(const Error&)> onRefusal) {
   std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, std::min(deadline, deadlineAfter(kShortestUnjoinedStart)),
-                      [&] { return over() || allReached(State::kLive); });
-  changed_.wait_until(lock, deadline, [&] { return over() || allReached(State::kUnreachable); });
+  runtime_.waitUntil(changed_, lock,
+                     std::min(deadline, runtime_.deadlineAfter(kShortestUnjoinedStart)),
+                     [&] { return over() || allReached(State::kLive); });
+  runtime_.waitUntil(changed_, lock, deadline,
+                     [&] { return over() || allReached(State::kUnreachable); });
   running_ = refusal_.ok();
   if (refusal_.ok() && !shutDown_) onRefusal_ = std::move(onRefusal);
   return refusal_;
@@ -61,7 +63,8 @@ Status SessionBoard::awaitStart(Deadline deadline, std::function<void(const Erro
 
 Status SessionBoard::awaitLive(Deadline deadline) {
   std::unique_lock lock(mutex_);
-  if (changed_.wait_until(lock, deadline, [&] { return over() || allReached(State::kLive); })) {
+  if (runtime_.waitUntil(changed_, lock, deadline,
+                         [&] { return over() || allReached(State::kLive); })) {
     return refusal_.ok() && shutDown_ ? shutDownError() : refusal_;
   }
   const auto behind = std::ranges::find(seats_, State::kUnreachable, &Standing::state);
@@ -73,7 +76,7 @@ Status SessionBoard::awaitLive(Deadline deadline) {
 
 void SessionBoard::awaitEnded(Deadline deadline) {
   std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [&] { return allReached(State::kEnded); });
+  runtime_.waitUntil(changed_, lock, deadline, [&] { return allReached(State::kEnded); });
 }
 
 bool SessionBoard::running() const {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "sdk/src/runtime/clock.h"
+#include "sdk/src/runtime/runtime.h"
 
 namespace gantry::sdk {
 
@@ -19,6 +19,8 @@ namespace gantry::sdk {
 class SessionBoard {
  public:
   using Seat = std::size_t;
+
+  explicit SessionBoard(Runtime& runtime) : runtime_(runtime) {}
 
   Seat addSeat();
   void noteJoined(Seat seat);
@@ -52,6 +54,7 @@ class SessionBoard {
   [[nodiscard]] bool allReached(State least) const;
   [[nodiscard]] bool over() const { return !refusal_ || shutDown_; }
 
+  Runtime& runtime_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Standing> seats_;

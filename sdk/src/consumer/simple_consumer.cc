@@ -7,10 +7,9 @@
 #include <mutex>
 #include <set>
 #include <span>
-#include <thread>
 #include <utility>
 
-#include "sdk/src/consumer/membership.h"
+#include "sdk/src/consumer/lifecycle.h"
 #include "sdk/src/consumer/settler.h"
 #include "sdk/src/consumer/start_rule.h"
 #include "sdk/src/runtime/runtime.h"
@@ -37,8 +36,8 @@ struct Source {
   std::string broker;
 };
 
-milliseconds timeUntil(sdk::Deadline deadline) {
-  return std::max(0ms, std::chrono::ceil<milliseconds>(deadline - sdk::Clock::now()));
+milliseconds timeUntil(sdk::Deadline deadline, sdk::Deadline now) {
+  return std::max(0ms, std::chrono::ceil<milliseconds>(deadline - now));
 }
 
 /// Whether another try may soon find a broker that serves.
@@ -54,18 +53,11 @@ Error notReceivedError(const ReceivedMessage& message) {
 
 }  // namespace
 
-class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
+class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
+                             public std::enable_shared_from_this<Impl> {
  public:
-  explicit Impl(SimpleConsumerOptions options) : options_(std::move(options)) {}
-
-  void subscribe(std::string topic, MessageSelector selector) {
-    const std::lock_guard lock(mutex_);
-    if (phase_ == Phase::kNew) {
-      selectors_[std::move(topic)] = std::move(selector);
-    } else {
-      misuse_ = sdk::tooLateError("subscribe()");
-    }
-  }
+  explicit Impl(SimpleConsumerOptions options)
+      : ConsumerLifecycle(options), options_(std::move(options)) {}
 
   Status start() {
     if (Status launched = launch(); !launched) return launched;
@@ -75,8 +67,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
       shutdown();
       return joined;
     }
-    std::this_thread::sleep_until(started_ +
-                                  std::min(sdk::kShortestUnjoinedStart, options_.requestTimeout));
+    runtime_.sleepUntil(started_ + std::min(sdk::kShortestUnjoinedStart, options_.requestTimeout));
     return {};
   }
 
@@ -87,7 +78,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
           checkInvisibleTime(invisibleTime)}) {
       if (!status) return status.error();
     }
-    const sdk::Deadline deadline = sdk::deadlineAfter(options_.awaitDuration);
+    const sdk::Deadline deadline = runtime_.deadlineAfter(options_.awaitDuration);
     std::optional<sdk::Deadline> giveUp;  // Set while no broker answers.
     for (;;) {
       bool answered = false;
@@ -95,7 +86,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
           tryEach(maxMessages, deadline, invisibleTime, answered);
       if (messages) hooks_->lend(*messages);
       if (messages ? !messages->empty() : !isSetback(messages.error())) return messages;
-      const sdk::Deadline now = sdk::Clock::now();
+      const sdk::Deadline now = runtime_.now();
       if (answered) {
         if (now >= deadline) return std::vector<ReceivedMessage>();
         giveUp.reset();
@@ -104,7 +95,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
       } else if (now >= *giveUp) {
         return messages;
       }
-      if (!messages) std::this_thread::sleep_for(kPauseAfterSetback);
+      if (!messages) runtime_.sleepUntil(runtime_.deadlineAfter(kPauseAfterSetback));
     }
   }
 
@@ -138,21 +129,16 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
     return settler_->extend(message, invisibleTime);
   }
 
-  Result<ConsumerCounters> counters() const {
-    const std::lock_guard lock(mutex_);
-    return hooks_ ? hooks_->counters() : ConsumerCounters();
-  }
-
   void shutdown() {
     std::unique_lock lock(mutex_);
     if (std::exchange(phase_, Phase::kShutDown) != Phase::kStarted) return;
-    sdk::loop::cancel(heartbeatTimer_);
+    runtime_.cancel(heartbeatTimer_);
     const std::vector<sdk::ChannelPtr> replicas = joinedReplicas();
     lock.unlock();
     hooks_->closeTrace();
     router_->caller().cancelAll();
     // Where this fails, the membership ends by silence.
-    const auto caller = std::make_shared<sdk::Caller>();
+    const auto caller = std::make_shared<sdk::Caller>(runtime_);
     std::vector<std::future<void>> answers;
     for (const sdk::ChannelPtr& replica : replicas) {
       std::promise<void> answer;
@@ -162,7 +148,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
           {.deadline = router_->requestDeadline(), .waitForConnection = false},
           [answer = std::move(answer)](const Result<v1::Done>&) mutable { answer.set_value(); });
     }
-    for (const std::future<void>& answer : answers) answer.wait();
+    for (std::future<void>& answer : answers) runtime_.get(answer);
   }
 
  private:
@@ -172,30 +158,20 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
 
   Status launch() {
     const std::lock_guard lock(mutex_);
-    if (Status fresh = sdk::checkPhase(phase_, Phase::kNew); !fresh) return fresh;
+    if (Status fresh = checkPhase(Phase::kNew); !fresh) return fresh;
     if (selectors_.empty()) {
       return Error(ErrorCode::kFailedPrecondition, "call subscribe() before start().");
     }
     Status valid = sdk::checkLength("awaitDuration", options_.awaitDuration, 0ms, kMaxAwait);
     if (!valid) return valid;
-    auto memberships = sdk::planMemberships(options_, selectors_, v1::ORDER_OF_GROUP);
+    auto memberships = open(options_, v1::ORDER_OF_GROUP);
     if (!memberships) return memberships.error();
-    auto router = sdk::Router::create(options_);
-    if (!router) return router.error();
-    phase_ = Phase::kStarted;
-    started_ = sdk::Clock::now();
+    started_ = runtime_.now();
     memberships_ = std::move(*memberships);
-    router_ = std::move(*router);
-    hooks_ = std::make_shared<sdk::ConsumerHooks>(options_, router_, memberships_.front().member());
     settler_ =
         std::make_unique<sdk::Settler>(router_, hooks_, sdk::progressGroup(memberships_.front()));
     scheduleHeartbeat();
     return {};
-  }
-
-  Status checkStarted() const {
-    const std::lock_guard lock(mutex_);
-    return sdk::checkPhase(phase_, Phase::kStarted);
   }
 
   Status misuse() const {
@@ -251,7 +227,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
                          [promise = std::move(promise)](sdk::StartRule rule) mutable {
                            promise.set_value(std::move(rule));
                          });
-    sdk::StartRule rule = made.get();
+    sdk::StartRule rule = runtime_.get(made);
     const std::lock_guard lock(mutex_);
     startRules_.emplace(membership.topic(), std::move(rule));
   }
@@ -267,9 +243,9 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
     const std::size_t first = turn_++;
     for (std::size_t i = 0;; ++i) {
       const bool last = i + 1 == count;
-      const milliseconds wait = std::min(timeUntil(deadline), count == 1 ? kMaxAwait
-                                                              : last     ? kTurn
-                                                                         : 0ms);
+      const milliseconds wait = std::min(timeUntil(deadline, runtime_.now()), count == 1 ? kMaxAwait
+                                                                              : last     ? kTurn
+                                                                                         : 0ms);
       const Result<Loan> loan =
           request((*sources)[(first + i) % count], maxMessages, wait, invisibleTime);
       if (!loan) {
@@ -298,10 +274,11 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
     request.set_invisible_ms(invisibleTime.count());
     // A loop over the result would go on to a key's next message after a failure.
     request.set_one_per_key(true);
-    request.set_request_id(std::to_string(sdk::randomNumber()));
+    request.set_request_id(std::to_string(runtime_.randomNumber()));
     std::unique_lock lock(mutex_);
     const bool late = !tried_.emplace(topic, source.broker).second;
-    *request.mutable_membership()->mutable_start() = startRules_.at(topic).at(source.broker, late);
+    *request.mutable_membership()->mutable_start() =
+        startRules_.at(topic).at(source.broker, late, runtime_.now());
     joined_.try_emplace(source.broker);
     lock.unlock();
 
@@ -318,7 +295,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
     }
     lock.lock();
     joined_[source.broker] = slave;
-    return Loan{{topic, source.broker, slave ? sdk::addressOf(*slave) : ""}, std::move(*response)};
+    return Loan{{topic, source.broker, slave ? slave->address : ""}, std::move(*response)};
   }
 
   [[nodiscard]] v1::HeartbeatRequest heartbeat(bool leave) const {
@@ -342,7 +319,7 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
 
   /// Keeps this member's filter in force between calls of receive(). Needs `mutex_`.
   void scheduleHeartbeat() {
-    heartbeatTimer_ = sdk::loop::runAfter(options_.sessionTimeout / 4, [self = shared_from_this()] {
+    heartbeatTimer_ = runtime_.runAfter(options_.sessionTimeout / 4, [self = shared_from_this()] {
       const std::lock_guard lock(self->mutex_);
       if (self->phase_ != Phase::kStarted) return;
       self->scheduleHeartbeat();
@@ -356,21 +333,15 @@ class SimpleConsumer::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   SimpleConsumerOptions options_;
-  mutable std::mutex mutex_;
-  Phase phase_ = Phase::kNew;
-  Status misuse_;
   std::map<std::string, sdk::StartRule> startRules_;     ///< By topic.
   std::set<std::pair<std::string, std::string>> tried_;  ///< Topics and broker groups.
   /// The broker groups that it has received from, and the slave if it was one that answered last.
   std::map<std::string, sdk::ChannelPtr> joined_;
-  sdk::loop::Timer heartbeatTimer_;
+  sdk::Timer heartbeatTimer_;
   std::atomic<std::size_t> turn_ = 0;
   // These do not change after start(), and are then read without the lock.
-  sdk::Selectors selectors_;
   sdk::Deadline started_;
   std::vector<v1::Membership> memberships_;
-  std::shared_ptr<sdk::Router> router_;
-  std::shared_ptr<sdk::ConsumerHooks> hooks_;
   std::unique_ptr<sdk::Settler> settler_;
 };
 
@@ -390,7 +361,8 @@ SimpleConsumer& SimpleConsumer::operator=(SimpleConsumer&& other) noexcept {
 SimpleConsumer::~SimpleConsumer() { shutdown(); }
 
 void SimpleConsumer::subscribe(std::string topic, MessageSelector selector) {
-  if (sdk::checkHandle(impl_.get())) impl_->subscribe(std::move(topic), std::move(selector));
+  if (sdk::checkHandle(impl_.get()))
+    static_cast<void>(impl_->subscribe(std::move(topic), std::move(selector)));
 }
 
 Status SimpleConsumer::start() { return sdk::invoke(impl_, &Impl::start); }

@@ -30,7 +30,7 @@ void askForStoredStart(Router& router, const v1::Membership& membership, const s
   request.set_group(progressGroup(membership));
   router.callGroupAsync<v1::GetOffsetsResponse>(
       broker, kGetOffsets, request,
-      {.call = {std::min(router.requestDeadline(), deadlineAfter(kSurveyTimeout)),
+      {.call = {std::min(router.requestDeadline(), router.runtime().deadlineAfter(kSurveyTimeout)),
                 CallKind::kReadOnly, /*waitForConnection=*/false},
        .orSlaves = true},
       [done = std::move(done)](const Result<v1::GetOffsetsResponse>& found,
@@ -50,9 +50,11 @@ void StartRule::make(Router& router, const v1::Membership& membership, const Rou
   StartRule& rule = survey->rule;
   rule.asked_ = membership.start();
   rule.started_ = started;
-  const bool waited = std::ranges::any_of(
-      router.endpoints(), [&](const ChannelPtr& server) { return missedSince(*server, started); });
-  rule.promptUntil_ = waited ? started : started + (router.requestDeadline() - Clock::now()) / 2;
+  const bool waited = std::ranges::any_of(router.endpoints(), [&](const ChannelPtr& server) {
+    return server->missedAt.load() >= started;
+  });
+  rule.promptUntil_ =
+      waited ? started : started + (router.requestDeadline() - router.runtime().now()) / 2;
   for (const Route& route : *routes) rule.known_.insert(route.broker);
 
   if (!isLast(membership.start()) && !membership.broadcast().temporary()) {
@@ -64,7 +66,7 @@ void StartRule::make(Router& router, const v1::Membership& membership, const Rou
                       });
   }
   if (!isLast(membership.start()) || routes->size() == 1) {
-    return loop::post([survey] { survey->done(std::move(survey->rule)); });
+    return router.runtime().post([survey] { survey->done(std::move(survey->rule)); });
   }
   for (const Route& route : *routes) {
     askForStoredStart(router, membership, route.broker,
@@ -78,10 +80,9 @@ void StartRule::make(Router& router, const v1::Membership& membership, const Rou
   }
 }
 
-v1::StartPosition StartRule::at(const std::string& broker, bool late) const {
+v1::StartPosition StartRule::at(const std::string& broker, bool late, Deadline now) const {
   v1::StartPosition position = asked_;
   if (!isLast(asked_)) return position;
-  const Deadline now = Clock::now();
   if (!known_.contains(broker)) {
     position.set_first(true);
   } else if (beganMs_) {

@@ -27,8 +27,8 @@ class StartRule {
   static void make(Router& router, const v1::Membership& membership, const Routes& routes,
                    Deadline started, absl::AnyInvocable<void(StartRule)> done);
 
-  /// For a request that leaves now. `late`: it is not the first attempt to join `broker`.
-  [[nodiscard]] v1::StartPosition at(const std::string& broker, bool late) const;
+  /// For a request that leaves `now`. `late`: it is not the first attempt to join `broker`.
+  [[nodiscard]] v1::StartPosition at(const std::string& broker, bool late, Deadline now) const;
 
  private:
   v1::StartPosition asked_;

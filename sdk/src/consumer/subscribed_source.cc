@@ -52,7 +52,7 @@ Result<std::vector<ReceivedMessage>> SubscribedSource::poll(Deadline deadline) {
     for (const auto& session : inbox_->sessions) {
       if (const Status room = session->checkRoom(); !room) return room.error();
     }
-    waited = inbox_->changed.wait_until(lock, deadline) == std::cv_status::timeout;
+    waited = !runtime_.waitUntil(inbox_->changed, lock, deadline);
   }
 }
 
@@ -66,7 +66,7 @@ Status SubscribedSource::commit() {
   const Deadline deadline = router_->requestDeadline();
   Status first;
   for (std::future<Status>& answer : answers) {
-    if (answer.wait_until(deadline) == std::future_status::timeout) {
+    if (!runtime_.waitUntil(answer, deadline)) {
       return Error(ErrorCode::kDeadlineExceeded,
                    router_->endpoint() +
                        " did not confirm the commit within requestTimeout. It is repeated while "
@@ -103,7 +103,7 @@ Status SubscribedSource::seek(const MessageQueue& queue, std::uint64_t offset) {
                                                          " did not answer within requestTimeout.");
   const Deadline deadline = router_->requestDeadline();
   if (std::ranges::all_of(emptied, [&](const std::future<Status>& answer) {
-        return answer.wait_until(deadline) == std::future_status::ready;
+        return runtime_.waitUntil(answer, deadline);
       })) {
     moved = resetQueue((*found)->membership(), queue, offset);
   }
@@ -135,7 +135,7 @@ void SubscribedSource::shutdown(bool commitPolled) {
       if (commitPolled) autoCommit();
       inbox_->stopped = true;
       inbox_->changed.notify_all();
-      loop::post([subscriptions = subscriptions_] {
+      runtime_.post([subscriptions = subscriptions_] {
         for (const auto& subscription : subscriptions) subscription->stop();
       });
       for (const auto& session : std::exchange(inbox_->sessions, {})) session->close();

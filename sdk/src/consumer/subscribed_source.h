@@ -40,7 +40,8 @@ class SubscribedSource final : public PullSource {
   const bool autoCommit_;
   const std::size_t maxPollMessages_;
   const std::shared_ptr<Router> router_;
-  const std::shared_ptr<SessionBoard> board_ = std::make_shared<SessionBoard>();
+  Runtime& runtime_ = router_->runtime();
+  const std::shared_ptr<SessionBoard> board_ = std::make_shared<SessionBoard>(runtime_);
   const std::shared_ptr<PullInbox> inbox_ = std::make_shared<PullInbox>();
   std::vector<std::shared_ptr<Subscription>> subscriptions_;
   std::size_t turn_ = 0;  ///< The session that is asked first. Guarded by the inbox's mutex.

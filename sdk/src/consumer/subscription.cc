@@ -28,7 +28,7 @@ std::shared_ptr<Subscription> Subscription::start(v1::Membership membership,
                                                   MakeSession makeSession) {
   std::shared_ptr<Subscription> subscription(new Subscription(
       std::move(membership), std::move(router), std::move(board), std::move(makeSession)));
-  loop::post([subscription] { subscription->lookUp(); });
+  subscription->runtime_.post([subscription] { subscription->lookUp(); });
   return subscription;
 }
 
@@ -63,7 +63,7 @@ void Subscription::onLookedUp(const Result<Routes>& routes) {
   if (isDenial(error) && board_->running()) {
     if (!std::exchange(denied_, true)) logDenial(membership_, error);
     board_->noteUnreachable(seat_, error);
-    loop::runAfter(kPauseAfterDenial, [self] { self->lookUp(); });
+    runtime_.runAfter(kPauseAfterDenial, [self] { self->lookUp(); });
     return;
   }
   if (isRefusal(error)) {
@@ -76,7 +76,7 @@ void Subscription::onLookedUp(const Result<Routes>& routes) {
   log(std::exchange(warned_, true) ? LogLevel::kDebug : LogLevel::kWarning,
       fmt::format("{} is reconnecting: {}", describe(membership_), error.message()));
   board_->noteUnreachable(seat_, error);
-  loop::runAfter(kPauseBetweenLookups, [self] { self->lookUp(); });
+  runtime_.runAfter(kPauseBetweenLookups, [self] { self->lookUp(); });
 }
 
 void Subscription::follow(StartRule rule, const Routes& routes) {

@@ -36,8 +36,9 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   void cover(const Routes& routes);
 
   const v1::Membership membership_;
-  const Deadline started_ = Clock::now();
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
+  const Deadline started_ = runtime_.now();
   const std::shared_ptr<SessionBoard> board_;
   const SessionBoard::Seat seat_;  ///< Stands for the sessions until they have their own.
   MakeSession makeSession_;        ///< Null once stopped.

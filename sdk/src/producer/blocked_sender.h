@@ -6,6 +6,8 @@
 #include <optional>
 #include <span>
 
+#include "sdk/src/runtime/runtime.h"
+
 namespace gantry::sdk {
 
 /// Where a caller sleeps until its sends have their outcomes. It costs one wake-up for them all,
@@ -31,9 +33,14 @@ class BlockedSender {
   }
 
   /// Returns the first failure.
-  Status wait() {
-    while (sem_wait(&finished_) != 0) {  // A signal interrupted it.
-    }
+  Status wait(Runtime& runtime) {
+    const auto sleep = [this] {
+      while (sem_wait(&finished_) != 0) {  // A signal interrupted it.
+      }
+      return true;
+    };
+    runtime.block(
+        Deadline::max(), nullptr, [this] { return completed_ == results_.size(); }, sleep);
     return status_;
   }
 

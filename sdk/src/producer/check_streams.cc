@@ -27,7 +27,7 @@ CheckStreams::CheckStreams(std::shared_ptr<Router> router, std::string group, st
       onCheck_(std::move(onCheck)) {}
 
 void CheckStreams::start() {
-  loop::post([this, self = shared_from_this()] {
+  runtime_.post([this, self = shared_from_this()] {
     watch_ = router_->watch([this](const std::string& topic, const Routes&) {
       if (topic.empty()) followMasters();
     });
@@ -39,10 +39,10 @@ void CheckStreams::start() {
 void CheckStreams::stop() {
   std::promise<void> stopping;
   const std::future<void> left = stopping.get_future();
-  loop::post([this, self = shared_from_this(), stopping = std::move(stopping)]() mutable {
+  runtime_.post([this, self = shared_from_this(), stopping = std::move(stopping)]() mutable {
     if (!std::exchange(onCheck_, nullptr)) return;
     watch_.reset();
-    loop::cancel(pinging_);
+    runtime_.cancel(pinging_);
     if (!connections_.empty()) stopping_ = std::move(stopping);
     v1::ChecksRequest request;
     request.set_leave(true);
@@ -54,8 +54,8 @@ void CheckStreams::stop() {
       }
     }
   });
-  left.wait_for(kLeavePatience);
-  loop::post([this, self = shared_from_this()] {
+  runtime_.waitUntil(left, runtime_.deadlineAfter(kLeavePatience));
+  runtime_.post([this, self = shared_from_this()] {
     while (!connections_.empty()) drop(connections_.begin()->first);
   });
 }
@@ -79,7 +79,7 @@ void CheckStreams::findMasters() {
 
 void CheckStreams::findMastersLater() {
   if (std::exchange(finding_, true)) return;
-  loop::runAfter(kReconnectPause, [this, self = shared_from_this()] {
+  runtime_.runAfter(kReconnectPause, [this, self = shared_from_this()] {
     router_->forget({});
     findMasters();
   });
@@ -103,8 +103,8 @@ void CheckStreams::open(const std::string& broker, const ChannelPtr& channel) {
   const auto self = shared_from_this();
   connection = {
       channel,
-      Stream::open<v1::ChecksResponse>(
-          channel, "/gantry.v1.TransactionService/Checks",
+      channel->openStream<v1::ChecksResponse>(
+          "/gantry.v1.TransactionService/Checks",
           {.onOpen = [self, broker] { self->connections_.at(broker).open = true; },
            .onMessage = [self,
                          broker](v1::ChecksResponse& answer) { self->onResponse(broker, answer); },
@@ -134,7 +134,7 @@ void CheckStreams::ping() {
   for (const std::string& broker : silent) {
     reconnectLater(broker, Error(ErrorCode::kDeadlineExceeded, "the broker has fallen silent."));
   }
-  pinging_ = loop::runAfter(kPingInterval, [self = shared_from_this()] { self->ping(); });
+  pinging_ = runtime_.runAfter(kPingInterval, [self = shared_from_this()] { self->ping(); });
 }
 
 void CheckStreams::reconnectLater(const std::string& broker, const Status& cause) {

@@ -50,13 +50,14 @@ class CheckStreams : public std::enable_shared_from_this<CheckStreams> {
   void warn(const std::string& broker, const Error& cause);
 
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
   const std::string group_;
   const std::string producer_;
   OnCheck onCheck_;  ///< Empty once stopped.
   Router::Watch watch_;
   std::map<std::string, Connection> connections_;  ///< By broker group.
   std::set<std::string> warned_;
-  loop::Timer pinging_;
+  Timer pinging_;
   std::optional<std::promise<void>> stopping_;  ///< Dropped with the last connection.
   bool finding_ = false;
 };

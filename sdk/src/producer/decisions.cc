@@ -21,7 +21,7 @@ Status Decisions::report(const std::string& transactionId, v1::Decision decision
   queue->second.push_back(std::move(waiting));
   lock.unlock();
   if (idle) sendNext(*broker);
-  return outcome.get();
+  return router_->runtime().get(outcome);
 }
 
 void Decisions::sendNext(const std::string& broker) {

@@ -89,7 +89,7 @@ void CallbackQueue::push(Outcome outcome) {
   pushed_ += outcome.sends.size();
   outcomes_.push_back(std::move(outcome));
   lock.unlock();
-  if (!running) pool::post([self = shared_from_this()] { self->runNext(); });
+  if (!running) runtime_.postToPool([self = shared_from_this()] { self->runNext(); });
 }
 
 void CallbackQueue::runNext() {
@@ -129,20 +129,21 @@ void CallbackQueue::runNext() {
     if (pushed_ == done_) return;
   }
   lock.unlock();
-  pool::post([self = shared_from_this()] { self->runNext(); });
+  runtime_.postToPool([self = shared_from_this()] { self->runNext(); });
 }
 
 bool CallbackQueue::waitForRoom(Deadline deadline) {
   if (hasRoom() || gate_.heldByThisThread()) return true;
   std::unique_lock lock(mutex_);
-  return progressed_.wait_until(lock, deadline, [&] { return closed_ || hasRoom(); });
+  return runtime_.waitUntil(progressed_, lock, deadline, [&] { return closed_ || hasRoom(); });
 }
 
 bool CallbackQueue::drain(Deadline deadline) {
   if (gate_.heldByThisThread()) return true;
   std::unique_lock lock(mutex_);
   const std::uint64_t target = pushed_;
-  return progressed_.wait_until(lock, deadline, [&] { return closed_ || done_ >= target; });
+  return runtime_.waitUntil(progressed_, lock, deadline,
+                            [&] { return closed_ || done_ >= target; });
 }
 
 void CallbackQueue::close(Deadline deadline) {
@@ -152,7 +153,7 @@ void CallbackQueue::close(Deadline deadline) {
     closed_ = true;
     progressed_.notify_all();
   }
-  if (!gate_.waitUntilIdle(deadline)) {
+  if (!gate_.waitUntilIdle(runtime_, deadline)) {
     log(LogLevel::kWarning, "a send callback is still running after the producer's drainTimeout");
   }
 }

@@ -37,7 +37,8 @@ void failOrderedFuture(Outcome& outcome);
 /// Runs one producer's callbacks and hooks on the pool, one at a time and in order.
 class CallbackQueue : public std::enable_shared_from_this<CallbackQueue> {
  public:
-  explicit CallbackQueue(std::size_t maxBytes) : maxSends_(maxBytes / sizeof(PendingSend) + 1) {}
+  CallbackQueue(Runtime& runtime, std::size_t maxBytes)
+      : runtime_(runtime), maxSends_(maxBytes / sizeof(PendingSend) + 1) {}
 
   void push(Outcome outcome);
   [[nodiscard]] bool hasRoom() const { return pushed_ - done_ < maxSends_; }
@@ -53,6 +54,7 @@ class CallbackQueue : public std::enable_shared_from_this<CallbackQueue> {
  private:
   void runNext();
 
+  Runtime& runtime_;
   const std::size_t maxSends_;
   Gate gate_;
   std::mutex mutex_;

@@ -15,7 +15,8 @@ Status Outgoing::prepare(const Message& message, const ProducerOptions& options)
   for (const std::string& key : message.keys()) view.keys.emplace_back(key);
   for (const auto& [name, value] : message.properties()) view.properties.push_back({name, value});
   view.messageGroup = message.messageGroup();
-  view.bornTimeMs = toEpochMs(std::chrono::system_clock::now());
+  const Runtime& runtime = Runtime::of(options);
+  view.bornTimeMs = runtime.calendarMs();
   view.delayMs = message.delay().count();
   if (const auto time = message.deliveryTime()) {
     // Rounded up, so that it is never early. 0 would mean that it has no time.
@@ -26,7 +27,7 @@ Status Outgoing::prepare(const Message& message, const ProducerOptions& options)
   view.priority = message.priority();
   view.dedupKey = message.dedupKey();
   view.traceContext = hooked ? hooked->traceContext() : message.traceContext();
-  view.bornHost = hostName();
+  view.bornHost = runtime.hostName();
   if (view.body.size() > wire::kLargestBodyBytes) {
     return Error(
         ErrorCode::kMessageTooLarge,

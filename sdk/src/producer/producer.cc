@@ -80,7 +80,7 @@ class Producer {
     }
     // The event loop may destroy the parts' copies of the options.
     options.spool.onRejected = nullptr;
-    const std::string name = uniqueClientName();
+    const std::string name = runtime.newClientName();
     hooks = std::make_shared<ProducerHooks>(options, router, name);
     sender = Sender::create(options, router, name, spool);
     if (transactional) {
@@ -106,7 +106,7 @@ class Producer {
     if (transactions) transactions->shutdown();
     if (hooks->tracer) hooks->tracer->close();
     router->caller().cancelAll();
-    if (spool) spool->close(deadlineAfter(options.drainTimeout));
+    if (spool) spool->close(runtime.deadlineAfter(options.drainTimeout));
   }
 
   [[nodiscard]] ProducerCounters counters() const {
@@ -126,6 +126,7 @@ class Producer {
   }
 
   ProducerOptions options;
+  Runtime& runtime = Runtime::of(options);
   bool transactional = false;
   std::shared_ptr<TransactionListener> listener;
   TransactionChecker checker;
@@ -252,8 +253,9 @@ Result<SendResult> DefaultMQProducer::send(const Message& message, const QueueSe
   sdk::BlockedSender blocked({&result, 1});
   sdk::Outgoing outgoing;
   outgoing.completion = &blocked;
-  Status status = submitOne(ProducerPtr(impl_), message, selector, SendMode::kSync, outgoing);
-  if (status) status = blocked.wait();
+  const ProducerPtr producer = impl_;
+  Status status = submitOne(producer, message, selector, SendMode::kSync, outgoing);
+  if (status) status = blocked.wait(producer->runtime);
   if (outgoing.hooked)
     outgoing.hooked->finish(status ? Result<SendResult>(result) : status.error());
   if (!status) return status.error();
@@ -305,7 +307,7 @@ Result<std::vector<SendResult>> DefaultMQProducer::sendBatch(const std::vector<M
     outgoing[i].completion = &blocked;
   }
   Status status = submitBatch(*producer, messages, selector, outgoing);
-  if (status) status = blocked.wait();
+  if (status) status = blocked.wait(producer->runtime);
   for (std::size_t i = 0; i < messages.size() && outgoing[i].hooked; ++i) {
     outgoing[i].hooked->finish(status ? Result<SendResult>(results[i]) : status.error());
   }
@@ -322,7 +324,7 @@ Status DefaultMQProducer::flush() {
 Status DefaultMQProducer::awaitSpool(std::chrono::milliseconds timeout) {
   const ProducerPtr producer = impl_;
   if (Status started = checkStarted(producer); !started) return started;
-  return producer->sender->awaitSpool(sdk::deadlineAfter(timeout));
+  return producer->sender->awaitSpool(producer->runtime.deadlineAfter(timeout));
 }
 
 std::uint64_t DefaultMQProducer::spooledBytes() const {

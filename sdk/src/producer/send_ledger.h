@@ -18,7 +18,7 @@ class SendLedger {
  public:
   using Lock = std::unique_lock<std::mutex>;
 
-  explicit SendLedger(std::size_t maxBytes) : maxBytes_(maxBytes) {}
+  SendLedger(Runtime& runtime, std::size_t maxBytes) : runtime_(runtime), maxBytes_(maxBytes) {}
 
   /// Any send may enter while the limit is not reached, so a large one cannot be starved.
   [[nodiscard]] bool hasRoom() const { return bytes_ < maxBytes_; }
@@ -31,7 +31,7 @@ class SendLedger {
   /// and returns false on timeout.
   template <typename Condition>
   bool waitUntil(Lock& lock, Deadline deadline, const Condition& condition) {
-    return changed_.wait_until(lock, deadline, [&] { return closed_ || condition(); });
+    return runtime_.waitUntil(changed_, lock, deadline, [&] { return closed_ || condition(); });
   }
 
   void enter(PendingSend& send) {
@@ -90,7 +90,8 @@ class SendLedger {
   /// Waits for the sends that have entered so far. False on timeout.
   bool waitForEarlierSends(Lock& lock, Deadline deadline) {
     const auto waiter = waiters_.insert(waiters_.end(), {nextSerial_, unfinished_});
-    const bool done = changed_.wait_until(lock, deadline, [&] { return waiter->remaining == 0; });
+    const bool done =
+        runtime_.waitUntil(changed_, lock, deadline, [&] { return waiter->remaining == 0; });
     waiters_.erase(waiter);
     return done;
   }
@@ -113,6 +114,7 @@ class SendLedger {
     std::size_t remaining;
   };
 
+  Runtime& runtime_;
   const std::size_t maxBytes_;
   std::condition_variable changed_;
   std::size_t bytes_ = 0;

@@ -69,7 +69,7 @@ Status TopicLayout::checkLimits(std::uint32_t group, std::size_t bodyBytes,
                                 std::size_t batchBytes) const {
   const Route& route = routes_[group];
   const auto broker = [&] {
-    return route.channel ? addressOf(*route.channel) : wire::quoted(route.broker);
+    return route.channel ? route.channel->address : wire::quoted(route.broker);
   };
   if (bodyBytes > route.maxBodyBytes) {
     return Error(ErrorCode::kMessageTooLarge,

@@ -68,7 +68,7 @@ void Transactions::start(const std::string& name) {
 
 void Transactions::shutdown() {
   gate_.close();
-  if (!gate_.waitUntilIdle(deadlineAfter(options_.drainTimeout))) {
+  if (!gate_.waitUntilIdle(runtime_, runtime_.deadlineAfter(options_.drainTimeout))) {
     log(LogLevel::kWarning,
         "a transaction listener is still running after the producer's drainTimeout");
   }
@@ -154,7 +154,7 @@ Status Transactions::storeHalf(const Message& message, Outgoing& outgoing, bool 
   if (status && !open) status = shutDown();
   if (status && spooling_) {
     status = spooling_->awaitTurn(message, options.selector, outgoing,
-                                  deadlineAfter(options_.sendTimeout));
+                                  runtime_.deadlineAfter(options_.sendTimeout));
   }
   if (status) {
     status = sender_->submit({.first = message,
@@ -162,7 +162,7 @@ Status Transactions::storeHalf(const Message& message, Outgoing& outgoing, bool 
                               .selector = options.selector,
                               .kind = {.transaction = options.firstCheckAfter}});
   }
-  if (status) return blocked.wait();
+  if (status) return blocked.wait(runtime_);
   sender_->countRefused(1);
   return sendError(message.topic(), status.error());
 }
@@ -214,7 +214,7 @@ void Transactions::onCheck(v1::Check check, const std::string& broker) {
   checks_.push_back(std::move(check));
   if (answerers_ == kMaxConcurrentChecks) return;
   ++answerers_;
-  pool::post([self = shared_from_this()] { self->answerNext(); });
+  runtime_.postToPool([self = shared_from_this()] { self->answerNext(); });
 }
 
 void Transactions::answerNext() {
@@ -231,7 +231,7 @@ void Transactions::answerNext() {
   if (checks_.empty()) {
     --answerers_;
   } else {
-    pool::post([self = shared_from_this()] { self->answerNext(); });
+    runtime_.postToPool([self = shared_from_this()] { self->answerNext(); });
   }
 }
 

@@ -48,6 +48,7 @@ class Transactions : public std::enable_shared_from_this<Transactions> {
 
   const ProducerOptions options_;
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
   const std::shared_ptr<Sender> sender_;
   const std::shared_ptr<Sender> spooling_;  ///< May be null.
   const std::shared_ptr<ProducerHooks> hooks_;

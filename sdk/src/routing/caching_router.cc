@@ -36,7 +36,7 @@ auto CachingRouter::inBackground(Handler handler) {
 }
 
 CachingRouter::~CachingRouter() {
-  if (nameServer_) loop::post([watch = std::move(nameServer_)] { watch->stop(); });
+  if (nameServer_) runtime_.post([watch = std::move(nameServer_)] { watch->stop(); });
 }
 
 bool CachingRouter::hasNameServer() {
@@ -90,19 +90,19 @@ Result<Routes> CachingRouter::lookup(RouteQuery query, Deadline deadline) {
               [promise = std::move(promise)](Result<Routes> routes) mutable {
                 promise.set_value(std::move(routes));
               });
-  return future.get();
+  return runtime_.get(future);
 }
 
 void CachingRouter::lookupAsync(RouteQuery query, Deadline deadline, Done done) {
   const Lock lock(mutex_);
   if (Routes routes = trusted(query.topic)) {
-    return loop::post(
+    return runtime_.post(
         [routes = std::move(routes), done = std::move(done)]() mutable { done(routes); });
   }
   if (lone() || !table_.routes(query.topic)) {
     return fetch({.query = std::move(query), .deadline = deadline}, std::move(done));
   }
-  const Deadline now = Clock::now();
+  const Deadline now = runtime_.now();
   const Deadline patience =
       now + std::min<Clock::duration>((deadline - now) / 2, kRefetchTurn * std::ssize(endpoints_));
   refetch(query.topic, patience,
@@ -162,8 +162,9 @@ void CachingRouter::refetch(const std::string& topic, Deadline deadline,
           if (fetched || !known || fetched.error().code() != ErrorCode::kTopicNotFound) {
             return conclude(fetched.status());
           }
-          RouteLookup check{
-              .query = {topic}, .deadline = deadlineAfter(kProbeTimeout), .persistent = false};
+          RouteLookup check{.query = {topic},
+                            .deadline = runtime_.deadlineAfter(kProbeTimeout),
+                            .persistent = false};
           for (const Route& route : *known) {
             if (route.channel) check.servers.push_back(route.channel);
           }
@@ -180,7 +181,7 @@ void CachingRouter::refetchOutdated() {
     const std::string topic = std::move(outdated_.extract(outdated_.begin()).value());
     if (!table_.routes(topic)) continue;
     ++refetching_;
-    refetch(topic, deadlineAfter(kProbeTimeout * std::ssize(endpoints_)),
+    refetch(topic, runtime_.deadlineAfter(kProbeTimeout * std::ssize(endpoints_)),
             inBackground([this](const Status& status) {
               --refetching_;
               // After a failure the rest waits for the next tick.
@@ -190,11 +191,11 @@ void CachingRouter::refetchOutdated() {
 }
 
 void CachingRouter::hear(const Answer& answer) {
-  table_.hear(answer, Clock::now());
+  table_.hear(answer, runtime_.now());
   publish();
   if (answer.fromNameServer && !nameServer_) {
     nameServer_ = std::make_shared<RouteWatch>(
-        endpoints_, preferred_,
+        runtime_, endpoints_, preferred_,
         inBackground([this](const v1::WatchRoutesResponse& news, std::size_t server, bool first) {
           hearNews(news, server, first);
         }));
@@ -225,7 +226,7 @@ void CachingRouter::hearNews(const v1::WatchRoutesResponse& news, std::size_t se
 }
 
 void CachingRouter::tick() {
-  loop::runAfter(kTick, inBackground([this] { tick(); }));
+  runtime_.runAfter(kTick, inBackground([this] { tick(); }));
   refetchOutdated();
   const bool informed = nameServer_ && nameServer_->live();
   if (++ticks_ % kTicksPerSurvey == 0 && !informed) survey(/*allGroups=*/true);
@@ -250,18 +251,18 @@ void CachingRouter::surveySoon() {
     return;
   }
   if (std::exchange(surveyPlanned_, true)) return;
-  loop::runAt(lastSurvey_ + kSurveyInterval, inBackground([this] {
-                surveyPlanned_ = false;
-                lastSurvey_ = Clock::now();
-                constexpr int kSlowdown = kSlowSurveyInterval / kSurveyInterval;
-                if (table_.unsettled()) {
-                  ++surveys_;
-                  if (surveys_ < kQuickSurveys || surveys_ % kSlowdown == 0) {
-                    survey(/*allGroups=*/false);
-                  }
-                }
-                surveySoon();
-              }));
+  runtime_.runAt(lastSurvey_ + kSurveyInterval, inBackground([this] {
+                   surveyPlanned_ = false;
+                   lastSurvey_ = runtime_.now();
+                   constexpr int kSlowdown = kSlowSurveyInterval / kSurveyInterval;
+                   if (table_.unsettled()) {
+                     ++surveys_;
+                     if (surveys_ < kQuickSurveys || surveys_ % kSlowdown == 0) {
+                       survey(/*allGroups=*/false);
+                     }
+                   }
+                   surveySoon();
+                 }));
 }
 
 void CachingRouter::survey(bool allGroups) {
@@ -271,25 +272,26 @@ void CachingRouter::survey(bool allGroups) {
 
 void CachingRouter::probe(const ChannelPtr& server) {
   if (!probing_.insert(server).second) return;
-  askForRoutes(caller().shared_from_this(),
-               {.servers = {server}, .deadline = deadlineAfter(kProbeTimeout), .persistent = false},
-               inBackground([this, server](Result<Answer>& answer) {
-                 probing_.erase(server);
-                 if (answer) {
-                   answer->occasion = GroupBelief::Occasion::kSurvey;
-                   return hear(*answer);
-                 }
-                 // One that denies is there, and calls must reach it to hear the same.
-                 if (!isDenial(answer.error())) table_.miss(server);
-                 publish();
-                 surveySoon();
-               }));
+  askForRoutes(
+      caller().shared_from_this(),
+      {.servers = {server}, .deadline = runtime_.deadlineAfter(kProbeTimeout), .persistent = false},
+      inBackground([this, server](Result<Answer>& answer) {
+        probing_.erase(server);
+        if (answer) {
+          answer->occasion = GroupBelief::Occasion::kSurvey;
+          return hear(*answer);
+        }
+        // One that denies is there, and calls must reach it to hear the same.
+        if (!isDenial(answer.error())) table_.miss(server);
+        publish();
+        surveySoon();
+      }));
 }
 
 void CachingRouter::publish() {
   std::vector<RouteTable::Change> changes = table_.publish();
   if (changes.empty() || watchers_.empty()) return;
-  loop::post([watchers = watchers_, changes = std::move(changes)] {
+  runtime_.post([watchers = watchers_, changes = std::move(changes)] {
     for (const RouteTable::Change& change : changes) {
       for (const auto& watcher : watchers) {
         if (const Watch onChange = watcher.lock()) (*onChange)(change.topic, change.routes);

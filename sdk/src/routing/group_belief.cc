@@ -114,7 +114,7 @@ void GroupBelief::describe(Route& route) const {
   for (const Replica& known : replicas_) {
     if (!known.down && known.channel != route.channel) route.slaves.push_back(known.channel);
   }
-  std::ranges::sort(route.slaves, {}, [](const ChannelPtr& slave) { return addressOf(*slave); });
+  std::ranges::sort(route.slaves, {}, [](const ChannelPtr& slave) { return slave->address; });
 }
 
 GroupBelief::Replica& GroupBelief::replica(const ChannelPtr& channel) {

@@ -54,7 +54,7 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
     turn_ = 0;
     if (!round_.empty()) return tryReplica();
     retry(Error(ErrorCode::kUnavailable,
-                master_ ? doesNotAnswer(*master_) : hasNoMaster(setup_.broker)));
+                master_ ? master_->doesNotAnswer() : hasNoMaster(setup_.broker)));
   }
 
  private:
@@ -89,7 +89,7 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
   }
 
   void checkLater() {
-    timer_ = loop::runAfter(kSilence, [this] {
+    timer_ = runtime_.runAfter(kSilence, [this] {
       router_.checkMaster(setup_.broker);
       const bool hasOtherWork =
           round_.size() > 1 || (!options_.waitForConnection && router_.hasNameServer());
@@ -99,26 +99,27 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
   }
 
   void leaveIfSilent() {
-    askForRoutes(
-        caller_.shared_from_this(),
-        {.servers = {target()}, .deadline = deadlineAfter(kPingTimeout), .persistent = false},
-        [call = try_, target = target()](const Result<RouteTable::Answer>& answer) {
-          if (!answer && isUnanswered(answer.error())) {
-            Caller::abandon(call, addressOf(*target) + " has fallen silent");
-          }
-        });
+    askForRoutes(caller_.shared_from_this(),
+                 {.servers = {target()},
+                  .deadline = runtime_.deadlineAfter(kPingTimeout),
+                  .persistent = false},
+                 [call = try_, target = target()](const Result<RouteTable::Answer>& answer) {
+                   if (!answer && isUnanswered(answer.error())) {
+                     Caller::abandon(call, target->address + " has fallen silent");
+                   }
+                 });
   }
 
   void leaveIfReplaced() {
     const std::optional<Route> route = router_.group(setup_.broker);
     if (route && route->channel && route->channel != master_ && route->channel != target()) {
-      Caller::abandon(try_, addressOf(*target()) + " had not answered when " +
-                                addressOf(*route->channel) + " became master");
+      Caller::abandon(try_, target()->address + " had not answered when " +
+                                route->channel->address + " became master");
     }
   }
 
   void onTried(const Status& status) {
-    loop::cancel(timer_);
+    runtime_.cancel(timer_);
     watch_.reset();
     const bool slave = target() != master_;
     if (status) {
@@ -149,10 +150,10 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
     if (!options_.waitForConnection) return fail(error);
     const auto self = shared_from_this();
     // A try with no time to be answered would only make the outcome unknown.
-    if (deadlineAfter(pause + kPause) >= options_.deadline) {
-      loop::runAt(options_.deadline, [self, error] { self->fail(error); });
+    if (runtime_.deadlineAfter(pause + kPause) >= options_.deadline) {
+      runtime_.runAt(options_.deadline, [self, error] { self->fail(error); });
     } else {
-      loop::runAfter(pause, [self] { self->beginRound(); });
+      runtime_.runAfter(pause, [self] { self->beginRound(); });
     }
   }
 
@@ -172,6 +173,7 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
 
   Setup setup_;
   Router& router_;
+  Runtime& runtime_ = router_.runtime();
   Caller& caller_;
   const CallOptions& options_;
   ChannelPtr master_;  ///< When the round began.
@@ -179,7 +181,7 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
   std::size_t turn_ = 0;
   std::weak_ptr<UnaryCall> try_;
   Router::Watch watch_;  ///< This and the timer last as long as a try.
-  loop::Timer timer_;
+  Timer timer_;
   std::optional<Error> refused_;
   bool unknown_ = false;
 };
@@ -190,7 +192,7 @@ void Router::startGroupCall(std::string broker, const char* method, const Messag
                             absl::AnyInvocable<void(const Status&, ChannelPtr slave)> done) {
   std::unique_ptr<MessageLite> copy(request.New());
   copy->CheckTypeAndMergeFrom(request);
-  loop::post(
+  runtime_.post(
       [call = std::make_shared<GroupCall>(GroupCall::Setup{
            shared_from_this(), std::move(broker), method, std::move(copy), std::move(options),
            &response, std::move(refusal), std::move(done)})] { call->beginRound(); });

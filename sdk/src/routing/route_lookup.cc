@@ -36,17 +36,17 @@ void askNext(std::unique_ptr<Asking> asking, const Error& failure) {
   }
   const RouteLookup& lookup = asking->lookup;
   const bool roundOver = ++asking->failures % lookup.servers.size() == 0;
-  const Deadline next = deadlineAfter(roundOver ? kPauseBetweenRounds : 0ms);
+  Runtime& runtime = asking->caller->runtime();
+  const Deadline next = runtime.deadlineAfter(roundOver ? kPauseBetweenRounds : 0ms);
   if (next >= lookup.deadline || (roundOver && (asking->refusal || !lookup.persistent))) {
     return asking->done(asking->refusal.value_or(failure));
   }
-  loop::runAt(next, [asking = std::move(asking)]() mutable { ask(std::move(asking)); });
+  runtime.runAt(next, [asking = std::move(asking)]() mutable { ask(std::move(asking)); });
 }
 
-CallOptions optionsOfTurn(const RouteLookup& lookup, std::size_t turn) {
+CallOptions optionsOfTurn(const RouteLookup& lookup, std::size_t turn, Deadline now) {
   const auto left = static_cast<Clock::rep>(lookup.servers.size() - turn);
   const bool alone = lookup.servers.size() == 1;
-  const Deadline now = Clock::now();
   const Deadline end = !lookup.persistent ? now + (lookup.deadline - now) / left
                        : alone            ? lookup.deadline
                                           : std::min(lookup.deadline, now + kTurn);
@@ -61,17 +61,17 @@ void ask(std::unique_ptr<Asking> asking) {
   request.set_create_with_priorities(lookup.query.createWithPriorities);
   const std::size_t turn = asking->failures % lookup.servers.size();
   const ChannelPtr server = lookup.servers[turn];
-  const CallOptions options = optionsOfTurn(lookup, turn);
+  const CallOptions options = optionsOfTurn(lookup, turn, asking->caller->runtime().now());
   const std::shared_ptr<Caller> caller = asking->caller;
   caller->callAsync<v1::GetRouteResponse>(
       server, "/gantry.v1.RouteService/GetRoute", request, options,
       [server, asking = std::move(asking)](const Result<v1::GetRouteResponse>& response) mutable {
         const bool missed = response ? response->routes().empty() : response.error().retryable();
-        if (missed) noteMiss(*server);
+        if (missed) server->missedAt = asking->caller->runtime().now();
         if (!response) return askNext(std::move(asking), response.error());
         if (response->routes().empty()) {
           return askNext(std::move(asking),
-                         Error(ErrorCode::kUnavailable, addressOf(*server) + " knows no broker."));
+                         Error(ErrorCode::kUnavailable, server->address + " knows no broker."));
         }
         asking->done(RouteTable::Answer{.topic = asking->lookup.query.topic,
                                         .routes = toRoutes(response->routes(), server),
@@ -100,12 +100,12 @@ std::vector<Route> toRoutes(const google::protobuf::RepeatedPtrField<v1::Route>&
                                                 .elects = route.elects(),
                                                 .added = route.added()});
     if (!route.masterless()) {
-      share.channel = route.address().empty() ? source : channelLike(*source, route.address());
+      share.channel = route.address().empty() ? source : source->sibling(route.address());
     }
-    if (share.channel && share.channel != source) noteAdvertised(*share.channel, route.broker());
+    if (share.channel && share.channel != source) share.channel->noteAdvertised(route.broker());
     for (const std::string& slave : route.slaves()) {
-      share.slaves.push_back(channelLike(*source, slave));
-      if (share.slaves.back() != source) noteAdvertised(*share.slaves.back(), route.broker());
+      share.slaves.push_back(source->sibling(slave));
+      if (share.slaves.back() != source) share.slaves.back()->noteAdvertised(route.broker());
     }
   }
   return converted;

@@ -12,13 +12,13 @@ constexpr int kTicksOfPatience = 10;
 }  // namespace
 
 void RouteWatch::stop() {
-  loop::cancel(timer_);
+  runtime_.cancel(timer_);
   moveOn();
 }
 
 void RouteWatch::tick() {
-  timer_ = loop::runAfter(kWatchTick, [self = shared_from_this()] { self->tick(); });
-  if (stream_ && (++quietTicks_ > kTicksOfPatience || isUnreachable(*servers_[server_]))) moveOn();
+  timer_ = runtime_.runAfter(kWatchTick, [self = shared_from_this()] { self->tick(); });
+  if (stream_ && (++quietTicks_ > kTicksOfPatience || servers_[server_]->isUnreachable())) moveOn();
   if (pauseTicks_ > 0) {
     --pauseTicks_;
     return;
@@ -33,8 +33,8 @@ void RouteWatch::tick() {
 void RouteWatch::open() {
   quietTicks_ = 0;
   const auto self = shared_from_this();
-  stream_ = Stream::open<v1::WatchRoutesResponse>(
-      servers_[server_], "/gantry.v1.RouteService/WatchRoutes",
+  stream_ = servers_[server_]->openStream<v1::WatchRoutesResponse>(
+      "/gantry.v1.RouteService/WatchRoutes",
       {.onMessage =
            [this, self](v1::WatchRoutesResponse& news) {
              quietTicks_ = 0;

@@ -19,8 +19,11 @@ class RouteWatch : public std::enable_shared_from_this<RouteWatch> {
   using OnNews =
       absl::AnyInvocable<void(const v1::WatchRoutesResponse&, std::size_t server, bool first)>;
 
-  RouteWatch(std::vector<ChannelPtr> servers, std::size_t first, OnNews onNews)
-      : servers_(std::move(servers)), server_(first), onNews_(std::move(onNews)) {}
+  RouteWatch(Runtime& runtime, std::vector<ChannelPtr> servers, std::size_t first, OnNews onNews)
+      : runtime_(runtime),
+        servers_(std::move(servers)),
+        server_(first),
+        onNews_(std::move(onNews)) {}
 
   void start() { tick(); }
   void stop();
@@ -31,6 +34,7 @@ class RouteWatch : public std::enable_shared_from_this<RouteWatch> {
   void open();
   void moveOn();
 
+  Runtime& runtime_;
   const std::vector<ChannelPtr> servers_;
   std::size_t server_;
   OnNews onNews_;
@@ -38,7 +42,7 @@ class RouteWatch : public std::enable_shared_from_this<RouteWatch> {
   bool live_ = false;
   int quietTicks_ = 0;  ///< Counted, not timed, so that a stall of this process blames no server.
   int pauseTicks_ = 0;
-  loop::Timer timer_;
+  Timer timer_;
 };
 
 }  // namespace gantry::sdk

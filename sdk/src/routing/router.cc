@@ -39,11 +39,11 @@ Result<std::shared_ptr<Router>> Router::create(const ClientOptions& options) {
                  fmt::format("the endpoint {} is not HOST:PORT, or several of those joined by ';'.",
                              wire::quoted(settled.endpoint)));
   }
-  const Result<ChannelPtr> first = sdk::channelTo(addresses.front(), settled);
+  const Result<ChannelPtr> first = Runtime::of(options).channelTo(addresses.front(), settled);
   if (!first) return first.error();
   std::vector<ChannelPtr> endpoints;
   endpoints.reserve(addresses.size());
-  for (const std::string& address : addresses) endpoints.push_back(channelLike(**first, address));
+  for (const std::string& address : addresses) endpoints.push_back((*first)->sibling(address));
   return std::make_shared<CachingRouter>(std::move(settled), std::move(endpoints));
 }
 

@@ -130,24 +130,30 @@ class Router : public std::enable_shared_from_this<Router> {
           if (slave != nullptr) *slave = std::move(by);
           promise.set_value(std::move(result));
         });
-    return future.get();
+    return runtime_.get(future);
   }
 
   /// With this client's TLS options and credentials.
   [[nodiscard]] ChannelPtr channelTo(const std::string& address) const {
-    return channelLike(*endpoints().front(), address);
+    return endpoints().front()->sibling(address);
   }
   /// In the order given. Never empty.
   [[nodiscard]] virtual const std::vector<ChannelPtr>& endpoints() const = 0;
   /// Its cancelAll() also ends the lookups, the calls to masters and all work in the background.
   Caller& caller() { return *caller_; }
+  [[nodiscard]] Runtime& runtime() const { return runtime_; }
   /// `requestTimeout` from now.
-  [[nodiscard]] Deadline requestDeadline() const { return deadlineAfter(options_.requestTimeout); }
+  [[nodiscard]] Deadline requestDeadline() const {
+    return runtime_.deadlineAfter(options_.requestTimeout);
+  }
   /// As the application gave it, for errors.
   [[nodiscard]] const std::string& endpoint() const { return options_.endpoint; }
 
  protected:
-  explicit Router(ClientOptions options) : options_(std::move(options)) {}
+  explicit Router(ClientOptions options)
+      : runtime_(Runtime::of(options)), options_(std::move(options)) {}
+
+  Runtime& runtime_;
 
  private:
   friend class GroupCall;
@@ -158,7 +164,7 @@ class Router : public std::enable_shared_from_this<Router> {
                       absl::AnyInvocable<void(const Status&, ChannelPtr slave)> done);
 
   const ClientOptions options_;
-  const std::shared_ptr<Caller> caller_ = std::make_shared<Caller>();
+  const std::shared_ptr<Caller> caller_ = std::make_shared<Caller>(runtime_);
 };
 
 }  // namespace gantry::sdk

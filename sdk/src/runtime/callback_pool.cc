@@ -11,8 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "sdk/src/runtime/completion_queue.h"
-#include "sdk/src/runtime/runtime.h"
+#include "sdk/src/runtime/event_loop.h"
 #include "wire/cores.h"
 
 namespace gantry::sdk {
@@ -112,7 +111,7 @@ class CallbackPool {
 
   void watch() {
     if (waiting_.empty() || std::exchange(watching_, true)) return;
-    loop::runAfter(kPatience, [this] { growIfBlocked(); });
+    EventLoop::instance().runAt(Clock::now() + kPatience, [this] { growIfBlocked(); });
   }
 
   void growIfBlocked() {
@@ -149,6 +148,6 @@ class CallbackPool {
 
 }  // namespace
 
-void pool::post(Task task) { CallbackPool::instance().post(std::move(task)); }
+void runInPool(Task task) { CallbackPool::instance().post(std::move(task)); }
 
 }  // namespace gantry::sdk

@@ -11,7 +11,7 @@ using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
 
 /// Safe for any `timeout`, such as `milliseconds::max()`.
-inline Deadline deadlineAfter(std::chrono::milliseconds timeout, Deadline now = Clock::now()) {
+inline Deadline deadlineAfter(std::chrono::milliseconds timeout, Deadline now) {
   constexpr std::chrono::milliseconds kForever = std::chrono::years(50);
   return now + std::clamp(timeout, std::chrono::milliseconds(0), kForever);
 }

@@ -9,8 +9,8 @@
 #include <tuple>
 #include <utility>
 
-#include "sdk/src/runtime/channel.h"
-#include "sdk/src/runtime/completion_queue.h"
+#include "sdk/src/runtime/event_loop.h"
+#include "sdk/src/runtime/grpc_channel.h"
 #include "wire/pem.h"
 #include "wire/proof.h"
 #include "wire/rules.h"
@@ -104,7 +104,7 @@ ChannelPtr Dialer::channelTo(const std::string& address) {
   const std::lock_guard lock(mutex_);
   if (ChannelPtr known = channels_[address].lock()) return known;
   std::erase_if(channels_, [](const auto& entry) { return entry.second.expired(); });
-  auto channel = std::make_shared<Channel>(shared_from_this(), address, connect(address));
+  auto channel = std::make_shared<GrpcChannel>(shared_from_this(), address, connect(address));
   channels_[address] = channel;
   return channel;
 }
@@ -163,14 +163,10 @@ std::string Dialer::explainHandshake(const std::string& account) const {
   return {};
 }
 
-Result<ChannelPtr> channelTo(const std::string& address, const ClientOptions& options) {
+Result<ChannelPtr> dial(const std::string& address, const ClientOptions& options) {
   if (Status valid = check(options.credentials); !valid) return valid.error();
   if (Status valid = check(options.tls); !valid) return valid.error();
   return Dialer::shared(options.tls, options.credentials)->channelTo(address);
-}
-
-ChannelPtr channelTo(const std::string& address) {
-  return Dialer::shared({}, {})->channelTo(address);
 }
 
 }  // namespace sdk

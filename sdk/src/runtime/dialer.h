@@ -39,4 +39,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
   std::map<std::string, std::weak_ptr<Channel>> channels_;
 };
 
+/// As Runtime::channelTo().
+Result<ChannelPtr> dial(const std::string& address, const ClientOptions& options);
+
 }  // namespace gantry::sdk

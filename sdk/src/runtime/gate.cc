@@ -30,12 +30,12 @@ void Gate::close() {
   closed_ = true;
 }
 
-bool Gate::waitUntilIdle(Deadline deadline) {
+bool Gate::waitUntilIdle(Runtime& runtime, Deadline deadline) {
   const int own = passesOfThisThread();
   std::unique_lock lock(mutex_);
   waiting_ += own;
-  const bool idle =
-      changed_.wait_until(lock, deadline, [&] { return running_ == (own > 0 ? waiting_ : 0); });
+  const bool idle = runtime.waitUntil(changed_, lock, deadline,
+                                      [&] { return running_ == (own > 0 ? waiting_ : 0); });
   waiting_ -= own;
   return idle;
 }

@@ -3,7 +3,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "sdk/src/runtime/clock.h"
+#include "sdk/src/runtime/runtime.h"
 
 namespace gantry::sdk {
 
@@ -32,7 +32,7 @@ class Gate {
   void close();
   /// Waits for the running callbacks, but for those that are themselves waiting here when called
   /// from one. Returns false if some are still running at `deadline`.
-  bool waitUntilIdle(Deadline deadline);
+  bool waitUntilIdle(Runtime& runtime, Deadline deadline);
   /// Whether the caller is inside one of this gate's callbacks.
   [[nodiscard]] bool heldByThisThread() const { return passesOfThisThread() > 0; }
 

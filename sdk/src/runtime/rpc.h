@@ -5,15 +5,16 @@
 #include <gantry/result.h>
 #include <google/protobuf/message_lite.h>
 
+#include <atomic>
 #include <future>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <unordered_set>
 #include <utility>
 
-#include "sdk/src/runtime/clock.h"
+#include "sdk/src/runtime/runtime.h"
 #include "wire/errors.h"
 
 /// Calls to servers, without gRPC's headers. A method is a string literal such as
@@ -21,33 +22,7 @@
 /// never within the call that set them up. Every function may be called from any thread.
 namespace gantry::sdk {
 
-/// A connection to one address. It reconnects by itself, at least twice a second.
-class Channel;
-using ChannelPtr = std::shared_ptr<Channel>;
-
-/// Fails if `options.tls` or `options.credentials` cannot be used. Clients that agree in both share
-/// the channel.
-Result<ChannelPtr> channelTo(const std::string& address, const ClientOptions& options);
-/// With the options of `model`.
-ChannelPtr channelLike(const Channel& model, const std::string& address);
-/// In plaintext and without credentials, so never for a client.
-ChannelPtr channelTo(const std::string& address);
-const std::string& addressOf(const Channel& channel);
-/// Whether the last attempt to connect failed.
-bool isUnreachable(Channel& channel);
-/// A call has found the server out of reach, or unable to answer.
-void noteMiss(Channel& channel);
-bool missedSince(const Channel& channel, Deadline time);
-/// The address is that of a replica of `broker`, and has come in a route.
-void noteAdvertised(Channel& channel, const std::string& broker);
-/// Why a unary call last failed to connect, if that is known. Otherwise empty.
-std::string troubleOf(const Channel& channel);
-/// What to check when the server does not answer. Like the next, it ends without a full stop.
-std::string remedyFor(const Channel& channel);
-/// "cannot connect to ADDRESS", that trouble and the remedy.
-std::string cannotConnect(const Channel& channel);
-/// Whole sentences, with the remedy.
-std::string doesNotAnswer(const Channel& channel);
+/// A whole sentence, with the remedy.
 std::string hasNoMaster(const std::string& broker);
 
 /// How long work in the background waits before it asks whether its rights are back.
@@ -68,7 +43,17 @@ struct CallOptions {
   bool waitForConnection = true;
 };
 
-class UnaryCall;
+/// A transport's side of one call of a Caller's, with its repetitions.
+class UnaryCall {
+ public:
+  /// `repeated`: an earlier attempt, which may have taken effect, went unanswered.
+  using OnFinished = absl::AnyInvocable<void(const Status& status, bool repeated)>;
+
+  virtual ~UnaryCall() = default;
+  virtual void start() = 0;
+  /// May come before start(). `cause` has no full stop.
+  virtual void cancel(ErrorCode code, std::string cause) = 0;
+};
 
 /// Makes one client's unary calls, so that its shutdown can end them all. Create it with
 /// make_shared. A call that never got a connection fails with kUnavailable and had no effect; a
@@ -76,14 +61,17 @@ class UnaryCall;
 /// once, with kPermissionDenied or kResourceExhausted.
 class Caller : public std::enable_shared_from_this<Caller> {
  public:
+  explicit Caller(Runtime& runtime) : runtime_(runtime) {}
+
+  [[nodiscard]] Runtime& runtime() const { return runtime_; }
   /// Calls `done(Result<Response>)` exactly once.
   template <typename Response, typename Done>
-  void callAsync(ChannelPtr channel, const char* method,
+  void callAsync(const ChannelPtr& channel, const char* method,
                  const google::protobuf::MessageLite& request, const CallOptions& options,
                  Done done) {
     auto response = std::make_unique<Response>();
     Response& target = *response;
-    start(std::move(channel), method, request, options, target,
+    start(channel, method, request, options, target,
           [response = std::move(response), done = std::move(done)](const Status& status,
                                                                    bool repeated) mutable {
             if (!status) return done(Result<Response>(status.error()));
@@ -96,15 +84,15 @@ class Caller : public std::enable_shared_from_this<Caller> {
 
   /// Blocks, so it is not for the event loop.
   template <typename Response>
-  Result<Response> call(ChannelPtr channel, const char* method,
+  Result<Response> call(const ChannelPtr& channel, const char* method,
                         const google::protobuf::MessageLite& request, const CallOptions& options) {
     std::promise<Result<Response>> promise;
     std::future<Result<Response>> future = promise.get_future();
-    callAsync<Response>(std::move(channel), method, request, options,
+    callAsync<Response>(channel, method, request, options,
                         [promise = std::move(promise)](Result<Response> result) mutable {
                           promise.set_value(std::move(result));
                         });
-    return future.get();
+    return runtime_.get(future);
   }
 
   /// Fails all running and later calls with kCancelled.
@@ -113,20 +101,20 @@ class Caller : public std::enable_shared_from_this<Caller> {
 
  private:
   friend class GroupCall;
-  friend class UnaryCall;
-  /// `repeated`: an earlier attempt, which may have taken effect, went unanswered.
-  using OnFinished = absl::AnyInvocable<void(const Status& status, bool repeated)>;
 
   static Error refusal(const v1::Error& error, bool repeated);
   /// Ends a call as if its connection had broken.
   static void abandon(const std::weak_ptr<UnaryCall>& call, std::string cause);
-  std::weak_ptr<UnaryCall> start(ChannelPtr channel, const char* method,
+  std::weak_ptr<UnaryCall> start(const ChannelPtr& channel, const char* method,
                                  const google::protobuf::MessageLite& request,
                                  const CallOptions& options,
-                                 google::protobuf::MessageLite& response, OnFinished done);
+                                 google::protobuf::MessageLite& response,
+                                 UnaryCall::OnFinished done);
 
+  Runtime& runtime_;
+  std::atomic<std::uint64_t> started_ = 0;
   std::mutex mutex_;
-  std::unordered_set<std::shared_ptr<UnaryCall>> calls_;
+  std::map<std::uint64_t, std::shared_ptr<UnaryCall>> calls_;
   bool cancelled_ = false;
 };
 
@@ -147,18 +135,6 @@ class Stream {
     absl::AnyInvocable<void(const Status&)> onClose;
   };
 
-  template <typename Response>
-  static std::shared_ptr<Stream> open(ChannelPtr channel, const char* method,
-                                      Handlers<Response> handlers) {
-    return openUntyped(std::move(channel), method, std::make_unique<Response>(),
-                       {std::move(handlers.onOpen),
-                        [onMessage = std::move(handlers.onMessage)](
-                            google::protobuf::MessageLite& message) mutable {
-                          onMessage(static_cast<Response&>(message));
-                        },
-                        std::move(handlers.onDrained), std::move(handlers.onClose)});
-  }
-
   virtual ~Stream() = default;
   /// Serializes and queues `request`, without blocking and without limit. After the stream has
   /// ended it is dropped.
@@ -169,12 +145,63 @@ class Stream {
   /// Ends the stream at once. No handler starts afterwards, not even onClose; but unless this is
   /// called on the event loop, one may just be starting.
   virtual void cancel() = 0;
+};
+
+/// A connection to one address. It reconnects by itself, at least twice a second.
+class Channel : public std::enable_shared_from_this<Channel> {
+ public:
+  explicit Channel(std::string target) : address(std::move(target)) {}
+  virtual ~Channel() = default;
+
+  /// A channel to another address, with the same TLS options and credentials.
+  [[nodiscard]] virtual ChannelPtr sibling(const std::string& target) const = 0;
+  /// Whether the last attempt to connect failed.
+  virtual bool isUnreachable() = 0;
+  /// For Caller, which keeps the call and `response` alive until `done`.
+  virtual std::shared_ptr<UnaryCall> makeCall(const char* method,
+                                              const google::protobuf::MessageLite& request,
+                                              const CallOptions& options,
+                                              google::protobuf::MessageLite& response,
+                                              UnaryCall::OnFinished done) = 0;
+  template <typename Response>
+  std::shared_ptr<Stream> openStream(const char* method, Stream::Handlers<Response> handlers) {
+    return openUntyped(method, std::make_unique<Response>(),
+                       {std::move(handlers.onOpen),
+                        [onMessage = std::move(handlers.onMessage)](
+                            google::protobuf::MessageLite& message) mutable {
+                          onMessage(static_cast<Response&>(message));
+                        },
+                        std::move(handlers.onDrained), std::move(handlers.onClose)});
+  }
+
+  /// Notes that the address is that of a replica of `broker`, and has come in a route.
+  void noteAdvertised(const std::string& broker);
+  /// Why a unary call last failed to connect, if that is known. Otherwise empty.
+  [[nodiscard]] std::string trouble() const;
+  /// What to check when the server does not answer. Like the next, it ends without a full stop.
+  [[nodiscard]] std::string remedy() const;
+  /// "cannot connect to ADDRESS", the trouble and the remedy.
+  [[nodiscard]] std::string cannotConnect() const;
+  /// Whole sentences, with the remedy.
+  [[nodiscard]] std::string doesNotAnswer() const;
+
+  const std::string address;
+  /// When a call last found the server out of reach, or unable to answer.
+  std::atomic<Deadline> missedAt = Deadline::min();
+
+ protected:
+  /// Returns whether the trouble differs from the last.
+  bool setTrouble(const std::string& trouble, bool ofTls);
 
  private:
-  static std::shared_ptr<Stream> openUntyped(
-      ChannelPtr channel, const char* method,
-      std::unique_ptr<google::protobuf::MessageLite> response,
-      Handlers<google::protobuf::MessageLite> handlers);
+  virtual std::shared_ptr<Stream> openUntyped(
+      const char* method, std::unique_ptr<google::protobuf::MessageLite> response,
+      Stream::Handlers<google::protobuf::MessageLite> handlers) = 0;
+
+  mutable std::mutex mutex_;
+  std::string trouble_;
+  bool tlsTrouble_ = false;
+  std::string advertisedFor_;  ///< A broker group, or empty.
 };
 
 }  // namespace gantry::sdk

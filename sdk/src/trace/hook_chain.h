@@ -48,8 +48,8 @@ class HookChain {
   HookChain(const HookChain&) = delete;
   HookChain& operator=(const HookChain&) = delete;
   ~HookChain() {
-    if (holdsApplicationCode_ && loop::isCurrentThread()) {
-      pool::post([hooks = std::move(hooks_)] {});
+    if (holdsApplicationCode_ && onEventLoop()) {
+      Runtime::system().postToPool([hooks = std::move(hooks_)] {});
     }
   }
 

@@ -35,7 +35,7 @@ void TraceReporter::add(std::string broker, v1::ClientEvent event) {
   const std::size_t bytes = memoryOf(event);
   const std::lock_guard lock(mutex_);
   Lane& lane = lanes_[broker];
-  if (closed_ || lane.bytes + bytes > kMaxLaneBytes || Clock::now() < lane.refusedUntil) {
+  if (closed_ || lane.bytes + bytes > kMaxLaneBytes || runtime_.now() < lane.refusedUntil) {
     ++dropped_;
     return;
   }
@@ -58,7 +58,7 @@ void TraceReporter::hurry() {
 void TraceReporter::close() {
   hurry();
   std::unique_lock lock(mutex_);
-  answered_.wait_until(lock, router_->requestDeadline(), [&] {
+  runtime_.waitUntil(answered_, lock, router_->requestDeadline(), [&] {
     return std::ranges::all_of(lanes_, [](const auto& entry) {
       return entry.second.waiting.empty() && entry.second.underWay == 0;
     });
@@ -82,9 +82,10 @@ void TraceReporter::plan(const std::string& broker, Lane& lane) {
   const bool full =
       lane.suspects > 0 || lane.waiting.size() >= kMaxReportEvents || lane.bytes >= kMaxReportBytes;
   const Deadline due =
-      hurried_ ? Clock::now() : std::max(lane.pausedUntil, deadlineAfter(full ? 0ms : kLinger));
-  loop::cancel(lane.timer);
-  lane.timer = loop::runAt(due, [self = shared_from_this(), broker] { self->send(broker); });
+      hurried_ ? runtime_.now()
+               : std::max(lane.pausedUntil, runtime_.deadlineAfter(full ? 0ms : kLinger));
+  runtime_.cancel(lane.timer);
+  lane.timer = runtime_.runAt(due, [self = shared_from_this(), broker] { self->send(broker); });
 }
 
 void TraceReporter::dropWaiting(Lane& lane) {
@@ -154,7 +155,7 @@ void TraceReporter::onAnswer(const std::string& broker, v1::ReportRequest& reque
   }
 
   const Error& error = status.error();
-  if (error.retryable()) lane.pausedUntil = deadlineAfter(kPauseAfterFailure);
+  if (error.retryable()) lane.pausedUntil = runtime_.deadlineAfter(kPauseAfterFailure);
   // A report that may have been stored is not repeated: a trace would show each attempt twice.
   if (error.retryable() && !error.outcomeUnknown() && !hurried_) {
     return putBack(broker, lane, request);
@@ -171,7 +172,7 @@ void TraceReporter::onAnswer(const std::string& broker, v1::ReportRequest& reque
   }
   dropped_ += count;
   if (error.code() == ErrorCode::kUnsupported) {
-    lane.refusedUntil = deadlineAfter(kPauseWhileUnsupported);
+    lane.refusedUntil = runtime_.deadlineAfter(kPauseWhileUnsupported);
     dropWaiting(lane);
   }
   if (!std::exchange(lane.warned, true)) {

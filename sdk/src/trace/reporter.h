@@ -40,7 +40,7 @@ class TraceReporter : public std::enable_shared_from_this<TraceReporter> {
     std::size_t underWay = 0;  ///< How many events the report has.
     /// So many of the first that wait were in a report that was denied. They go topic by topic.
     std::size_t suspects = 0;
-    loop::Timer timer;
+    Timer timer;
     Deadline pausedUntil;
     Deadline refusedUntil;  ///< Events are dropped until then.
     bool warned = false;
@@ -55,6 +55,7 @@ class TraceReporter : public std::enable_shared_from_this<TraceReporter> {
   void onAnswer(const std::string& broker, v1::ReportRequest& request, const Status& status);
 
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
   mutable std::mutex mutex_;
   std::condition_variable answered_;
   std::map<std::string, Lane> lanes_;  ///< By broker group. The empty name stands for any.

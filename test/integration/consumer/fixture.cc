@@ -1,7 +1,7 @@
 #include "test/integration/consumer/fixture.h"
 
 #include "gantry/v1/producer.pb.h"
-#include "sdk/src/runtime/rpc.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 
@@ -24,9 +24,9 @@ void ConsumerTest::sendUndecodable(const std::string& topic) {
   message.set_id("undecodable");
   message.set_body("not zstd");
   message.set_compression(v1::COMPRESSION_ZSTD);
-  must(std::make_shared<sdk::Caller>()->call<v1::SendResponse>(
-      sdk::channelTo(broker.endpoint()), "/gantry.v1.ProducerService/Send", request,
-      {sdk::deadlineAfter(kPatience)}));
+  must(newCaller()->call<v1::SendResponse>(plainChannel(broker.endpoint()),
+                                           "/gantry.v1.ProducerService/Send", request,
+                                           {sdk::Runtime::system().deadlineAfter(kPatience)}));
 }
 
 SubscriptionInfo ConsumerTest::progress(const std::string& group) {

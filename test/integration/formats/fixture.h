@@ -7,8 +7,8 @@
 
 #include "gantry/v1/consumer.pb.h"
 #include "gantry/v1/producer.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/support/clients/clients.h"
+#include "test/support/process/raw_call.h"
 
 /// What the writer of fixtures and their tests share.
 namespace gantry::testing {
@@ -50,7 +50,7 @@ inline ProducerOptions optionsOf(const std::string& account, const Endpoint& bro
 class PlainClient {
  public:
   explicit PlainClient(const Endpoint& broker, const std::string& account = "shop-team")
-      : channel_(must(sdk::channelTo(broker.text, optionsOf(account, broker)))) {}
+      : channel_(must(sdk::Runtime::system().channelTo(broker.text, optionsOf(account, broker)))) {}
 
   /// Its id is "id-" and its body.
   static v1::SendRequest sending(const std::string& topic, const std::string& body) {
@@ -117,8 +117,8 @@ class PlainClient {
 
   template <typename Response>
   Result<Response> call(const char* method, const google::protobuf::MessageLite& request) {
-    return std::make_shared<sdk::Caller>()->call<Response>(channel_, method, request,
-                                                           {sdk::deadlineAfter(kPatience)});
+    return newCaller()->call<Response>(channel_, method, request,
+                                       {sdk::Runtime::system().deadlineAfter(kPatience)});
   }
 
  private:

@@ -1,9 +1,9 @@
 // Name servers and brokers as real processes, asked in both protocols.
 #include "gantry/v1/route.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/integration/cli/program.h"
 #include "test/integration/rocketmq/raw_client.h"
 #include "test/support/process/cluster.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 namespace {
@@ -12,9 +12,10 @@ using ::testing::HasSubstr;
 
 /// As in "a=HOST:PORT b=-", or the error.
 std::string routesAt(const ServerProcess& server, const std::string& request = "") {
-  const auto response = std::make_shared<sdk::Caller>()->call<v1::GetRouteResponse>(
-      sdk::channelTo(server.endpoint()), "/gantry.v1.RouteService/GetRoute",
-      parse<v1::GetRouteRequest>(request), {sdk::deadlineAfter(2s), sdk::CallKind::kReadOnly});
+  const auto response = newCaller()->call<v1::GetRouteResponse>(
+      plainChannel(server.endpoint()), "/gantry.v1.RouteService/GetRoute",
+      parse<v1::GetRouteRequest>(request),
+      {sdk::Runtime::system().deadlineAfter(2s), sdk::CallKind::kReadOnly});
   if (!response) return response.error().message();
   std::string text;
   for (const v1::Route& route : response->routes()) {

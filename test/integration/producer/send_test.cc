@@ -2,8 +2,8 @@
 #include <thread>
 
 #include "gantry/v1/producer.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/support/clients/clients.h"
+#include "test/support/process/raw_call.h"
 #include "wire/rules.h"
 
 namespace gantry::testing {
@@ -187,9 +187,9 @@ TEST_F(SendTest, AMalformedBatchFromAnotherClientHarmsNoOne) {
     v1::SendRequest request;
     request.set_topic(topic);
     request.set_batch(batch);
-    return std::make_shared<sdk::Caller>()->call<v1::SendResponse>(
-        sdk::channelTo(broker.endpoint()), "/gantry.v1.ProducerService/Send", request,
-        {sdk::deadlineAfter(kPatience)});
+    return newCaller()->call<v1::SendResponse>(plainChannel(broker.endpoint()),
+                                               "/gantry.v1.ProducerService/Send", request,
+                                               {sdk::Runtime::system().deadlineAfter(kPatience)});
   };
   std::string good;
   wire::appendToBatch({.id = "1", .body = "good"}, good);

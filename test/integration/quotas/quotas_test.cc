@@ -7,9 +7,9 @@
 #include <future>
 
 #include "gantry/v1/producer.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/support/clients/clients.h"
 #include "test/support/clients/relay.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 namespace {
@@ -202,9 +202,9 @@ TEST_F(LimitTest, BodiesAndBatchesAreLimitedOnceExpanded) {
       request.add_messages()->set_body(body.substr(0, size));
       request.mutable_messages()->rbegin()->set_compression(v1::COMPRESSION_GZIP);
     }
-    return std::make_shared<sdk::Caller>()->call<v1::SendResponse>(
-        sdk::channelTo(broker.endpoint()), "/gantry.v1.ProducerService/Send", request,
-        {sdk::deadlineAfter(kPatience)});
+    return newCaller()->call<v1::SendResponse>(plainChannel(broker.endpoint()),
+                                               "/gantry.v1.ProducerService/Send", request,
+                                               {sdk::Runtime::system().deadlineAfter(kPatience)});
   };
   EXPECT_REFUSED(send(1, (4 << 20) + 1), kMessageTooLarge, "maxMessageSize");
   EXPECT_REFUSED(send(1000, 4 << 20), kMessageTooLarge, "Split the batch");

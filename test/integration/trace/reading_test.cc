@@ -1,8 +1,8 @@
 #include <fstream>
 
 #include "gantry/v1/trace.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/integration/trace/fixture.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 namespace {
@@ -27,9 +27,9 @@ class ReadingTest : public TracingTest {
 
   template <typename Response>
   Result<Response> call(const char* method, const google::protobuf::MessageLite& request) {
-    return std::make_shared<sdk::Caller>()->call<Response>(
-        sdk::channelTo(endpoint()), method, request,
-        {sdk::deadlineAfter(kPatience), sdk::CallKind::kOnce});
+    return newCaller()->call<Response>(
+        plainChannel(endpoint()), method, request,
+        {sdk::Runtime::system().deadlineAfter(kPatience), sdk::CallKind::kOnce});
   }
   Result<v1::TraceResponse> page(const v1::QueryRequest& request) {
     return call<v1::TraceResponse>("/gantry.v1.TraceService/Trace", request);

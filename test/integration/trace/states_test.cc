@@ -1,9 +1,9 @@
 #include <future>
 
 #include "gantry/v1/consumer.pb.h"
-#include "sdk/src/runtime/rpc.h"
 #include "test/integration/trace/fixture.h"
 #include "test/support/process/cluster.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 namespace {
@@ -286,9 +286,9 @@ TEST_F(StatesTest, AMessageWhoseLeaseARestartEndedWaitsForNoTime) {
   membership.set_member("m");
   membership.set_timeout_ms(600'000);
   request.set_max_messages(1);
-  must(std::make_shared<sdk::Caller>()->call<v1::ReceiveResponse>(
-      sdk::channelTo(endpoint()), "/gantry.v1.ConsumerService/Receive", request,
-      {sdk::deadlineAfter(kPatience)}));
+  must(newCaller()->call<v1::ReceiveResponse>(plainChannel(endpoint()),
+                                              "/gantry.v1.ConsumerService/Receive", request,
+                                              {sdk::Runtime::system().deadlineAfter(kPatience)}));
   ASSERT_EQ(states(trace("a")), "stored g=in_flight");
   ASSERT_EQ(broker.stop(), 0);
   broker.start();

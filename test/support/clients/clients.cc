@@ -8,7 +8,7 @@
 #include "gantry/v1/consumer.pb.h"
 #include "gantry/v1/route.pb.h"
 #include "sdk/src/message/received_batch.h"
-#include "sdk/src/runtime/rpc.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 namespace {
@@ -40,15 +40,16 @@ template <typename Response>
 Result<Response> ask(const sdk::ChannelPtr& channel, const char* method,
                      const google::protobuf::MessageLite& request,
                      std::chrono::milliseconds timeout = kPatience) {
-  return std::make_shared<sdk::Caller>()->call<Response>(
-      channel, method, request, {sdk::deadlineAfter(timeout), sdk::CallKind::kReadOnly});
+  return newCaller()->call<Response>(
+      channel, method, request,
+      {sdk::Runtime::system().deadlineAfter(timeout), sdk::CallKind::kReadOnly});
 }
 
 using Visit = std::function<void(const ReceivedMessage&)>;
 
 void forEachStoredAt(const std::string& address, const std::string& broker,
                      const std::string& topic, const Visit& visit) {
-  const sdk::ChannelPtr channel = sdk::channelTo(address);
+  const sdk::ChannelPtr channel = plainChannel(address);
   v1::GetOffsetsRequest where;
   where.set_topic(topic);
   const auto offsets = [&] {
@@ -119,7 +120,7 @@ void forEachStored(const Endpoint& endpoint, const std::string& topic, const Vis
   const std::chrono::milliseconds turn = servers.size() == 1 ? kPatience : 1s;
   for (std::size_t i = 0;; ++i) {
     const std::string& server = servers.at(i % servers.size());
-    auto response = ask<v1::GetRouteResponse>(sdk::channelTo(server),
+    auto response = ask<v1::GetRouteResponse>(plainChannel(server),
                                               "/gantry.v1.RouteService/GetRoute", request, turn);
     if (!response && response.error().retryable() && turn * (i + 1) < kPatience) continue;
     const v1::GetRouteResponse routes = must(std::move(response));

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "gantry/v1/admin.pb.h"
-#include "sdk/src/runtime/rpc.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 
@@ -49,9 +49,9 @@ void BrokerProcess::advanceClock(std::chrono::milliseconds by) {
   const auto advance = [&](std::int64_t ms, sdk::CallKind kind) {
     v1::AdvanceClockRequest request;
     request.set_by_ms(ms);
-    const auto response = std::make_shared<sdk::Caller>()->call<v1::AdvanceClockResponse>(
-        sdk::channelTo(endpoint()), "/gantry.v1.AdminService/AdvanceClock", request,
-        {.deadline = sdk::deadlineAfter(kPatience), .kind = kind});
+    const auto response = newCaller()->call<v1::AdvanceClockResponse>(
+        plainChannel(endpoint()), "/gantry.v1.AdminService/AdvanceClock", request,
+        {.deadline = sdk::Runtime::system().deadlineAfter(kPatience), .kind = kind});
     if (!response) throw std::runtime_error("AdvanceClock: " + response.error().message());
     manualTimeMs_ = response->now_time_ms();
   };

@@ -5,7 +5,7 @@
 
 #include "gantry/v1/producer.pb.h"
 #include "gantry/v1/route.pb.h"
-#include "sdk/src/runtime/rpc.h"
+#include "test/support/process/raw_call.h"
 
 namespace gantry::testing {
 namespace {
@@ -15,19 +15,19 @@ using namespace std::chrono_literals;
 template <typename Response>
 Result<Response> ask(const ServerProcess& server, const char* method,
                      const google::protobuf::MessageLite& request) {
-  return std::make_shared<sdk::Caller>()->call<Response>(
-      sdk::channelTo(server.endpoint()), method, request,
-      {sdk::deadlineAfter(1s), sdk::CallKind::kReadOnly});
+  return newCaller()->call<Response>(
+      plainChannel(server.endpoint()), method, request,
+      {sdk::Runtime::system().deadlineAfter(1s), sdk::CallKind::kReadOnly});
 }
 
 template <typename Response = v1::Done>
 Status order(const ReplicaProcess& replica, const char* method,
              const google::protobuf::MessageLite& request) {
   // A call that may be repeated gets past a connection to a process that was killed.
-  const sdk::ChannelPtr channel = sdk::channelTo(replica.endpoint());
+  const sdk::ChannelPtr channel = plainChannel(replica.endpoint());
   static_cast<void>(replica.describe());
-  return std::make_shared<sdk::Caller>()
-      ->call<Response>(channel, method, request, {sdk::deadlineAfter(kPatience)})
+  return newCaller()
+      ->call<Response>(channel, method, request, {sdk::Runtime::system().deadlineAfter(kPatience)})
       .status();
 }
 

@@ -158,12 +158,12 @@ TEST(LeasedBatchTest, OnlyOrderedMessagesNeedAnUnexpiredTerm) {
   const LeasedBatch ordered = lease({{0}}, v1::ORDER_KEY, term);
   const LeasedBatch unordered = lease({{0}}, v1::ORDER_NONE, term);
   term->extendTo(Clock::now() + 1h);
-  EXPECT_TRUE(ordered.held());
+  EXPECT_TRUE(ordered.held(Runtime::system()));
   term->extendTo(Clock::now());
-  EXPECT_FALSE(ordered.held());
-  EXPECT_TRUE(unordered.held());
+  EXPECT_FALSE(ordered.held(Runtime::system()));
+  EXPECT_TRUE(unordered.held(Runtime::system()));
   term->revoke();
-  EXPECT_FALSE(unordered.held());
+  EXPECT_FALSE(unordered.held(Runtime::system()));
 }
 
 TEST(LeasedBatchTest, AnyBytesMakeAValidReason) {

@@ -120,12 +120,14 @@ Result<Routes> Drain::lookUp(const SpooledBatch& parcel) {
       {.topic = parcel.topic,
        .create = true,
        .createWithPriorities = viewOf(parcel.items[0].encoded).priority.has_value()},
-      deadlineAfter(setup.timeout));
+      setup.router.runtime().deadlineAfter(setup.timeout));
   if (routes) missingUntil_.erase(parcel.topic);
   if (routes || routes.error().code() != ErrorCode::kTopicNotFound) return routes;
   const Deadline until =
-      missingUntil_.try_emplace(parcel.topic, deadlineAfter(setup.missingTopicGrace)).first->second;
-  if (Clock::now() >= until) return routes;
+      missingUntil_
+          .try_emplace(parcel.topic, setup.router.runtime().deadlineAfter(setup.missingTopicGrace))
+          .first->second;
+  if (setup.router.runtime().now() >= until) return routes;
   return Error(ErrorCode::kUnavailable, routes.error().message());
 }
 

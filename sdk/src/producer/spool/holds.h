@@ -18,6 +18,12 @@ struct SpoolHolds {
     return std::max(everything, find(topics, topic));
   }
   [[nodiscard]] Hold onGroup(const std::string& broker) const { return find(groups, broker); }
+  [[nodiscard]] bool blocksTopic(const std::string& topic) const {
+    return !empty && onTopic(topic) != Hold::kNone;
+  }
+  [[nodiscard]] bool blocksGroup(const std::string& broker) const {
+    return !empty && onGroup(broker) != Hold::kNone;
+  }
 
   bool empty = true;
   Hold everything = Hold::kNone;       ///< What an earlier run has left is not sorted yet.

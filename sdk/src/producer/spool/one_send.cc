@@ -30,6 +30,7 @@ struct Progress {
 
 Result<v1::SendResponse> sendOnce(Router& router, const std::string& broker,
                                   const v1::SendRequest& request, Deadline deadline) {
+  Runtime& runtime = router.runtime();
   const auto master = [&] { return router.group(broker).value_or(Route()).channel; };
   if (!router.group(broker)) {
     router.forget({});
@@ -41,8 +42,8 @@ Result<v1::SendResponse> sendOnce(Router& router, const std::string& broker,
   }
 
   const auto progress = std::make_shared<Progress>();
-  const std::shared_ptr<Stream> stream = Stream::open<v1::SendResponse>(
-      channel, "/gantry.v1.ProducerService/SendStream",
+  const std::shared_ptr<Stream> stream = channel->openStream<v1::SendResponse>(
+      "/gantry.v1.ProducerService/SendStream",
       {.onOpen = [progress] { progress->note([&] { progress->open = true; }); },
        .onMessage =
            [progress](v1::SendResponse& response) {
@@ -50,14 +51,14 @@ Result<v1::SendResponse> sendOnce(Router& router, const std::string& broker,
            },
        .onClose = [progress](const Status&) { progress->note([&] { progress->closed = true; }); }});
 
-  const Deadline suspiciousAt = Clock::now() + kSuspicion;
+  const Deadline suspiciousAt = runtime.now() + kSuspicion;
   bool written = false;
   std::optional<v1::SendResponse> response;
   while (true) {
     std::unique_lock lock(progress->mutex);
-    const bool news = progress->changed.wait_for(lock, kGlance, [&] {
-      return progress->response || progress->closed || progress->open != written;
-    });
+    const bool news = runtime.waitUntil(
+        progress->changed, lock, runtime.deadlineAfter(kGlance),
+        [&] { return progress->response || progress->closed || progress->open != written; });
     response = std::move(progress->response);
     if (response || progress->closed) break;
     lock.unlock();
@@ -66,17 +67,17 @@ Result<v1::SendResponse> sendOnce(Router& router, const std::string& broker,
       written = true;
       continue;
     }
-    const Deadline now = Clock::now();
+    const Deadline now = runtime.now();
     if (now >= suspiciousAt) router.suspect(broker);
     const ChannelPtr current = master();
     if (now >= deadline || (current && current != channel) || router.caller().cancelled() ||
-        (!written && isUnreachable(*channel))) {
+        (!written && channel->isUnreachable())) {
       break;
     }
   }
   stream->cancel();
   if (response) return std::move(*response);
-  return Error(ErrorCode::kUnavailable, doesNotAnswer(*channel),
+  return Error(ErrorCode::kUnavailable, channel->doesNotAnswer(),
                written ? Error::Effect::kUnknown : Error::Effect::kNone);
 }
 

@@ -134,7 +134,8 @@ Result<std::uint32_t> Replayer::findAnsweringGroup(const TopicLayout& layout) {
     const std::uint32_t group = turn_ % routes.size();
     const Result<v1::GetRouteResponse> answer = setup.router.callMaster<v1::GetRouteResponse>(
         routes[group].broker, "/gantry.v1.RouteService/GetRoute", v1::GetRouteRequest(),
-        {deadlineAfter(kProbeTimeout), CallKind::kReadOnly, /*waitForConnection=*/false});
+        {setup.router.runtime().deadlineAfter(kProbeTimeout), CallKind::kReadOnly,
+         /*waitForConnection=*/false});
     if (answer) return group;
   }
   return Error(ErrorCode::kUnavailable, "none of the topic's broker groups answers.");
@@ -165,7 +166,8 @@ void Replayer::addRequest(SpooledBatch piece, std::uint32_t group, Plan& plan) {
 Result<bool> Replayer::deliver() {
   const SpooledBatch& parcel = round.parcels.front();
   const Result<v1::SendResponse> response =
-      sendOnce(setup.router, parcel.ticket->broker, parcel.request(), deadlineAfter(setup.timeout));
+      sendOnce(setup.router, parcel.ticket->broker, parcel.request(),
+               setup.router.runtime().deadlineAfter(setup.timeout));
   if (!response) {
     firstInDoubt_ |= response.error().outcomeUnknown();
     return onTrouble(response.error());

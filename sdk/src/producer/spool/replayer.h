@@ -44,11 +44,11 @@ class Replayer final : public Drain {
   /// Frees the first parcel, which is known not to be stored, and those numbered after it.
   void voidTickets();
 
-  const std::uint64_t producerId_ = randomNumber() | 1;
+  const std::uint64_t producerId_ = setup.router.runtime().randomNumber() | 1;
   std::uint32_t epoch_ = 0;
 
   bool firstInDoubt_ = false;  ///< A try of the first parcel has gone unanswered.
-  std::uint32_t turn_ = randomNumber();
+  std::uint32_t turn_ = setup.router.runtime().randomNumber();
 };
 
 }  // namespace gantry::sdk

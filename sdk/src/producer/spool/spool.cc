@@ -4,7 +4,6 @@
 
 #include <future>
 #include <set>
-#include <thread>
 
 #include "sdk/src/producer/spool/replayer.h"
 #include "sdk/src/producer/spool/sorter.h"
@@ -102,7 +101,7 @@ void Spool::start(Handlers handlers) {
   handlers_ = std::move(handlers);
   ++threads_;
   // Detached, like the others, because `onRejected` may destroy the producer.
-  std::thread([self = shared_from_this()] { self->write(); }).detach();
+  runtime_.startThread([self = shared_from_this()] { self->write(); });
   startDraining(intake_);
   for (auto& [name, backlog] : backlogs_) {
     if (backlog.drain) startDraining(backlog);
@@ -111,7 +110,7 @@ void Spool::start(Handlers handlers) {
 
 void Spool::startDraining(Queue& queue) {
   ++threads_;
-  std::thread([self = shared_from_this(), &queue] { self->drain(queue); }).detach();
+  runtime_.startThread([self = shared_from_this(), &queue] { self->drain(queue); });
 }
 
 void Spool::close(Deadline deadline) {
@@ -120,7 +119,7 @@ void Spool::close(Deadline deadline) {
   closed_ = true;
   changed_.notify_all();
   if (gate_.heldByThisThread()) return;
-  if (!changed_.wait_until(lock, deadline, [&] { return !intake_.files; })) {
+  if (!runtime_.waitUntil(changed_, lock, deadline, [&] { return !intake_.files; })) {
     log(LogLevel::kWarning, "the spool is still busy after the producer's drainTimeout");
   }
 }
@@ -175,8 +174,9 @@ SpoolHolds Spool::holds() const {
 void Spool::write() {
   Lock lock(mutex_);
   while (true) {
-    changed_.wait(
-        lock, [&] { return closed_ || beforeCutOff_ == 0U || (!queued_.empty() && !failing_); });
+    runtime_.wait(changed_, lock, [&] {
+      return closed_ || beforeCutOff_ == 0U || (!queued_.empty() && !failing_);
+    });
     if (closed_ || beforeCutOff_ == 0U) {
       cutOff_ = intake_.files->end();
       beforeCutOff_.reset();
@@ -205,7 +205,7 @@ void Spool::write() {
       failing_ = true;
     }
     changed_.notify_all();
-    loop::post([self = shared_from_this(), count, written] {
+    runtime_.post([self = shared_from_this(), count, written] {
       if (!written) return self->failQueued(count, written.error());
       self->handlers_.onWritten(count, written);
     });
@@ -274,7 +274,7 @@ Status Spool::moveToBacklog(const Unfinished::Move& move, std::uint64_t freed) {
     intake_.bytes += freed;
   }
   changed_.notify_all();
-  loop::post(handlers_.onChange);
+  runtime_.post(handlers_.onChange);
   return appended;
 }
 
@@ -284,7 +284,7 @@ void Spool::drain(Queue& queue) {
   std::set<ErrorCode> warned;
   Lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [&] { return closed_ || !drain.idle(); });
+    runtime_.wait(changed_, lock, [&] { return closed_ || !drain.idle(); });
     if (closed_) break;
     lock.unlock();
     const Result<bool> advanced = drain.step();
@@ -300,10 +300,11 @@ void Spool::drain(Queue& queue) {
     queue.allowance = queue.stalled ? 0 : queue.allowance + static_cast<std::int64_t>(finished / 2);
     if (finished != 0 && &queue == &intake_) forgetSorted(drain.position());
     if (queue.bytes == 0 && intake_.bytes == 0) drain.mendOrders();
-    if (finished != 0 || queue.stalled != wasStalled) loop::post(handlers_.onChange);
+    if (finished != 0 || queue.stalled != wasStalled) runtime_.post(handlers_.onChange);
     if (!advanced) {
       const auto asked = std::min(advanced.error().retryAfter(), kLongestQuotaPause);
-      changed_.wait_for(lock, asked.count() > 0 ? asked : pause, [&] { return closed_; });
+      runtime_.waitUntil(changed_, lock, runtime_.deadlineAfter(asked.count() > 0 ? asked : pause),
+                         [&] { return closed_; });
       pause = std::min(2 * pause, kLongestPause);
     } else if (*advanced) {
       pause = kShortestPause;
@@ -330,17 +331,17 @@ Result<std::uint64_t> Spool::reject(std::span<const Rejection> rejections) {
 
   RejectionNotice notice{.rejections = rejections, .reported = options_.onRejected != nullptr};
   std::promise<void> handled;
-  const std::future<void> done = handled.get_future();
-  loop::post([this, &notice, handled = std::move(handled)]() mutable {
+  std::future<void> done = handled.get_future();
+  runtime_.post([this, &notice, handled = std::move(handled)]() mutable {
     handlers_.onRejected(&notice);
     const Lock lock(mutex_);
     beforeCutOff_ = queued_.size();
     changed_.notify_all();
     handled.set_value();
   });
-  done.wait();
+  runtime_.get(done);
   Lock lock(mutex_);
-  changed_.wait(lock, [&] { return !beforeCutOff_ || writerEnded_; });
+  runtime_.wait(changed_, lock, [&] { return !beforeCutOff_ || writerEnded_; });
   const std::uint64_t cutOff = cutOff_;
   lock.unlock();
   for (const Rejection& rejection : rejections) {

@@ -94,6 +94,7 @@ class Spool : public std::enable_shared_from_this<Spool> {
   SpoolOptions options_;
   const std::chrono::milliseconds timeout_;
   const std::shared_ptr<Router> router_;
+  Runtime& runtime_ = router_->runtime();
   std::optional<RejectedFolder> rejected_;
   Handlers handlers_;
   Gate gate_;             ///< For `onRejected`.

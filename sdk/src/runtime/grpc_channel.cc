@@ -1,4 +1,4 @@
-#include "sdk/src/runtime/channel.h"
+#include "sdk/src/runtime/grpc_channel.h"
 
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "gantry/v1/auth.pb.h"
-#include "sdk/src/runtime/completion_queue.h"
+#include "sdk/src/runtime/event_loop.h"
 #include "sdk/src/runtime/logging.h"
 #include "wire/proof.h"
 #include "wire/rules.h"
@@ -35,8 +35,8 @@ std::string explainDialling(const std::string& account) {
 
 }  // namespace
 
-void Channel::sign(grpc::ClientContext& context, const char* method, const std::string& challenge,
-                   std::uint64_t count) const {
+void GrpcChannel::sign(grpc::ClientContext& context, const char* method,
+                       const std::string& challenge, std::uint64_t count) const {
   if (challenge.empty()) return;
   const Credentials& credentials = dialer->credentials();
   const wire::Proof proof{
@@ -45,105 +45,36 @@ void Channel::sign(grpc::ClientContext& context, const char* method, const std::
   if (credentials.strict) context.AddMetadata(wire::kStrictHeader, "1");
 }
 
-std::optional<Channel::Ticket> Channel::takeTicket(std::optional<std::string> fetched) {
+std::optional<GrpcChannel::Ticket> GrpcChannel::takeTicket(std::optional<std::string> fetched) {
   if (!hasCredentials()) return Ticket();
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(ticketMutex_);
   if (!lastTicket_ && fetched) lastTicket_ = {std::move(*fetched)};
   if (lastTicket_) ++lastTicket_->count;
   return lastTicket_;
 }
 
-void Channel::dropChallenge(const std::string& stale) {
-  const std::lock_guard lock(mutex_);
+void GrpcChannel::dropChallenge(const std::string& stale) {
+  const std::lock_guard lock(ticketMutex_);
   if (lastTicket_ && lastTicket_->challenge == stale) lastTicket_.reset();
 }
 
-void Channel::noteConnected() {
-  const std::lock_guard lock(mutex_);
-  trouble_.clear();
-  tlsTrouble_ = false;
-}
-
-void Channel::noteFailure(const grpc::Status& status) {
+void GrpcChannel::noteFailure(const grpc::Status& status) {
   if (status.error_code() != grpc::UNAVAILABLE) return;
   std::string cause = dialer->usesTls() ? dialer->explainHandshake(status.error_message()) : "";
-  std::unique_lock lock(mutex_);
-  tlsTrouble_ = !cause.empty();
-  if (!tlsTrouble_) cause = explainDialling(status.error_message());
-  if (std::exchange(trouble_, cause) == cause || !tlsTrouble_) return;
-  lock.unlock();
+  const bool ofTls = !cause.empty();
+  if (!ofTls) cause = explainDialling(status.error_message());
+  if (!setTrouble(cause, ofTls) || !ofTls) return;
   log(LogLevel::kWarning, fmt::format("cannot connect to {}: {}.", address, cause));
 }
 
-std::string Channel::trouble() const {
-  const std::lock_guard lock(mutex_);
-  return trouble_;
-}
-
-void Channel::noteAdvertised(const std::string& broker) {
-  const std::lock_guard lock(mutex_);
-  advertisedFor_ = broker;
-}
-
-std::string Channel::remedy() const {
-  const std::lock_guard lock(mutex_);
-  if (tlsTrouble_) return "Check the TLS settings of both sides";
-  if (advertisedFor_.empty()) {
-    return "Check the endpoint, and that a broker or name server is running there";
-  }
-  return fmt::format(
-      "A broker of group {} advertises that address: check that it is running, and that its "
-      "advertiseAddress or brokerIP1 can be reached from this machine",
-      wire::quoted(advertisedFor_));
-}
-
-ChannelPtr channelLike(const Channel& model, const std::string& address) {
-  return model.dialer->channelTo(address);
-}
-
-const std::string& addressOf(const Channel& channel) { return channel.address; }
-
-bool isUnreachable(Channel& channel) {
-  return channel.transport->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_TRANSIENT_FAILURE;
-}
-
-void noteMiss(Channel& channel) { channel.missedAt = Clock::now(); }
-
-bool missedSince(const Channel& channel, Deadline time) { return channel.missedAt.load() >= time; }
-
-void noteAdvertised(Channel& channel, const std::string& broker) { channel.noteAdvertised(broker); }
-
-std::string troubleOf(const Channel& channel) { return channel.trouble(); }
-
-std::string remedyFor(const Channel& channel) { return channel.remedy(); }
-
-std::string cannotConnect(const Channel& channel) {
-  const std::string trouble = channel.trouble();
-  return fmt::format("cannot connect to {}{}. {}", channel.address,
-                     trouble.empty() ? "" : ": " + trouble, channel.remedy());
-}
-
-std::string doesNotAnswer(const Channel& channel) {
-  if (!channel.trouble().empty()) return cannotConnect(channel) + ".";
-  return fmt::format("{} does not answer. {}.", channel.address, channel.remedy());
-}
-
-std::string hasNoMaster(const std::string& broker) {
-  return fmt::format(
-      "broker group {} has no master. Check its brokers with `gantry cluster show`, and start "
-      "those that "
-      "are down.",
-      wire::quoted(broker));
-}
-
-void Exchange::start(Channel& channel, const char* method, const grpc::ByteBuffer& request,
+void Exchange::start(GrpcChannel& channel, const char* method, const grpc::ByteBuffer& request,
                      void* tag) {
   reader = channel.stub.PrepareUnaryCall(&context, method, request, &completionQueue());
   reader->StartCall();
   reader->Finish(&answer, &status, tag);
 }
 
-void Exchange::startChallenge(Channel& channel, void* tag) {
+void Exchange::startChallenge(GrpcChannel& channel, void* tag) {
   start(channel, wire::kChallengeMethod, serialize(v1::ChallengeRequest()), tag);
 }
 

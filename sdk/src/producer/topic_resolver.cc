@@ -1,6 +1,8 @@
-#include "sdk/src/producer/selection.h"
-#include "sdk/src/producer/sender.h"
-#include "wire/rules.h"
+#include "sdk/src/producer/topic_resolver.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
 
 namespace gantry::sdk {
 namespace {
@@ -28,29 +30,17 @@ Status checkFit(const TopicLayout& layout, std::span<PendingSend> unit, std::siz
 
 }  // namespace
 
-Result<Sender::Topic*> Sender::findTopic(const Message& message) {
-  if (const auto known = topics_.find(message.topic()); known != topics_.end()) {
-    return &known->second;
-  }
-  if (Status valid = wire::checkTopicName(message.topic()); !valid) return valid.error();
-  Topic& topic = topics_[message.topic()];
-  topic.topic = message.topic();
-  topic.owner = &topic;
-  topic.withPriorities = message.priority().has_value();
-  return &topic;
-}
-
-std::shared_ptr<const std::vector<MessageQueue>> Sender::queuesOf(Topic& topic) {
+std::shared_ptr<const std::vector<MessageQueue>> TopicResolver::queuesOf(TopicState& topic) {
   if (topic.layout && !topic.queues) {
-    topic.queues = std::make_shared<std::vector<MessageQueue>>(topic.layout->queues(topic.topic));
+    topic.queues = std::make_shared<std::vector<MessageQueue>>(topic.layout->queues(topic.name()));
   }
   return topic.queues;
 }
 
-void Sender::selectOnThisThread(const Message& message, CustomSelection& custom) {
-  Lock lock(mutex_);
-  const auto topic = topics_.find(message.topic());
-  if (topic == topics_.end() || ledger_.closed()) return;
+void TopicResolver::selectOnThisThread(const Message& message, CustomSelection& custom) {
+  Runtime::Lock lock(context_.mutex);
+  const auto topic = batches_.topics.find(message.topic());
+  if (topic == batches_.topics.end() || batches_.ledger.closed()) return;
   const auto queues = queuesOf(topic->second);
   lock.unlock();
   if (!queues) return;
@@ -58,13 +48,14 @@ void Sender::selectOnThisThread(const Message& message, CustomSelection& custom)
   custom.queuesSeen = queues->size();
 }
 
-Sender::Series* Sender::place(Topic& topic, const Submission& submission, Selection& selection,
-                              Deadline now) {
+Series* TopicResolver::place(TopicState& topic, const Submission& submission, Selection& selection,
+                             Deadline now) {
   const Result<std::optional<std::uint32_t>> tied =
       tiedGroup(*topic.layout, selection, submission.messages);
   if (!tied) return nullptr;
   const std::uint32_t group =
-      *tied ? **tied : spread(topic, submission.kind, submission.messages[0].view.body.size(), now);
+      *tied ? **tied
+            : brokers_.spread(topic, submission.kind, submission.messages[0].view.body.size(), now);
   std::size_t largest = 0;
   std::size_t total = 0;
   for (const Outgoing& message : submission.messages) {
@@ -74,25 +65,24 @@ Sender::Series* Sender::place(Topic& topic, const Submission& submission, Select
   return topic.layout->checkLimits(group, largest, total) ? topic.shares[group] : nullptr;
 }
 
-void Sender::lookUp(Topic& topic) {
+void TopicResolver::lookUp(TopicState& topic) {
   topic.stale = true;
   if (std::exchange(topic.lookingUp, true)) return;
-  loop::runAt(
-      topic.nextLookup, event([this, &topic] {
-        router_->forget(topic.topic);
-        router_->lookupAsync(
-            {.topic = topic.topic, .create = true, .createWithPriorities = topic.withPriorities},
-            deadlineAfter(std::min(options_.requestTimeout, options_.sendTimeout)),
-            event([this, &topic](const Result<Routes>& routes) {
-              onLookedUp(topic, routes.status());
-            }));
-      }));
+  context_.runtime.runAt(topic.nextLookup, context_.event([this, &topic] {
+    context_.router->forget(topic.name());
+    context_.router->lookupAsync(
+        {.topic = topic.name(), .create = true, .createWithPriorities = topic.withPriorities},
+        context_.runtime.deadlineAfter(
+            std::min(context_.options.requestTimeout, context_.options.sendTimeout)),
+        context_.event(
+            [this, &topic](const Result<Routes>& routes) { onLookedUp(topic, routes.status()); }));
+  }));
 }
 
-void Sender::onLookedUp(Topic& topic, const Status& status) {
+void TopicResolver::onLookedUp(TopicState& topic, const Status& status) {
   topic.lookingUp = false;
   topic.lastLookup = status;
-  topic.nextLookup = deadlineAfter(kPauseBetweenLookups);
+  topic.nextLookup = context_.runtime.deadlineAfter(kPauseBetweenLookups);
   const Status adopted = status ? adoptRoutes(topic) : status;
   if (adopted) {
     topic.stale = false;
@@ -104,38 +94,39 @@ void Sender::onLookedUp(Topic& topic, const Status& status) {
     // The sends have deadlines of their own.
     if (!topic.held.empty()) return lookUp(topic);
   } else {
-    failWhere([&](const Batch& batch, const PendingSend&, Stage) {
-      return &batch.series() == &topic ? Status(error) : Status();
+    batches_.failWhere([&](const Batch& batch, const PendingSend&, Stage) {
+      return &batch.series() == &topic.unrouted ? Status(error) : Status();
     });
   }
-  if (!topic.layout) topics_.erase(std::string(topic.topic));
+  if (!topic.layout) batches_.topics.erase(std::string(topic.name()));
 }
 
-void Sender::onRoutesChanged(const std::string& name) {
-  const auto found = topics_.find(name);
-  if (found == topics_.end() || !found->second.layout) return;
+void TopicResolver::onRoutesChanged(const std::string& name) {
+  const auto found = batches_.topics.find(name);
+  if (found == batches_.topics.end() || !found->second.layout) return;
   if (!adoptRoutes(found->second)) found->second.stale = true;
 }
 
 // A report or an answer may have been overtaken, so this asks the router what holds now.
-Status Sender::adoptRoutes(Topic& topic) {
-  Routes routes = router_->cached(topic.topic);
+Status TopicResolver::adoptRoutes(TopicState& topic) {
+  Routes routes = context_.router->cached(topic.name());
   if (!routes) return Error(ErrorCode::kUnavailable, "the topic has just been deleted.");
   if (routes == topic.routes) return {};
   Result<TopicLayout> layout = TopicLayout::make(*routes);
   if (!layout) return layout.error();
-  if (!topic.layout) topic.turn = randomNumber();
+  if (!topic.layout) topic.turn = context_.runtime.randomNumber();
   topic.turn %= routes->size();
   topic.routes = std::move(routes);
   topic.layout = std::move(*layout);
   topic.queues.reset();
   topic.shares.clear();
   for (const Route& route : topic.layout->routes()) {
-    Link& link = follow(route);
-    Series& share = topic.series[&link];
-    share.topic = topic.topic;
+    BrokerConnection& connection = brokers_.follow(route);
+    Series& share = topic.series[route.broker];
+    share.topic = topic.name();
     share.owner = &topic;
-    share.link = &link;
+    share.connection = &connection;
+    share.window = &connection.window;
     share.queueCount = route.queues;
     share.open = nullptr;  // One batch must not mix choices from two routes.
     topic.shares.push_back(&share);
@@ -144,7 +135,7 @@ Status Sender::adoptRoutes(Topic& topic) {
 }
 
 /// Has the pool run the custom selectors that have not seen this route. False if there are none.
-bool Sender::startSelecting(Topic& topic) {
+bool TopicResolver::startSelecting(TopicState& topic) {
   std::vector<std::shared_ptr<CustomSelection>> waiting;
   for (const auto& batch : topic.held) {
     for (const PendingSend& send : batch->sends) {
@@ -157,12 +148,12 @@ bool Sender::startSelecting(Topic& topic) {
   }
   if (waiting.empty()) return false;
   topic.selecting = true;
-  pool::post([this, self = shared_from_this(), &topic, waiting = std::move(waiting),
-              queues = queuesOf(topic)] {
+  context_.runtime.postToPool([this, self = context_.shared_from_this(), &topic,
+                               waiting = std::move(waiting), queues = queuesOf(topic)] {
     for (const auto& custom : waiting) {
-      const Gate::Pass pass(callbacks_->gate());
+      const Gate::Pass pass(context_.callbacks->gate());
       if (!pass) return;
-      Lock lock(mutex_);
+      Runtime::Lock lock(context_.mutex);
       if (custom->abandoned) continue;
       lock.unlock();
       Result<std::uint32_t> choice = runSelector(*custom, *queues);
@@ -170,7 +161,7 @@ bool Sender::startSelecting(Topic& topic) {
       custom->choice = std::move(choice);
       custom->queuesSeen = queues->size();
     }
-    loop::post(event([this, &topic] {
+    context_.runtime.post(context_.event([this, &topic] {
       topic.selecting = false;
       release(topic);
     }));
@@ -178,7 +169,7 @@ bool Sender::startSelecting(Topic& topic) {
   return true;
 }
 
-void Sender::refuseMisfits(Topic& topic) {
+void TopicResolver::failInvalidSends(TopicState& topic) {
   std::unordered_map<std::uint64_t, Error> refusals;  // By serial.
   for (const auto& batch : topic.held) {
     batch->forEachUnit([&](std::span<PendingSend> unit, std::string_view bytes) {
@@ -187,45 +178,54 @@ void Sender::refuseMisfits(Topic& topic) {
       if (!fits) refusals.emplace(unit[0].serial, fits.error());
     });
   }
-  // failWhere() visits every topic, which a producer with thousands cannot afford for each.
+  // failWhere() visits every topic, which a producer with thousands cannot afford for
+  // each.
   if (!refusals.empty()) {
-    failWhere([&](const Batch&, const PendingSend& send, Stage) {
+    batches_.failWhere([&](const Batch&, const PendingSend& send, Stage) {
       const auto refusal = refusals.find(send.serial);
       return refusal == refusals.end() ? Status() : Status(refusal->second);
     });
   }
 }
 
-void Sender::release(Topic& topic) {
+void TopicResolver::release(TopicState& topic) {
   if (topic.held.empty() || topic.selecting) return;
   if (!topic.routed()) return lookUp(topic);
   if (startSelecting(topic)) return;
-  refuseMisfits(topic);
-  if (behindSpool(topic)) return steerBySpoolSoon();
+  failInvalidSends(topic);
+  if (context_.holds.blocksTopic(topic.name())) return onBehindSpool_();
 
   const TopicLayout& layout = *topic.layout;
-  const Deadline now = Clock::now();
+  const Deadline now = context_.runtime.now();
   for (const auto& batch : std::exchange(topic.held, {})) {
-    moveSends(*batch, [&](std::span<PendingSend> unit) {
+    BatchAccumulator::moveSends(*batch, [&](std::span<PendingSend> unit) {
       const std::optional<std::uint32_t> tied = *tiedGroup(layout, unit[0].selection, unit);
       for (PendingSend& send : unit.subspan(1)) send.selection = unit[0].selection;
-      return topic.shares[tied ? *tied : spread(topic, batch->kind(), unit[0].encodedBytes, now)];
+      return topic
+          .shares[tied ? *tied : brokers_.spread(topic, batch->kind(), unit[0].encodedBytes, now)];
     });
   }
 }
 
-void Sender::moveSends(Batch& batch, Mover mover) {
-  batch.forEachUnit([&](std::span<PendingSend> unit, std::string_view bytes) {
-    Series* const share = mover(unit);
-    if (share == nullptr) return;
-    Batch& target = openBatch(*share, batch.kind(), bytes.size());
-    if (unit[0].selection) target.selectorQueues = share->queueCount;
-    for (PendingSend& send : unit) {
-      target.adopt(send.take(), bytes.substr(0, send.encodedBytes));
-      bytes.remove_prefix(send.encodedBytes);
-    }
-    if (batch.kind().atomic) target.seal();
-  });
+void TopicResolver::releaseUnblocked() {
+  for (auto& [name, topic] : batches_.topics) {
+    if (!topic.held.empty() && !context_.holds.blocksTopic(name)) release(topic);
+  }
+}
+
+Error TopicResolver::explainTimeout(const TopicState& topic) const {
+  const std::chrono::milliseconds limit = context_.options.sendTimeout;
+  if (topic.selecting) {
+    return {ErrorCode::kDeadlineExceeded,
+            fmt::format("the selector took over {}.", describe(limit))};
+  }
+  const Channel& server = *context_.router->endpoints().front();
+  const Status& lookup = topic.lastLookup;
+  // The server can be reached, and has said why it has no route.
+  if (!lookup && lookup.error().code() == ErrorCode::kUnavailable && server.trouble().empty()) {
+    return lookup.error();
+  }
+  return noAnswerFrom(context_.router->endpoint(), server, limit);
 }
 
 }  // namespace gantry::sdk

@@ -3,8 +3,8 @@
 #include <deque>
 #include <optional>
 
-#include "sdk/src/runtime/channel.h"
-#include "sdk/src/runtime/completion_queue.h"
+#include "sdk/src/runtime/event_loop.h"
+#include "sdk/src/runtime/grpc_channel.h"
 
 namespace gantry::sdk {
 
@@ -14,7 +14,7 @@ namespace {
 
 class GrpcStream final : public Stream {
  public:
-  GrpcStream(ChannelPtr channel, std::unique_ptr<MessageLite> response,
+  GrpcStream(std::shared_ptr<GrpcChannel> channel, std::unique_ptr<MessageLite> response,
              Handlers<MessageLite> handlers)
       : channel_(std::move(channel)),
         response_(std::move(response)),
@@ -153,7 +153,7 @@ class GrpcStream final : public Stream {
     if (!writing_) last = std::move(self_);
   }
 
-  const ChannelPtr channel_;
+  const std::shared_ptr<GrpcChannel> channel_;
   const char* method_ = nullptr;
   std::unique_ptr<Exchange> asking_;  ///< For a challenge.
   grpc::ClientContext context_;
@@ -185,11 +185,10 @@ class GrpcStream final : public Stream {
 
 }  // namespace
 
-std::shared_ptr<Stream> Stream::openUntyped(ChannelPtr channel, const char* method,
-                                            std::unique_ptr<MessageLite> response,
-                                            Handlers<MessageLite> handlers) {
-  auto stream =
-      std::make_shared<GrpcStream>(std::move(channel), std::move(response), std::move(handlers));
+std::shared_ptr<Stream> GrpcChannel::openUntyped(const char* method,
+                                                 std::unique_ptr<MessageLite> response,
+                                                 Stream::Handlers<MessageLite> handlers) {
+  auto stream = std::make_shared<GrpcStream>(self(), std::move(response), std::move(handlers));
   stream->start(stream, method);
   return stream;
 }

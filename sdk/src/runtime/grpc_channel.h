@@ -3,7 +3,6 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -15,13 +14,26 @@
 /// What unary calls and streams share of gRPC. The rest of the SDK sees only rpc.h.
 namespace gantry::sdk {
 
-class Channel {
+class GrpcChannel final : public Channel {
  public:
-  Channel(std::shared_ptr<Dialer> maker, std::string target, std::shared_ptr<grpc::Channel> link)
-      : dialer(std::move(maker)),
-        address(std::move(target)),
+  GrpcChannel(std::shared_ptr<Dialer> maker, std::string target,
+              std::shared_ptr<grpc::Channel> link)
+      : Channel(std::move(target)),
+        dialer(std::move(maker)),
         transport(std::move(link)),
         stub(transport) {}
+
+  [[nodiscard]] ChannelPtr sibling(const std::string& target) const override {
+    return dialer->channelTo(target);
+  }
+  bool isUnreachable() override {
+    return transport->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+  }
+  std::shared_ptr<UnaryCall> makeCall(const char* method,
+                                      const google::protobuf::MessageLite& request,
+                                      const CallOptions& options,
+                                      google::protobuf::MessageLite& response,
+                                      UnaryCall::OnFinished done) override;
 
   [[nodiscard]] bool hasCredentials() const { return !dialer->credentials().accessKey.empty(); }
   /// Adds the proof of auth.proto, unless `challenge` is empty.
@@ -40,29 +52,28 @@ class Channel {
 
   /// Keeps the cause that the status of a call without a connection gives, and logs one of TLS.
   void noteFailure(const grpc::Status& status);
-  void noteConnected();
-  void noteAdvertised(const std::string& broker);
-  [[nodiscard]] std::string trouble() const;
-  [[nodiscard]] std::string remedy() const;
+  void noteConnected() { setTrouble({}, /*ofTls=*/false); }
 
   const std::shared_ptr<Dialer> dialer;
-  const std::string address;
   const std::shared_ptr<grpc::Channel> transport;
   grpc::GenericStub stub;
-  std::atomic<Deadline> missedAt = Deadline::min();
 
  private:
-  mutable std::mutex mutex_;
+  std::shared_ptr<GrpcChannel> self() {
+    return std::static_pointer_cast<GrpcChannel>(shared_from_this());
+  }
+  std::shared_ptr<Stream> openUntyped(
+      const char* method, std::unique_ptr<google::protobuf::MessageLite> response,
+      Stream::Handlers<google::protobuf::MessageLite> handlers) override;
+
+  std::mutex ticketMutex_;
   std::optional<Ticket> lastTicket_;
-  std::string trouble_;
-  bool tlsTrouble_ = false;
-  std::string advertisedFor_;  ///< A broker group, or empty.
 };
 
 /// A unary call on the event loop's queue. It must live until its tag has completed.
 struct Exchange {
-  void start(Channel& channel, const char* method, const grpc::ByteBuffer& request, void* tag);
-  void startChallenge(Channel& channel, void* tag);
+  void start(GrpcChannel& channel, const char* method, const grpc::ByteBuffer& request, void* tag);
+  void startChallenge(GrpcChannel& channel, void* tag);
   /// Whether the call succeeded. A response that does not parse changes `status`.
   bool parse(google::protobuf::MessageLite& response);
   /// After startChallenge(). Empty if the server checks nothing, and nothing if the call failed.

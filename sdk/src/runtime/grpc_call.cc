@@ -1,31 +1,30 @@
 #include <algorithm>
 #include <optional>
 
-#include "sdk/src/runtime/channel.h"
-#include "sdk/src/runtime/completion_queue.h"
-#include "sdk/src/runtime/runtime.h"
+#include "sdk/src/runtime/event_loop.h"
+#include "sdk/src/runtime/grpc_channel.h"
 
 namespace gantry::sdk {
 
 using google::protobuf::MessageLite;
 using namespace std::chrono_literals;
 
+namespace {
+
 /// Sends only over a connection that is up, which is what lets a failure say "no effect".
 /// Its Caller owns it until finish(), and it has one operation pending until then.
-class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
+class GrpcCall final : public UnaryCall, public std::enable_shared_from_this<GrpcCall> {
  public:
-  UnaryCall(std::shared_ptr<Caller> caller, ChannelPtr channel, const char* method,
-            const MessageLite& request, const CallOptions& options, MessageLite& response,
-            Caller::OnFinished done)
-      : caller_(std::move(caller)),
-        channel_(std::move(channel)),
+  GrpcCall(std::shared_ptr<GrpcChannel> channel, const char* method, const MessageLite& request,
+           const CallOptions& options, MessageLite& response, OnFinished done)
+      : channel_(std::move(channel)),
         method_(method),
         request_(serialize(request)),
         options_(options),
         response_(response),
         done_(std::move(done)) {}
 
-  void attempt() {
+  void start() override {
     const std::lock_guard lock(mutex_);
     if (cancelled_) return failSoon(*cancelled_);
     const Deadline now = Clock::now();
@@ -36,13 +35,13 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
       return failSoon(explain({grpc::DEADLINE_EXCEEDED, ""}, channel_->address));
     }
     if (state == GRPC_CHANNEL_TRANSIENT_FAILURE && !diagnosed_) {
-      noteMiss(*channel_);
+      channel_->missedAt = now;
       // gRPC tells the cause only to a call, which it fails at once. This one is harmless.
       return newExchange().startChallenge(*channel_, diagnosis_.tag());
     }
     if (now >= options_.deadline ||
         (state == GRPC_CHANNEL_TRANSIENT_FAILURE && !options_.waitForConnection)) {
-      return failSoon({ErrorCode::kUnavailable, cannotConnect(*channel_)});
+      return failSoon({ErrorCode::kUnavailable, channel_->cannotConnect()});
     }
     // A watch cannot be cancelled, so each is short.
     channel_->transport->NotifyOnStateChange(state,
@@ -50,9 +49,9 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
                                              &completionQueue(), stateChanged_.tag());
   }
 
-  void cancel(CallFailure reason = {ErrorCode::kCancelled, "the client was shut down"}) {
+  void cancel(ErrorCode code, std::string cause) override {
     const std::lock_guard lock(mutex_);
-    cancelled_ = std::move(reason);
+    cancelled_ = {code, std::move(cause)};
     if (exchange_) exchange_->context.TryCancel();
   }
 
@@ -65,7 +64,7 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
   }
 
   void send() {
-    std::optional<Channel::Ticket> ticket = channel_->takeTicket(std::exchange(fetched_, {}));
+    std::optional<GrpcChannel::Ticket> ticket = channel_->takeTicket(std::exchange(fetched_, {}));
     if (!ticket) return newExchange().startChallenge(*channel_, challenged_.tag());
     ++sends_;
     challenge_ = std::move(ticket->challenge);
@@ -76,7 +75,7 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
 
   void onStateChanged(bool /*ok*/) {
     diagnosed_ = false;
-    attempt();
+    start();
   }
 
   void onDiagnosed(bool /*ok*/) {
@@ -84,7 +83,7 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
     diagnosed_ = true;
     lock.unlock();
     channel_->noteFailure(exchange_->status);
-    attempt();
+    start();
   }
 
   void onChallenged(bool /*ok*/) {
@@ -94,7 +93,7 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
       return retryOrFail(explain(exchange_->status, channel_->address), /*repeatable=*/true);
     }
     lock.unlock();
-    attempt();
+    start();
   }
 
   void onAnswered(bool /*ok*/) {
@@ -112,13 +111,13 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
     channel_->dropChallenge(challenge_);
     if (++staleChallenges_ == kMaxChallenges) return failSoon(failure);
     lock.unlock();
-    attempt();
+    start();
   }
 
   void retryOrFail(const CallFailure& failure, bool repeatable) {
     if (cancelled_ ||
         (failure.code == ErrorCode::kUnavailable && repeatable && options_.waitForConnection)) {
-      loop::runAfter(cancelled_ ? 0ms : 20ms, [this] { attempt(); });
+      EventLoop::instance().runAt(Clock::now() + (cancelled_ ? 0ms : 20ms), [this] { start(); });
     } else {
       failSoon(failure);
     }
@@ -129,29 +128,24 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
     Error error(failure.code,
                 failure.cause + (unknown ? ". The request may have taken effect." : "."),
                 unknown ? Error::Effect::kUnknown : Error::Effect::kNone);
-    loop::post([this, error = std::move(error)] { finish(error); });
+    EventLoop::instance().post([this, error = std::move(error)] { finish(error); });
   }
 
   void finish(const Status& status) {
     const std::shared_ptr<UnaryCall> self = shared_from_this();
-    {
-      const std::lock_guard lock(caller_->mutex_);
-      caller_->calls_.erase(self);
-    }
     std::exchange(done_, nullptr)(status, sends_ > 1 && options_.kind != CallKind::kReadOnly);
   }
 
-  const std::shared_ptr<Caller> caller_;
-  const ChannelPtr channel_;
+  const std::shared_ptr<GrpcChannel> channel_;
   const char* const method_;
   const grpc::ByteBuffer request_;
   const CallOptions options_;
   MessageLite& response_;
-  Caller::OnFinished done_;
-  CompletionOf<UnaryCall, &UnaryCall::onStateChanged> stateChanged_{*this};
-  CompletionOf<UnaryCall, &UnaryCall::onDiagnosed> diagnosis_{*this};
-  CompletionOf<UnaryCall, &UnaryCall::onChallenged> challenged_{*this};
-  CompletionOf<UnaryCall, &UnaryCall::onAnswered> answered_{*this};
+  OnFinished done_;
+  CompletionOf<GrpcCall, &GrpcCall::onStateChanged> stateChanged_{*this};
+  CompletionOf<GrpcCall, &GrpcCall::onDiagnosed> diagnosis_{*this};
+  CompletionOf<GrpcCall, &GrpcCall::onChallenged> challenged_{*this};
+  CompletionOf<GrpcCall, &GrpcCall::onAnswered> answered_{*this};
 
   std::mutex mutex_;
   std::optional<Exchange> exchange_;
@@ -163,45 +157,12 @@ class UnaryCall : public std::enable_shared_from_this<UnaryCall> {
   std::optional<CallFailure> cancelled_;
 };
 
-std::weak_ptr<UnaryCall> Caller::start(ChannelPtr channel, const char* method,
-                                       const MessageLite& request, const CallOptions& options,
-                                       MessageLite& response, OnFinished done) {
-  const auto call = std::make_shared<UnaryCall>(shared_from_this(), std::move(channel), method,
-                                                request, options, response, std::move(done));
-  {
-    const std::lock_guard lock(mutex_);
-    calls_.insert(call);
-    if (cancelled_) call->cancel();
-  }
-  call->attempt();
-  return call;
-}
+}  // namespace
 
-void Caller::abandon(const std::weak_ptr<UnaryCall>& call, std::string cause) {
-  if (const auto running = call.lock()) {
-    running->cancel({ErrorCode::kUnavailable, std::move(cause)});
-  }
-}
-
-bool Caller::cancelled() {
-  const std::lock_guard lock(mutex_);
-  return cancelled_;
-}
-
-Error Caller::refusal(const v1::Error& error, bool repeated) {
-  Error refused = wire::fromProto(error);
-  if (!repeated) return refused;
-  return {refused.code(),
-          "the connection broke after the request was sent, so it may have taken effect. Its "
-          "repetition was refused: " +
-              refused.message(),
-          Error::Effect::kUnknown};
-}
-
-void Caller::cancelAll() {
-  const std::lock_guard lock(mutex_);
-  cancelled_ = true;
-  for (const auto& call : calls_) call->cancel();
+std::shared_ptr<UnaryCall> GrpcChannel::makeCall(const char* method, const MessageLite& request,
+                                                 const CallOptions& options, MessageLite& response,
+                                                 UnaryCall::OnFinished done) {
+  return std::make_shared<GrpcCall>(self(), method, request, options, response, std::move(done));
 }
 
 }  // namespace gantry::sdk
