@@ -9,9 +9,16 @@ namespace gantry::simulation {
 
 MessageId History::identify(const v1::Message& message) const {
   MessageId id = size();
-  std::from_chars(message.id().data(), message.id().data() + message.id().size(), id);
+  const bool ofSdk = !message.born_host().empty();
+  const std::string& index = ofSdk ? message.body() : message.id();
+  std::from_chars(index.data(), index.data() + index.size(), id);
   require(id < size(), "message {} was never sent", message.id());
-  require(message.SerializeAsString() == messages_[id].sent.SerializeAsString(),
+  v1::Message given = message;
+  if (ofSdk) {
+    given.set_id(index);
+    given.clear_born_time_ms();
+  }
+  require(given.SerializeAsString() == messages_[id].sent.SerializeAsString(),
           "message {} differs from what was sent", id);
   return id;
 }
@@ -46,6 +53,13 @@ void History::acknowledge(MessageId id, const v1::Receipt* receipt, std::uint32_
           "the receipt of message {} names another place than it has", id);
 }
 
+void History::fail(MessageId id, bool inDoubt) {
+  Message& message = messages_[id];
+  message.failed = true;
+  message.refused = !inDoubt;
+  if (message.place) checkMayAppear(message);
+}
+
 void History::decide(MessageId id, v1::Decision decision) {
   Message& message = messages_[id];
   const v1::Decision before = std::exchange(message.decision, decision);
@@ -69,6 +83,7 @@ void History::recall(MessageId id, bool recalled) {
 
 void History::checkMayAppear(const Message& message) const {
   const std::string& id = message.sent.id();
+  require(!message.refused, "message {} was said not to be stored, and has appeared", id);
   require(message.recalled != true, "message {} was recalled, and has appeared", id);
   require(message.decision != v1::DECISION_ROLLBACK, "message {} was rolled back, and has appeared",
           id);
@@ -99,7 +114,7 @@ void History::publish(MessageId id, Place place, std::int64_t storeTimeMs) {
   require(ofKey.empty() || messages_[ofKey.back()].place->queue == place.queue,
           "key {} has moved to another queue", key);
   ofKey.push_back(id);
-  if (message.transactional || message.notBeforeMs != 0) return;
+  if (message.transactional || message.notBeforeMs != 0 || message.failed) return;
   const MessageId last = std::exchange(lastOfProducersKey_[{message.producer, key}], id);
   require(last <= id, "message {} is stored after {}, which its producer sent later", id, last);
 }
@@ -174,6 +189,12 @@ void History::checkOrder(const GroupRules& group, MessageId id, const std::set<M
   }
 }
 
+void History::handToListener(const GroupRules& group, MessageId id) {
+  require(messages_[id].place.has_value(), "a listener got message {}, which is not committed", id);
+  checkOrder(group, id, {}, nextMoment());
+  groups_[group.name].delivered.insert(id);
+}
+
 void History::consume(const std::string& group, MessageId id) {
   groups_[group].consumedAt.try_emplace(id, nextMoment());
 }
@@ -185,8 +206,8 @@ void History::confirm(const std::string& group, const Lent& lent, Source source)
 
 void History::checkPublished() const {
   for (const Message& message : messages_) {
-    const bool owed =
-        message.decision == v1::DECISION_COMMIT || (message.acknowledged && !message.rollbackAsked);
+    const bool owed = message.decision == v1::DECISION_COMMIT || message.spooled ||
+                      (message.acknowledged && !message.rollbackAsked);
     require(!owed || message.place || message.recalled == true,
             "message {} was acknowledged, and is lost", message.sent.id());
   }

@@ -18,7 +18,8 @@ inline constexpr const char* kTopic = "orders";
 /// No group consumes it, and the history leaves it out.
 inline constexpr const char* kProbeTopic = "probes";
 
-/// A message's id is its index in the history, in decimal.
+/// A message's id is its index in the history, in decimal. The SDK gives its messages ids of its
+/// own and a born host, and they have the index as their body.
 using MessageId = std::size_t;
 
 struct GroupRules {
@@ -48,6 +49,9 @@ class History {
 
     // What its producer asked and heard.
     bool acknowledged = false;
+    bool spooled = false;
+    bool failed = false;
+    bool refused = false;  ///< It has failed, and is said not to be stored.
     bool commitAsked = false;
     bool rollbackAsked = false;
     v1::Decision decision = v1::DECISION_UNKNOWN;
@@ -92,6 +96,8 @@ class History {
                    std::int64_t earliestTimeMs);
   /// Without a receipt, only that it was stored.
   void acknowledge(MessageId id, const v1::Receipt* receipt = nullptr, std::uint32_t index = 0);
+  void spool(MessageId id) { messages_[id].spooled = true; }
+  void fail(MessageId id, bool inDoubt);
   void askToCommit(MessageId id) { messages_[id].commitAsked = true; }
   void askToRollBack(MessageId id) { messages_[id].rollbackAsked = true; }
   void decide(MessageId id, v1::Decision decision);
@@ -108,6 +114,8 @@ class History {
   /// A reader was shown this message of the topic.
   MessageId see(const v1::StoredMessage& stored);
   void deliver(const GroupRules& group, const std::vector<Lent>& delivery, Source source);
+  /// The SDK calls a listener of an ordered group.
+  void handToListener(const GroupRules& group, MessageId id);
   /// A consumer is about to acknowledge it.
   void consume(const std::string& group, MessageId id);
   /// The acknowledgement was confirmed.

@@ -57,6 +57,7 @@ std::string selectionText() {
   for (const std::string& part : selection.without) text += fmt::format(" --without \"{}\"", part);
   if (!selection.layout.empty()) text += " --layout " + selection.layout;
   if (!selection.flush.empty()) text += " --flush " + selection.flush;
+  if (selection.sdk) text += " --sdk";
   return text;
 }
 
@@ -144,6 +145,7 @@ int main(int argc, char** argv) {
       ->check(CLI::IsMember(layoutNames()));
   app.add_option("--flush", selection.flush, "Give every run this flush mode")
       ->check(CLI::IsMember({"sync", "async"}));
+  app.add_flag("--sdk", selection.sdk, "Also run producers and consumers of the real SDK");
   CLI11_PARSE(app, argc, argv);
   if (*only && !*many) seeds = 1;
 

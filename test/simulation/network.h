@@ -128,6 +128,7 @@ class Network::Stream final : public StreamWriter<Response>,
   /// The broker learns of it some time later, and may not get the last requests.
   void hangUp() {
     if (std::exchange(ended_, true)) return;
+    if (onEnded) onEnded();
     network_.arrive(replica_, [self = this->shared_from_this()] {
       self->accept_ = nullptr;
       if (!self->handler_) return;
@@ -135,6 +136,8 @@ class Network::Stream final : public StreamWriter<Response>,
       self->replica_.poll();
     });
   }
+
+  std::function<void()> onEnded;  ///< Optional. Runs when ended() comes true.
 
   void write(Response response) override {
     if (!closed_) toClient(std::move(response));

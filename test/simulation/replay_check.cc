@@ -83,7 +83,8 @@ Facts factsOf(const State& state, const History& history, const Auditor& auditor
 bool checkViewsEqualReplay(Replica& replica, const History& history, const Auditor& auditor) {
   const broker::Journal& journal = replica.broker().journal();
   const store::CommitLog& log = journal.log();
-  if (replica.broker().replica().log().storage().unloggedChanges || log.written() != log.end()) return false;
+  if (replica.broker().replica().log().storage().unloggedChanges || log.written() != log.end())
+    return false;
 
   testing::MemoryViewDisk disk;
   store::ViewStore views(disk);

@@ -8,6 +8,7 @@
 #include "test/simulation/prober.h"
 #include "test/simulation/producer.h"
 #include "test/simulation/replay_check.h"
+#include "test/simulation/sdk_application.h"
 #include "test/simulation/verdict.h"
 
 namespace gantry::simulation {
@@ -18,12 +19,14 @@ using broker::Broker;
 
 constexpr int kRounds = 14;
 
-std::vector<GroupRules> groups() {
-  return {{.name = "plain"},
-          {.name = "ordered", .ordered = true},
-          {.name = "paid", .tag = "paid"},
-          {.name = "split", .split = true},
-          {.name = "split-ordered", .ordered = true, .split = true}};
+std::vector<GroupRules> groupsOf(const Selection& selection) {
+  std::vector<GroupRules> groups = {{.name = "plain"},
+                                    {.name = "ordered", .ordered = true},
+                                    {.name = "paid", .tag = "paid"},
+                                    {.name = "split", .split = true},
+                                    {.name = "split-ordered", .ordered = true, .split = true}};
+  if (selection.sdk) groups.push_back({.name = "sdk", .ordered = true});
+  return groups;
 }
 
 /// The rules of each kind of member that the group has.
@@ -47,7 +50,7 @@ Response mustSucceed(Replica& master, void (Broker::*method)(const Request&, Rep
 class Run {
  public:
   Run(std::uint64_t seed, const Selection& selection)
-      : world_(seed, selection), group_(world_.group) {
+      : world_(seed, selection), group_(world_.group), groups_(groupsOf(selection)) {
     narrate(0, fmt::format("{}, {}, retention of {} ms", world_.setup.layout.name,
                            world_.setup.asyncFlush ? "ASYNC_FLUSH" : "SYNC_FLUSH",
                            world_.setup.retentionMs));
@@ -58,19 +61,19 @@ class Run {
     prober_.emplace(world_);
     producers_.emplace_back(world_, 1, Producer::Guard::kSequence);
     producers_.emplace_back(world_, 2, Producer::Guard::kDedupKey);
-    const std::vector<GroupRules> rules = groups();
-    streaming_.emplace_back(world_, rules[0], "first");
-    streaming_.emplace_back(world_, rules[0], "second");
-    streaming_.emplace_back(world_, rules[1], "first");
-    polling_.emplace_back(world_, rules[1], "second");
-    polling_.emplace_back(world_, rules[2], "first");
-    for (const GroupRules& split : {rules[3], rules[4]}) {
+    streaming_.emplace_back(world_, groups_[0], "first");
+    streaming_.emplace_back(world_, groups_[0], "second");
+    streaming_.emplace_back(world_, groups_[1], "first");
+    polling_.emplace_back(world_, groups_[1], "second");
+    polling_.emplace_back(world_, groups_[2], "first");
+    for (const GroupRules& split : {groups_[3], groups_[4]}) {
       const std::vector<GroupRules> members = membersOf(split);
       const std::size_t streams = world_.below(2);
       streaming_.emplace_back(world_, members[streams], "first");
       polling_.emplace_back(world_, members[1 - streams], "second");
     }
     keepReading(world_);
+    if (selection.sdk) application_.emplace(world_, groups_.back());
   }
 
   void suffer() {
@@ -91,6 +94,7 @@ class Run {
 
   void drain() {
     world_.calm = true;
+    if (application_) application_->stopSending();
     admin_.awaitWhole();
     world_.calendars.agree();
     // It outlasts the doubt of a step, and what a downtime that passed for one has postponed.
@@ -102,6 +106,7 @@ class Run {
     compareViews();
     world_.calendars.skip(kLongWaitMs);
     awaitRest(/*holdsLeft=*/false);
+    if (application_) application_->shutDown();
     world_.history.checkPublished();
     world_.auditor.checkHoldsReleased();
     compareViews();
@@ -138,7 +143,7 @@ class Run {
     topic.mutable_settings()->set_queues(1);
     topic.mutable_settings()->set_dedup_window_ms(DedupProber::kWindowMs);
     mustSucceed(master, &Broker::putTopic, topic);
-    for (const GroupRules& rules : groups()) {
+    for (const GroupRules& rules : groups_) {
       v1::PutGroupRequest group;
       group.set_name(rules.name);
       group.mutable_settings()->set_max_retries(3);
@@ -189,6 +194,7 @@ class Run {
     Replica* master = group_.master();
     if (!admin_.slavesHaveAll()) return master->describe().ShortDebugString();
     if (!std::ranges::all_of(producers_, &Producer::idle)) return "a producer awaits an answer";
+    if (application_ && !application_->sentAll()) return "the SDK has yet to send all";
     const auto topic = peek(*master, &Broker::describeTopic, kTopic);
     if (!topic) return "the master does not answer";
     const std::uint64_t abandoned = master->broker().journal().state().holds().abandoned();
@@ -196,7 +202,7 @@ class Run {
         (!holdsLeft && topic->topic().timers() > 0)) {
       return topic->ShortDebugString();
     }
-    for (const GroupRules& rules : groups()) {
+    for (const GroupRules& rules : groups_) {
       const auto group = peek(*master, &Broker::describeGroup, rules.name);
       if (!group) return "the master does not answer";
       const v1::Subscription& progress = group->group().subscriptions(0);
@@ -229,12 +235,14 @@ class Run {
 
   World world_;
   testing::SimulatedGroup& group_;
+  const std::vector<GroupRules> groups_;
   Operator admin_{world_};
   std::optional<Nemesis> nemesis_;
   std::optional<DedupProber> prober_;
   std::list<Producer> producers_;
   std::list<StreamConsumer> streaming_;
   std::list<PollingConsumer> polling_;
+  std::optional<SdkApplication> application_;
 };
 
 }  // namespace

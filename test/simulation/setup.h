@@ -18,6 +18,7 @@ struct Selection {
   std::vector<std::string> without;  ///< The same.
   std::string layout;
   std::string flush;  ///< "sync" or "async".
+  bool sdk = false;   ///< Whether an application of the real SDK runs beside the model clients.
 };
 
 struct Layout {
