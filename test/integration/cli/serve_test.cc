@@ -176,7 +176,9 @@ TEST(ConfigTest, TheReferencePageIsCurrent) {
   page << std::ifstream(GANTRY_DOCS "/configuration.md").rdbuf();
   const std::string reference = run(program({"config", "reference"})).output;
   EXPECT_THAT(reference, HasSubstr("| `flushDiskType` | `SYNC_FLUSH` |"));
-  EXPECT_TRUE(page.str().ends_with("-->\n" + reference))
+  // The page leaves out the last section, which lists RocketMQ's ignored keys.
+  const std::string shown = reference.substr(0, reference.find("\n### Ignored\n"));
+  EXPECT_TRUE(page.str().ends_with("-->\n" + shown))
       << "run the command in the comment of docs/configuration.md";
 }
 
