@@ -52,6 +52,9 @@ if(GANTRY_BUILD_SERVER)
   set(manual DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gantrymq COMPONENT server)
   install(FILES ../README.md ../README.zh-CN.md ../CHANGELOG.md ../CONTRIBUTING.md ../LICENSE
     ${manual})
+  # The Python and Go samples find the protocol beside them, as in a checkout.
+  install(DIRECTORY ../proto/gantry DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gantrymq/proto
+    COMPONENT server)
   install(DIRECTORY ../docs ../samples ${manual} USE_SOURCE_PERMISSIONS
     REGEX "/(Doxyfile|\\.gitignore|__pycache__|go/sample|(go|python)/gantry)$" EXCLUDE)
   add_subdirectory(debian)

@@ -18,7 +18,7 @@ With no part it runs all but conda. `quick` is the first five.
   headers     Each public header compiles alone, as C++17 and C++20, with GCC and Clang
   symbols     The shared libraries are versioned, and export the public API and nothing else
   manual      Each link in the installed manual leads to an installed file
-  cmake       find_package: the shared and the static library, and the order service's tests
+  cmake       find_package: the shared and the static library, a sample, and the order service's tests
   pkgconfig   The same three through pkg-config
   apart       Without unity builds, which hide missing includes, the program and the SDK build
   fetch       FetchContent builds the SDK alone
@@ -78,6 +78,10 @@ check_cmake() {
   [[ $(ldd static/quick_start) != *libgantry* ]] || fail "the static application loads libgantry"
   [[ $(cmake static -DALSO_LINK=GantryMQ::testing 2>&1 || true) == *GANTRY_LINKAGE* ]] ||
     fail "CMake lets the static SDK meet the shared one"
+  local samples=$prefix/share/doc/gantrymq/samples
+  quietly cmake -S "$samples" -B samples -DCMAKE_PREFIX_PATH="$prefix"
+  quietly cmake --build samples --target idempotent_consumer
+  [[ -f $samples/python/../../proto/gantry/v1/producer.proto ]] || fail "the samples lack the protocol"
   build_project order_service orders -DCMAKE_PREFIX_PATH="$prefix"
   quietly ctest --test-dir orders --no-tests=error --output-on-failure
 }
