@@ -1,3 +1,5 @@
+#include "server/reports/overview.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,7 +8,6 @@
 
 #include "server/cli/client.h"
 #include "server/cli/output.h"
-#include "server/reports/overview.h"
 #include "wire/rules.h"
 
 namespace gantry::cli {

@@ -1,9 +1,10 @@
+#include "server/reports/trace.h"
+
 #include <fmt/format.h>
 
 #include "server/cli/client.h"
 #include "server/cli/client_commands/query.h"
 #include "server/cli/output.h"
-#include "server/reports/trace.h"
 #include "wire/rules.h"
 
 namespace gantry::cli {

@@ -83,11 +83,12 @@ Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments,
 
 void serveHttp(console::Console& console, app::Server& server, config::ServerKind kind,
                const config::ServerOptions& options) {
-  console.serve({.api = std::bind_front(console::answerApiCall, connectionTo(server, kind, options)),
-                 .logIn = std::bind_front(&app::Server::logIn, &server),
-                 .metrics = [&](bool named) { return server.metrics(named); },
-                 .checkAlive = [&] { return server.checkAlive(); },
-                 .checkReady = [&] { return server.checkReady(); }});
+  console.serve(
+      {.api = std::bind_front(console::answerApiCall, connectionTo(server, kind, options)),
+       .logIn = std::bind_front(&app::Server::logIn, &server),
+       .metrics = [&](bool named) { return server.metrics(named); },
+       .checkAlive = [&] { return server.checkAlive(); },
+       .checkReady = [&] { return server.checkReady(); }});
   logInfo("the console is at " + console.url());
 }
 
