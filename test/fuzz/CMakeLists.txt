@@ -35,7 +35,7 @@ gantry_fuzzer(config LINK gantry_access gantry_config)
 gantry_fuzzer(proxy LINK gantry_net)
 gantry_fuzzer(spool LINK absl::flat_hash_set SOURCES
   sdk/src/message/message.cc sdk/src/producer/batch.cc sdk/src/producer/spool/spooled_batch.cc
-  sdk/src/producer/spool/spool_files.cc sdk/src/runtime/logging.cc)
+  sdk/src/producer/spool/file.cc sdk/src/producer/spool/spool_files.cc sdk/src/runtime/logging.cc)
 
 # Generated code is not under test, and optimising the broker would double the build's time.
 foreach(library gantry_proto gantry_grpc gantry_replication_proto gantry_record)
