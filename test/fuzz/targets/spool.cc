@@ -147,6 +147,7 @@ class SpoolStory {
   [[nodiscard]] Contents contents() const {
     Contents all;
     for (const auto& entry : std::filesystem::directory_iterator(directory_.path())) {
+      if (entry.path().filename() == "lock") continue;  // It is empty, and any open() makes it.
       std::ostringstream bytes;
       bytes << std::ifstream(entry.path(), std::ios::binary).rdbuf();
       all[entry.path().filename()] = bytes.str();
