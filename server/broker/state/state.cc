@@ -7,7 +7,6 @@
 #include "server/broker/state/bookkeeping.h"
 #include "server/broker/state/view_key.h"
 #include "server/filter/filter.h"
-#include "wire/message_view.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -172,10 +171,11 @@ void State::correct(const LogTime::Correction& correction) {
     segment.set_first_time_ms(corrected(correction, segment.first_time_ms()));
     segment.set_last_time_ms(corrected(correction, segment.last_time_ms()));
   }
-  // A deadline long before the log's time was set by the right calendar, while the log stayed
-  // ahead.
+  // A deadline long before the log's time may be merely overdue, and must then go back with it.
+  // Only one that is near the new time was set by the right calendar while the log stayed ahead.
   const std::int64_t oldTimeMs = correction.time_ms() - correction.by_ms();
-  const std::int64_t fromMs = oldTimeMs - kClockStepMs;
+  const std::int64_t nearMs = std::min(-correction.by_ms() / 2, wire::kMaxInvisibleTime.count());
+  const std::int64_t fromMs = std::min(oldTimeMs - kClockStepMs, correction.time_ms() + nearMs);
   for (auto& [id, group] : groups_) {
     for (auto& [topic, subscription] : group.subscriptions) {
       // A start that is yet to come was given as a date.

@@ -412,6 +412,20 @@ TEST_F(WrongClockTest, ALogThatWasLeftAheadComesBackOnceEveryReplicaCanReadThat)
   EXPECT_THAT(sim_.receive(member, 1h), SizeIs(2));
 }
 
+TEST_F(WrongClockTest, ALeaseThatEndedDuringDowntimeIsNotRenewedByAStepBack) {
+  sim_.boot = 1;
+  start();
+  sim_.send({message("leased")});
+  const v1::Membership member = membership("g");
+  ASSERT_THAT(sim_.receive(member, 1min), SizeIs(1));
+  ASSERT_TRUE(sim_.stop());
+  sim_.advance(3h);
+  sim_.setClockError(-25 * kClockDay);
+  ASSERT_TRUE(sim_.start());
+  sim_.setClockError(0ms);
+  EXPECT_THAT(idsOf(sim_.receive(member, 1min)), ElementsAre("leased"));
+}
+
 TEST_F(WrongClockTest, ADelayThatIsSentWhileTheLogStaysAheadDoesNotGoBackWithIt) {
   sim_.oldReplica = "old:1";
   start(kClockDay);
