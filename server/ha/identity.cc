@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <charconv>
-#include <string>
 
 #include "server/base/logging.h"
 #include "server/store/log_recovery.h"
@@ -91,11 +90,17 @@ void Identity::prove() {
 }
 
 Status Identity::save() {
-  const auto draft = files_.open(directory_ / kDraftName, OpenMode::kCreate);
-  if (!draft) return draft.error();
-  Status done = (*draft)->writeAt(0, textOf(id_, logId_, fragile_, demoted_));
-  if (done) done = (*draft)->sync();
+  const auto write = [this](const char* name, OpenMode mode) {
+    const auto file = files_.open(directory_ / name, mode);
+    if (!file) return file.status();
+    const Status written = (*file)->writeAt(0, textOf(id_, logId_, fragile_, demoted_));
+    return written ? (*file)->sync() : written;
+  };
+  Status done = write(kDraftName, OpenMode::kCreate);
   if (done) done = files_.rename(directory_ / kDraftName, directory_ / kFileName);
+  // Overwriting the file takes no space. If a crash tears it, the replica only gets a new id.
+  const bool full = !done && done.error().code() == ErrorCode::kResourceExhausted;
+  if (full && write(kFileName, OpenMode::kExisting)) return {};
   return done ? files_.syncDirectory(directory_) : done;
 }
 

@@ -94,6 +94,23 @@ TEST_F(FullGroupTest, ASlaveWithNoReserveWaitsForRoomToStartAfresh) {
   EXPECT_EQ(&group_.awaitMaster(2), master_);
 }
 
+TEST_F(FullGroupTest, AnAsyncFlushReplicaWithNoByteFreeStopsAndStartsUnderItsId) {
+  Member& slave = *slaves_[0];
+  slave.brokerOptions.flushMode = broker::FlushMode::kAsync;
+  slave.stop();
+  slave.start();
+  group_.awaitMaster(2);
+  const std::uint64_t id = slave.node().replica().id();
+  for (const auto end : {&Member::kill, &Member::stop}) {
+    (slave.*end)();
+    static_cast<void>(slave.files().remove("/data/reserve"));
+    slave.files().leaveRoom(0);
+    slave.start();
+    ASSERT_TRUE(slave.up());
+    EXPECT_EQ(slave.node().replica().id(), id);
+  }
+}
+
 TEST(FullMasterTest, WithNoReserveItRefusesCallsAndStopsAndResumes) {
   SimulatedGroup group(1, {ha::Role::kAsyncMaster});
   group.startAll();
