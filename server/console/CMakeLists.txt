@@ -1,7 +1,4 @@
-gantry_library(gantry_console gantry_reports OpenSSL::SSL httplib::httplib)
-if(GANTRY_HTTPLIB_VERSION VERSION_GREATER_EQUAL 0.18.1)
-  target_compile_definitions(gantry_console PRIVATE GANTRY_HTTPLIB_TAKES_ADDRESSES)
-endif()
+gantry_library(gantry_console gantry_reports OpenSSL::SSL Boost::headers)
 
 set(web ${CMAKE_CURRENT_SOURCE_DIR}/web)
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${web}

@@ -25,19 +25,17 @@
 namespace gantry::console {
 namespace {
 
-using httplib::Request;
-using httplib::Response;
+using Request = HttpRequest;
+using Response = HttpResponse;
 using Json = nlohmann::json;
 
 /// Another site's script cannot set it without asking first, and no such question is answered.
-constexpr const char* kScriptHeader = "X-Gantry-Console";
+constexpr const char* kScriptHeader = "x-gantry-console";
 constexpr std::size_t kMaxBodyBytes = 8 << 20;
 constexpr std::size_t kMaxFormBytes = 16 << 10;
 
-/// The host in lower case, and the port, which may be missing.
-std::pair<std::string, std::string> splitAuthority(const std::string& text) {
-  const wire::Authority parts(text);
-  return {absl::AsciiStrToLower(std::string(parts.host)), std::string(parts.port)};
+std::string hostOf(const std::string& authority) {
+  return absl::AsciiStrToLower(std::string(wire::Authority(authority).host));
 }
 
 bool isNumeric(const std::string& host) {
@@ -46,7 +44,7 @@ bool isNumeric(const std::string& host) {
          inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
 }
 
-int statusOf(ErrorCode code) {
+unsigned statusOf(ErrorCode code) {
   switch (code) {
     case ErrorCode::kInvalidArgument:
     case ErrorCode::kInvalidFilter:
@@ -64,90 +62,52 @@ int statusOf(ErrorCode code) {
   }
 }
 
-void answer(Response& response, const Json& json) {
-  response.set_content(json.dump(-1, ' ', false, Json::error_handler_t::replace),
-                       "application/json");
+Response answer(const Json& json, unsigned status = 200) {
+  return {status, "application/json", json.dump(-1, ' ', false, Json::error_handler_t::replace)};
 }
 
-void refuse(Response& response, const Error& error, int status = 0) {
-  response.status = status != 0 ? status : statusOf(error.code());
-  answer(response, {{"error", error.message()}, {"code", toString(error.code())}});
+Response refuse(const Error& error, unsigned status = 0) {
+  return answer({{"error", error.message()}, {"code", toString(error.code())}},
+                status != 0 ? status : statusOf(error.code()));
 }
 
-void answerProbe(Response& response, const Status& status) {
-  response.status = status ? 200 : 503;
-  response.set_content((status ? "ok" : status.error().message()) + "\n",
-                       "text/plain; charset=utf-8");
+Response answerProbe(const Status& status) {
+  return {status ? 200U : 503U, "text/plain; charset=utf-8",
+          (status ? "ok" : status.error().message()) + "\n"};
 }
 
-void serveAsset(const Request& request, Response& response) {
+Response serveAsset(const Request& request) {
   static const std::map<std::string, std::string> kTypes = {{".html", "text/html"},
                                                             {".css", "text/css"},
                                                             {".js", "text/javascript"},
                                                             {".svg", "image/svg+xml"}};
   const std::string path = request.path == "/" ? "index.html" : request.path.substr(1);
   const auto asset = std::ranges::find(assets(), path, &Asset::path);
-  if (asset == assets().end()) return refuse(response, {ErrorCode::kNotFound, "no such page"});
-  response.set_content(asset->bytes.data(), asset->bytes.size(),
-                       kTypes.at(path.substr(path.rfind('.'))) + "; charset=utf-8");
+  if (asset == assets().end()) return refuse({ErrorCode::kNotFound, "no such page"});
+  return {200, kTypes.at(path.substr(path.rfind('.'))) + "; charset=utf-8",
+          std::string(asset->bytes)};
 }
 
 class HttpConsole final : public Console {
  public:
-  explicit HttpConsole(Options options) : options_(std::move(options)) {}
-
-  Status bind() {
-    const auto [host, portText] = splitAuthority(options_.listen);
-    int port = std::stoi(portText);
-    errno = 0;
-    if (port == 0) {
-      port = server_.bind_to_any_port(host);
-    } else if (!server_.bind_to_port(host, port)) {
-      port = -1;
-    }
-    if (port < 0) {
-      return Error(ErrorCode::kUnavailable,
-                   fmt::format("cannot serve HTTP on {}: {}", wire::quoted(options_.listen),
-                               errno != 0 ? std::generic_category().message(errno)
-                                          : "the host does not resolve"));
-    }
+  HttpConsole(Options options, std::unique_ptr<HttpServer> server)
+      : options_(std::move(options)), server_(std::move(server)) {
+    const std::uint16_t port = server_->port();
     url_ = fmt::format("http{}://{}:{}/", secure() ? "s" : "",
                        wire::Authority(options_.listen).hostAsWritten, port);
     cookie_ = fmt::format("gantry-session-{}", port);  // Browsers share cookies between ports.
 
     std::array<char, HOST_NAME_MAX + 1> machine{};
     gethostname(machine.data(), machine.size() - 1);
-    hosts_ = {"localhost", host, absl::AsciiStrToLower(machine.data())};
+    hosts_ = {"localhost", hostOf(options_.listen), absl::AsciiStrToLower(machine.data())};
     for (const std::string& name : options_.hosts) hosts_.insert(absl::AsciiStrToLower(name));
-    return {};
   }
 
   void serve(Backend backend) override {
     backend_ = std::move(backend);
-    server_.set_payload_max_length(kMaxBodyBytes);
-    server_.set_default_headers(
-        {{"Content-Security-Policy",
-          "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"},
-         {"X-Content-Type-Options", "nosniff"},
-         {"Referrer-Policy", "same-origin"},
-         {"Cache-Control", "no-store"}});
-    server_.set_pre_routing_handler([this](const Request& request, Response& response) {
-      // The library would compress at its slowest, and hold a copy of the answer for each range.
-      auto& own = const_cast<Request&>(request);
-      own.headers.erase("Accept-Encoding");
-      own.ranges.clear();
-      const Status admitted = admit(request);
-      if (!admitted) {
-        refuse(response, admitted.error());
-      } else if (request.method != "POST") {
-        route(request, response);
-      } else {
-        return httplib::Server::HandlerResponse::Unhandled;  // Its body has yet to be read.
-      }
-      return httplib::Server::HandlerResponse::Handled;
-    });
-    server_.Post("/api/[a-z-]{1,32}", std::bind_front(&HttpConsole::serveApi, this));
-    server_.start();
+    server_->start({.admit = std::bind_front(&HttpConsole::admit, this),
+                    .answer = std::bind_front(&HttpConsole::route, this),
+                    .refuse = [](const Error& error) { return refuse(error); }});
   }
 
   [[nodiscard]] const std::string& url() const override { return url_; }
@@ -155,11 +115,10 @@ class HttpConsole final : public Console {
  private:
   [[nodiscard]] bool secure() const { return !options_.certificateFile.empty(); }
 
-  /// The library splits forms into objects, and a stranger has nothing long to say.
+  /// Forms are split into objects, and a stranger has nothing long to say.
   std::size_t maxBodyBytesOf(const Request& request) {
-    const std::string type = request.get_header_value("Content-Type");
     const bool form =
-        type.starts_with("application/x-www-form-urlencoded") || type.starts_with("multipart/");
+        request.header("content-type").starts_with("application/x-www-form-urlencoded");
     const bool stranger =
         options_.needsLogin && !sessions_.find(tokenOf(request), Sessions::Time::clock::now());
     return form || stranger ? kMaxFormBytes : kMaxBodyBytes;
@@ -169,33 +128,30 @@ class HttpConsole final : public Console {
     const auto denied = [](std::string why) {
       return Error(ErrorCode::kPermissionDenied, std::move(why));
     };
-    const bool reads = request.method == "GET" || request.method == "HEAD";
-    if (reads && (request.path == "/healthz" || request.path == "/readyz")) return {};
+    if (request.probes()) return {};
     // Any site can point a name of its own at this address, but cannot come as a bare address.
-    const std::string authority = request.get_header_value("Host");
-    const std::string host = splitAuthority(authority).first;
+    const std::string authority = request.header("host");
+    const std::string host = hostOf(authority);
     if (!isNumeric(host) && !hosts_.contains(host)) {
       return denied(fmt::format("this server is not known as {}. Add that name to httpHosts",
                                 wire::quoted(host)));
     }
-    if (reads && !request.path.starts_with("/api/")) return {};
-    const std::string origin = request.get_header_value("Origin");
-    const std::string site = request.get_header_value("Sec-Fetch-Site");
-    if (request.has_header("Origin") && !origin.ends_with("://" + authority)) {
+    if (request.reads() && !request.path.starts_with("/api/")) return {};
+    const std::string origin = request.header("origin");
+    const std::string site = request.header("sec-fetch-site");
+    if (request.headers.contains("origin") && !origin.ends_with("://" + authority)) {
       return denied(
           fmt::format("the page at {} is not from {}. A proxy must pass the Host header on",
                       wire::quoted(origin), wire::quoted(authority)));
     }
-    if ((!site.empty() && site != "same-origin") || !request.has_header(kScriptHeader)) {
-      return denied(fmt::format("only the console's own pages may do that, with the header {}",
-                                kScriptHeader));
+    if ((!site.empty() && site != "same-origin") || !request.headers.contains(kScriptHeader)) {
+      return denied("only the console's own pages may do that, with the header X-Gantry-Console");
     }
-    if (reads) return {};
+    if (request.reads()) return {};
     std::uint64_t length = 0;
-    if (request.method != "POST" ||
-        !absl::SimpleAtoi(request.get_header_value("Content-Length"), &length) ||
-        request.has_header("Transfer-Encoding") || request.has_header("Content-Encoding") ||
-        length > maxBodyBytesOf(request)) {
+    if (request.method != "POST" || !absl::SimpleAtoi(request.header("content-length"), &length) ||
+        request.headers.contains("transfer-encoding") ||
+        request.headers.contains("content-encoding") || length > maxBodyBytesOf(request)) {
       return Error(ErrorCode::kInvalidArgument,
                    fmt::format("this takes GET, and POST with a plain body of at most {} bytes, or "
                                "{} as a form or without a login",
@@ -204,18 +160,19 @@ class HttpConsole final : public Console {
     return {};
   }
 
-  void route(const Request& request, Response& response) {
-    if (request.path == "/healthz") return answerProbe(response, backend_.checkAlive());
-    if (request.path == "/readyz") return answerProbe(response, backend_.checkReady());
-    if (request.path == "/metrics") return serveMetrics(request, response);
-    if (request.path.starts_with("/api/")) return serveApi(request, response);
-    if (request.path.starts_with('/')) return serveAsset(request, response);
-    refuse(response, {ErrorCode::kInvalidArgument, "a path starts with /"});
+  Response route(const Request& request) {
+    if (request.path.starts_with("/api/")) return serveApi(request);
+    if (!request.reads()) return refuse({ErrorCode::kNotFound, "no such page"});
+    if (request.path == "/healthz") return answerProbe(backend_.checkAlive());
+    if (request.path == "/readyz") return answerProbe(backend_.checkReady());
+    if (request.path == "/metrics") return serveMetrics(request);
+    if (request.path.starts_with('/')) return serveAsset(request);
+    return refuse({ErrorCode::kInvalidArgument, "a path starts with /"});
   }
 
-  void serveMetrics(const Request& request, Response& response) const {
+  Response serveMetrics(const Request& request) const {
     bool named = !options_.needsLogin;
-    const std::string header = request.get_header_value("Authorization");
+    const std::string header = request.header("authorization");
     if (!named && !header.empty()) {
       std::string plain;
       if (absl::StartsWithIgnoreCase(header, "Basic ")) {
@@ -224,17 +181,17 @@ class HttpConsole final : public Console {
       const std::pair<std::string, std::string> pair =
           absl::StrSplit(plain, absl::MaxSplits(':', 1));
       const Result<bool> admin =
-          backend_.logIn({pair.first, pair.second}, request.remote_addr, /*ofSession=*/false);
-      if (!admin) return refuse(response, admin.error());
+          backend_.logIn({pair.first, pair.second}, request.address, /*ofSession=*/false);
+      if (!admin) return refuse(admin.error());
       named = *admin;
     }
     const Result<std::string> text = backend_.metrics(named);
-    if (!text) return refuse(response, text.error());
-    response.set_content(*text, "text/plain; version=0.0.4; charset=utf-8");
+    if (!text) return refuse(text.error());
+    return {200, "text/plain; version=0.0.4; charset=utf-8", *text};
   }
 
   [[nodiscard]] std::string tokenOf(const Request& request) const {
-    const std::string cookies = request.get_header_value("Cookie");
+    const std::string cookies = request.header("cookie");
     for (const absl::string_view cookie : absl::StrSplit(cookies, "; ")) {
       if (absl::StartsWith(cookie, cookie_ + "=")) {
         return std::string(cookie.substr(cookie_.size() + 1));
@@ -243,68 +200,63 @@ class HttpConsole final : public Console {
     return {};
   }
 
-  void setToken(Response& response, const std::string& token) const {
-    response.set_header(
-        "Set-Cookie", fmt::format("{}={}; HttpOnly; SameSite=Strict{}{}", cookie_, token,
-                                  secure() ? "; Secure" : "", token.empty() ? "; Max-Age=0" : ""));
+  [[nodiscard]] Response withToken(Response response, const std::string& token) const {
+    response.cookie = fmt::format("{}={}; HttpOnly; SameSite=Strict{}{}", cookie_, token,
+                                  secure() ? "; Secure" : "", token.empty() ? "; Max-Age=0" : "");
+    return response;
   }
 
-  void describeSession(Response& response, const Credentials& credentials, bool admin) const {
-    answer(response, {{"acl", options_.needsLogin},
-                      {"account", credentials.accessKey},
-                      {"admin", admin},
-                      {"version", GANTRY_VERSION}});
+  [[nodiscard]] Response describeSession(const Credentials& credentials, bool admin) const {
+    return answer({{"acl", options_.needsLogin},
+                   {"account", credentials.accessKey},
+                   {"admin", admin},
+                   {"version", GANTRY_VERSION}});
   }
 
-  void logIn(const Request& request, Response& response) {
-    const Credentials credentials{request.get_param_value("access_key"),
-                                  request.get_param_value("secret_key")};
-    const Result<bool> admin =
-        backend_.logIn(credentials, request.remote_addr, /*ofSession=*/false);
-    if (!admin) return refuse(response, admin.error());
+  Response logIn(const Request& request) {
+    const Credentials credentials{request.parameter("access_key"), request.parameter("secret_key")};
+    const Result<bool> admin = backend_.logIn(credentials, request.address, /*ofSession=*/false);
+    if (!admin) return refuse(admin.error());
     const Result<std::string> token = sessions_.open(credentials, Sessions::Time::clock::now());
-    if (!token) return refuse(response, token.error());
-    setToken(response, *token);
-    describeSession(response, credentials, *admin);
+    if (!token) return refuse(token.error());
+    return withToken(describeSession(credentials, *admin), *token);
   }
 
-  void serveApi(const Request& request, Response& response) {
+  Response serveApi(const Request& request) {
     ApiCall call{.name = request.path.substr(std::string_view("/api/").size()),
                  .changes = request.method == "POST",
-                 .parameters = {request.params.begin(), request.params.end()},
+                 .parameters = request.parameters,
                  .body = request.body};
     Result<bool> admin = true;
     if (options_.needsLogin) {
-      if (call.changes && call.name == "login") return logIn(request, response);
+      if (call.changes && call.name == "login") return logIn(request);
       const std::string token = tokenOf(request);
       if (call.changes && call.name == "logout") {
         sessions_.close(token);
-        setToken(response, "");
-        return answer(response, Json::object());
+        return withToken(answer(Json::object()), "");
       }
       const auto credentials = sessions_.find(token, Sessions::Time::clock::now());
       // The ACL may have changed since the login.
-      admin = credentials ? backend_.logIn(*credentials, request.remote_addr, /*ofSession=*/true)
+      admin = credentials ? backend_.logIn(*credentials, request.address, /*ofSession=*/true)
                           : Error(ErrorCode::kPermissionDenied, "log in first");
       if (!admin) {
-        return refuse(response, admin.error(),
+        return refuse(admin.error(),
                       admin.error().code() == ErrorCode::kPermissionDenied ? 401 : 0);
       }
       call.credentials = credentials.value_or(Credentials());
       // Tabs share the cookie, and one must not act for another account than it shows.
-      if (request.has_param("account") &&
-          request.get_param_value("account") != call.credentials.accessKey) {
-        return refuse(response, {ErrorCode::kPermissionDenied, "another account has logged in"},
-                      401);
+      if (request.parameters.contains("account") &&
+          request.parameter("account") != call.credentials.accessKey) {
+        return refuse({ErrorCode::kPermissionDenied, "another account has logged in"}, 401);
       }
     }
-    if (call.name == "session") return describeSession(response, call.credentials, *admin);
+    if (call.name == "session") return describeSession(call.credentials, *admin);
     if (!apiPlaces_.try_acquire()) {
-      return refuse(response, {ErrorCode::kUnavailable, "the console is busy. Try again"});
+      return refuse({ErrorCode::kUnavailable, "the console is busy. Try again"});
     }
     const absl::Cleanup leave = [this] { apiPlaces_.release(); };
     const Result<std::string> json = backend_.api(call);
-    json ? response.set_content(*json, "application/json") : refuse(response, json.error());
+    return json ? Response{200, "application/json", *json} : refuse(json.error());
   }
 
   Options options_;
@@ -316,15 +268,15 @@ class HttpConsole final : public Console {
   std::string url_;
   std::string cookie_;
   /// Last, so that its threads end first.
-  HttpServer server_{options_.certificateFile, options_.keyFile, options_.maxHandshakesPerSecond};
+  std::unique_ptr<HttpServer> server_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<Console>> Console::bind(const Options& options) {
-  auto console = std::make_unique<HttpConsole>(options);
-  if (Status bound = console->bind(); !bound) return bound.error();
-  return std::unique_ptr<Console>(std::move(console));
+  auto server = HttpServer::bind(options);
+  if (!server) return server.error();
+  return std::unique_ptr<Console>(std::make_unique<HttpConsole>(options, std::move(*server)));
 }
 
 }  // namespace gantry::console

@@ -1,64 +1,61 @@
 #pragma once
 
-#include <httplib.h>
+#include <gantry/result.h>
 
-#include <atomic>
 #include <cstdint>
-#include <deque>
-#include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
-#include <thread>
+#include <string>
 
-#include "wire/rate_limits.h"
+#include "server/console/console.h"
 
 namespace gantry::console {
 
-class HttpConnection;
+struct HttpRequest {
+  std::string method;
+  std::string path;
+  std::map<std::string, std::string> headers;     ///< By their names in lower case.
+  std::map<std::string, std::string> parameters;  ///< Of the query, and of a form in the body.
+  std::string body;
+  std::string address;  ///< The client's.
 
-/// cpp-httplib's server with bounds on what clients can take. It has at most 112 connections, each
+  [[nodiscard]] bool reads() const { return method == "GET" || method == "HEAD"; }
+  [[nodiscard]] bool probes() const { return reads() && (path == "/healthz" || path == "/readyz"); }
+  /// These return "" for one that is missing.
+  [[nodiscard]] std::string header(const std::string& name) const;
+  [[nodiscard]] std::string parameter(const std::string& name) const;
+};
+
+struct HttpResponse {
+  unsigned status = 200;
+  std::string type;
+  std::string body;
+  std::string cookie;  ///< For Set-Cookie, unless it is empty.
+};
+
+/// An HTTP/1.1 server with bounds on what clients can take. It has at most 112 connections, each
 /// for one request: a head of 32 KiB within 2 s, and 10 s each to send the body and to read the
 /// answer.
 ///
-/// One thread accepts connections and gathers their heads, so a silent one holds up no other, and
-/// makes way when there are too many. Probes, other reads and the rest then have threads apart.
-class HttpServer final : public httplib::Server {
+/// One thread does all input and output, so a slow client holds up no other, and makes way when
+/// there are too many. Probes, other reads and changes are answered by three pools of threads.
+class HttpServer {
  public:
-  /// With the files it serves HTTPS. It reads them for each connection, and so follows them.
-  HttpServer(std::filesystem::path certificateFile, std::filesystem::path keyFile,
-             std::uint32_t maxHandshakesPerSecond);
-  /// Waits for the requests that are under way.
-  ~HttpServer() override;
-
-  /// Serves the port that has been bound, in place of listen_after_bind().
-  void start();
-
- private:
-  /// The threads for one kind of request.
-  struct Lane {
-    Lane(std::size_t count, std::size_t places) : threads(count), capacity(places) {}
-
-    httplib::ThreadPool threads;
-    std::size_t capacity;  ///< For the requests that are served or wait to be.
-    std::atomic<std::size_t> taken = 0;
+  struct Handler {
+    /// Sees the head of a request, and must not block. It refuses a body that is too large.
+    std::function<Status(const HttpRequest&)> admit;
+    std::function<HttpResponse(const HttpRequest&)> answer;
+    std::function<HttpResponse(const Error&)> refuse;
   };
-  using Connection = std::shared_ptr<HttpConnection>;
 
-  void run(socket_t listening);
-  /// Returns false if it should not be tried again at once.
-  bool acceptOne(socket_t listening);
-  /// Returns whether the connection's head has yet to come.
-  bool advance(const Connection& connection);
-  void dispatch(const Connection& connection);
-  void answer(HttpConnection& connection);
+  /// For HTTPS it reads the certificate's files at each connection, and so follows them.
+  static Result<std::unique_ptr<HttpServer>> bind(const Options& options);
+  /// Waits for the handlers that are running.
+  virtual ~HttpServer() = default;
 
-  std::filesystem::path certificateFile_;
-  std::filesystem::path keyFile_;
-  wire::RateLimits handshakes_;
-  std::deque<Connection> waiting_;  ///< For their heads. Oldest first.
-  std::unique_ptr<Lane> probes_;
-  std::unique_ptr<Lane> reads_;
-  std::unique_ptr<Lane> changes_;
-  std::thread thread_;
+  [[nodiscard]] virtual std::uint16_t port() const = 0;
+  virtual void start(Handler handler) = 0;
 };
 
 }  // namespace gantry::console

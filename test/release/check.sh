@@ -170,7 +170,8 @@ check_conda() {
   local home=$root/build/conda
   [[ -d $home/env ]] || quietly micromamba create --yes --prefix "$home/env" --channel conda-forge \
     gxx_linux-64 pkg-config libgrpc libprotobuf fmt 'spdlog>=1.15' rocksdb isa-l xxhash zstd zlib \
-    cli11 nlohmann_json yaml-cpp cpp-httplib prometheus-cpp gtest gmock benchmark libsqlite
+    libboost-devel cli11 nlohmann_json yaml-cpp cpp-httplib prometheus-cpp \
+    gtest gmock benchmark libsqlite
   quietly micromamba run --prefix "$home/env" cmake -S "$root" --preset release -B "$home/build" \
     -DCMAKE_PREFIX_PATH="$home/env" -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG'
   quietly cmake --build "$home/build" --parallel "$(nproc)"
