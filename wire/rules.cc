@@ -136,24 +136,31 @@ Status notUtf8(std::string_view what, std::string_view text) {
   return refuse(ErrorCode::kInvalidArgument, "the {} {} is not UTF-8", what, wire::quoted(text));
 }
 
-Status checkLabels(const MessageView& message) {
+// Each of these checks sets `rule` when it fails, unless that is kOther.
+
+Status checkLabels(const MessageView& message, MessageRule& rule) {
   struct Label {
     std::string_view MessageView::*field;
     std::string_view what;
     std::size_t maxBytes;
+    MessageRule rule = MessageRule::kOther;
   };
   static constexpr std::array<Label, 5> kLabels = {{
-      {&MessageView::id, "message id", kMaxIdBytes},
-      {&MessageView::messageGroup, "message group", kMaxLabelBytes},
+      {&MessageView::id, "message id", kMaxIdBytes, MessageRule::kIdSize},
+      {&MessageView::messageGroup, "message group", kMaxLabelBytes, MessageRule::kGroupSize},
       {&MessageView::dedupKey, "dedup key", kMaxLabelBytes},
       {&MessageView::traceContext, "trace context", kMaxTraceContextBytes},
       {&MessageView::bornHost, "born host", kMaxLabelBytes},
   }};
-  if (message.id.empty()) return refuse(ErrorCode::kInvalidArgument, "the message id is empty");
+  if (message.id.empty()) {
+    rule = MessageRule::kIdPresent;
+    return refuse(ErrorCode::kInvalidArgument, "the message id is empty");
+  }
   for (const Label& label : kLabels) {
     const std::string_view text = message.*label.field;
     if (text.empty()) continue;
     if (text.size() > label.maxBytes) {
+      rule = label.rule;
       return refuse(ErrorCode::kInvalidArgument, "the {} is {} bytes, and the limit is {}",
                     label.what, text.size(), label.maxBytes);
     }
@@ -162,16 +169,19 @@ Status checkLabels(const MessageView& message) {
   return {};
 }
 
-Status checkSizes(const MessageView& message, std::size_t maxBodyBytes) {
+Status checkSizes(const MessageView& message, std::size_t maxBodyBytes, MessageRule& rule) {
   // parseMessage() stops just past these two limits, so the true counts are not known.
   if (message.keys.size() > kMaxKeys) {
+    rule = MessageRule::kKeyCount;
     return refuse(ErrorCode::kMessageTooLarge, "the message has more than {} keys", kMaxKeys);
   }
   if (message.properties.size() > kMaxProperties) {
+    rule = MessageRule::kPropertyCount;
     return refuse(ErrorCode::kMessageTooLarge, "the message has more than {} properties",
                   kMaxProperties);
   }
   if (message.body.size() > maxBodyBytes) {
+    rule = MessageRule::kBodySize;
     return refuse(ErrorCode::kMessageTooLarge,
                   "the body is {} bytes, and the limit (maxMessageSize) is {}", message.body.size(),
                   maxBodyBytes);
@@ -180,6 +190,7 @@ Status checkSizes(const MessageView& message, std::size_t maxBodyBytes) {
   for (const std::string_view key : message.keys) bytes += key.size();
   for (const auto& [name, value] : message.properties) bytes += name.size() + value.size();
   if (bytes > kMaxPropertyBytes) {
+    rule = MessageRule::kPropertyBytes;
     return refuse(ErrorCode::kMessageTooLarge,
                   "the tag, keys and properties take {} bytes, and the limit is {}", bytes,
                   kMaxPropertyBytes);
@@ -187,11 +198,14 @@ Status checkSizes(const MessageView& message, std::size_t maxBodyBytes) {
   return {};
 }
 
-Status checkTag(std::string_view tag) {
-  const auto bad = [&](std::string_view cause) {
+Status checkTag(std::string_view tag, MessageRule& rule) {
+  using enum MessageRule;
+  const auto bad = [&](MessageRule broken, std::string_view cause) {
+    rule = broken;
     return refuse(ErrorCode::kInvalidArgument, "the tag {} {}", wire::quoted(tag), cause);
   };
-  if (tag.starts_with(' ') || tag.ends_with(' ')) return bad("begins or ends with a space");
+  if (tag.starts_with(' ') || tag.ends_with(' '))
+    return bad(kTagSpace, "begins or ends with a space");
   for (std::size_t at = 0; at < tag.size();) {
     const char byte = tag[at];
     if (byte >= ' ' && byte < '|') {
@@ -200,8 +214,8 @@ Status checkTag(std::string_view tag) {
     }
     const auto [code, bytes] = firstCharacter(tag.substr(at));
     if (bytes == 0) return notUtf8("tag", tag);
-    if (isControl(code)) return bad("contains a control character");
-    if (code == '|') return bad("contains |, which separates tags in a filter");
+    if (isControl(code)) return bad(kTagControl, "contains a control character");
+    if (code == '|') return bad(kTagSeparator, "contains |, which separates tags in a filter");
     at += bytes;
   }
   return {};
@@ -225,9 +239,12 @@ std::optional<std::string_view> repeatedName(const MessageView& message) {
   return repeat == end ? std::nullopt : std::optional(*repeat);
 }
 
-Status checkProperties(const MessageView& message) {
+Status checkProperties(const MessageView& message, MessageRule& rule) {
   for (const auto& [name, value] : message.properties) {
-    if (name.empty()) return refuse(ErrorCode::kInvalidArgument, "a property has an empty name");
+    if (name.empty()) {
+      rule = MessageRule::kPropertyName;
+      return refuse(ErrorCode::kInvalidArgument, "a property has an empty name");
+    }
     if (!isUtf8(name)) return notUtf8("property name", name);
     if (!isUtf8(value)) return notUtf8("value of the property", name);
   }
@@ -273,20 +290,45 @@ Status checkGroupName(std::string_view name) {
   return checkName("group", name, kMaxGroupName, "%_-|.");
 }
 
-Status checkMessage(const MessageView& message, std::size_t maxBodyBytes) {
+Status checkMessage(const MessageView& message, std::size_t maxBodyBytes, MessageRule* broken) {
+  MessageRule unasked{};
+  MessageRule& rule = broken != nullptr ? *broken : unasked;
+  rule = MessageRule::kOther;
   // Sizes come first: they bound the work of all that follows.
-  if (Status status = checkSizes(message, maxBodyBytes); !status) return status;
-  if (Status status = checkLabels(message); !status) return status;
-  if (Status status = checkTag(message.tag); !status) return status;
+  if (Status status = checkSizes(message, maxBodyBytes, rule); !status) return status;
+  if (Status status = checkLabels(message, rule); !status) return status;
+  if (Status status = checkTag(message.tag, rule); !status) return status;
   for (const std::string_view key : message.keys) {
     if (!isUtf8(key)) return notUtf8("key", key);
   }
-  if (Status status = checkProperties(message); !status) return status;
+  if (Status status = checkProperties(message, rule); !status) return status;
   if (message.compression > static_cast<std::uint32_t>(v1::Compression_MAX)) {
     return refuse(ErrorCode::kInvalidArgument, "the compression {} is unknown",
                   message.compression);
   }
   return checkDelay(message);
+}
+
+Status checkDeliveryTime(const MessageView& message, std::int64_t nowMs) {
+  if (message.deliverTimeMs <= nowMs + kMaxDelay.count()) return {};
+  return refuse(ErrorCode::kInvalidArgument,
+                "the delivery time {} is more than 400 days after the broker's time, {}",
+                message.deliverTimeMs, nowMs);
+}
+
+Status checkPriority(const MessageView& message, std::string_view topic, bool topicHasPriorities) {
+  if (message.priority.value_or(0) == 0) return {};
+  if (!topicHasPriorities) {
+    return refuse(
+        ErrorCode::kInvalidArgument,
+        "topic {} has no priorities. Send to a topic that was created with priority levels",
+        wire::quoted(topic));
+  }
+  if (!message.queue && message.messageGroup.empty()) return {};
+  return refuse(
+      ErrorCode::kInvalidArgument,
+      "a priority lets a message overtake others, so it cannot be combined with a message group "
+      "or a chosen queue");
 }
 
 std::string_view keptReason(std::string_view reason) {

@@ -51,8 +51,28 @@ inline constexpr std::int32_t kRetryLane = -1;
 /// Accepts the names of retry and dead-letter topics too.
 Status checkTopicName(std::string_view name);
 Status checkGroupName(std::string_view name);
-/// Checks all that does not depend on the topic or the time. The error names cause and limit.
-Status checkMessage(const MessageView& message, std::size_t maxBodyBytes);
+
+/// The rules for a message that some protocol reports with a code of their own.
+enum class MessageRule {
+  kOther,
+  kBodySize,
+  kKeyCount,
+  kPropertyCount,
+  kPropertyBytes,
+  kIdPresent,
+  kIdSize,
+  kGroupSize,
+  kTagSpace,
+  kTagControl,
+  kTagSeparator,
+  kPropertyName,
+};
+/// Checks all that does not depend on the topic or the time. The error names cause and limit, and
+/// `broken`, if given, is set to the rule.
+Status checkMessage(const MessageView& message, std::size_t maxBodyBytes,
+                    MessageRule* broken = nullptr);
+Status checkDeliveryTime(const MessageView& message, std::int64_t nowMs);
+Status checkPriority(const MessageView& message, std::string_view topic, bool topicHasPriorities);
 
 /// As much of the reason for a failure as a broker keeps. It never ends within a character.
 std::string_view keptReason(std::string_view reason);

@@ -65,30 +65,12 @@ Status Admission::read(std::string_view encoded, wire::MessageView& message) con
                              "Nothing was stored",
                              encoded.size() - message.body.size(), kMaxEnvelopeBytes));
   }
-  if (message.deliverTimeMs > 0 &&
-      message.deliverTimeMs > context_.clock.afterMs(wire::kMaxDelay.count())) {
-    return invalidArgument(
-        fmt::format("the delivery time {} is more than 400 days after the broker's time, {}",
-                    message.deliverTimeMs, context_.clock.nowMs()));
+  Status valid = wire::checkPriority(message, request_.topic(), topic_.priority_levels() > 0);
+  if (valid && message.deliverTimeMs > 0) {
+    valid = wire::checkDeliveryTime(message, context_.clock.afterMs(0));
   }
-  return checkPlace(message);
-}
-
-Status Admission::checkPlace(const wire::MessageView& message) const {
-  if (message.priority.value_or(0) == 0) {
-    return message.queue ? checkQueue(request_.topic(), topic_.queues(), *message.queue) : Status();
-  }
-  if (topic_.priority_levels() == 0) {
-    return invalidArgument(fmt::format(
-        "topic {} has no priorities. Send to a topic that was created with priority levels",
-        wire::quoted(request_.topic())));
-  }
-  if (message.queue || !message.messageGroup.empty()) {
-    return invalidArgument(
-        "a priority lets a message overtake others, so it cannot be combined with a message group "
-        "or a chosen queue");
-  }
-  return {};
+  return valid && message.queue ? checkQueue(request_.topic(), topic_.queues(), *message.queue)
+                                : valid;
 }
 
 Status Admission::count(const wire::MessageView& message) {

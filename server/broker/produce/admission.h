@@ -24,7 +24,6 @@ class Admission {
   Status count(const wire::MessageView& message);
 
  private:
-  [[nodiscard]] Status checkPlace(const wire::MessageView& message) const;
   Status checkExpansion(const wire::MessageView& message);
 
   const BrokerContext& context_;

@@ -14,57 +14,59 @@ namespace {
 constexpr std::size_t kMaxClientIdBytes = 255;
 
 /// RocketMQ keeps its own fields among a message's properties, under these names.
-constexpr auto kReservedProperties = std::to_array<std::string_view>({"1ST_POP_TIME",
-                                                                      "ARRIVE_TIME",
-                                                                      "BORN_TIMESTAMP",
-                                                                      "BUYER_ID",
-                                                                      "CLUSTER",
-                                                                      "CONSUME_START_TIME",
-                                                                      "CORRECTION_FLAG",
-                                                                      "CORRELATION_ID",
-                                                                      "DELAY",
-                                                                      "DLQ_ORIGIN_MESSAGE_ID",
-                                                                      "DLQ_ORIGIN_TOPIC",
-                                                                      "DUP_INFO",
-                                                                      "EXTEND_UNIQ_INFO",
-                                                                      "INNER_MULTI_QUEUE_OFFSET",
-                                                                      "INSTANCE_ID",
-                                                                      "KEYS",
-                                                                      "MAX_OFFSET",
-                                                                      "MAX_RECONSUME_TIMES",
-                                                                      "MIN_OFFSET",
-                                                                      "MQ2_FLAG",
-                                                                      "MSG_REGION",
-                                                                      "MSG_TYPE",
-                                                                      "ORIGIN_MESSAGE_ID",
-                                                                      "PGROUP",
-                                                                      "POP_CK",
-                                                                      "POP_CK_OFFSET",
-                                                                      "PUSH_REPLY_TIME",
-                                                                      "REAL_QID",
-                                                                      "REAL_TOPIC",
-                                                                      "RECONSUME_TIME",
-                                                                      "REPLY_TO_CLIENT",
-                                                                      "RETRY_TOPIC",
-                                                                      "TAGS",
-                                                                      "TIMER_DELAY_LEVEL",
-                                                                      "TIMER_DELAY_MS",
-                                                                      "TIMER_DELAY_SEC",
-                                                                      "TIMER_DELIVER_MS",
-                                                                      "TIMER_DEL_UNIQKEY",
-                                                                      "TIMER_DEQUEUE_MS",
-                                                                      "TIMER_ENQUEUE_MS",
-                                                                      "TIMER_OUT_MS",
-                                                                      "TIMER_ROLL_TIMES",
-                                                                      "TRACE_ON",
-                                                                      "TRANSFER_FLAG",
-                                                                      "TRAN_MSG",
-                                                                      "TRAN_PREPARED_QUEUE_OFFSET",
-                                                                      "TTL",
-                                                                      "UNIQ_KEY",
-                                                                      "WAIT",
-                                                                      "__BORNHOST",
-                                                                      "__CRC32#"});
+constexpr auto kReservedProperties = std::to_array<std::string_view>({
+    "1ST_POP_TIME",
+    "ARRIVE_TIME",
+    "BORN_TIMESTAMP",
+    "BUYER_ID",
+    "CLUSTER",
+    "CONSUME_START_TIME",
+    "CORRECTION_FLAG",
+    "CORRELATION_ID",
+    "DELAY",
+    "DLQ_ORIGIN_MESSAGE_ID",
+    "DLQ_ORIGIN_TOPIC",
+    "DUP_INFO",
+    "EXTEND_UNIQ_INFO",
+    "INNER_MULTI_QUEUE_OFFSET",
+    "INSTANCE_ID",
+    "KEYS",
+    "MAX_OFFSET",
+    "MAX_RECONSUME_TIMES",
+    "MIN_OFFSET",
+    "MQ2_FLAG",
+    "MSG_REGION",
+    "MSG_TYPE",
+    "ORIGIN_MESSAGE_ID",
+    "PGROUP",
+    "POP_CK",
+    "POP_CK_OFFSET",
+    "PUSH_REPLY_TIME",
+    "REAL_QID",
+    "REAL_TOPIC",
+    "RECONSUME_TIME",
+    "REPLY_TO_CLIENT",
+    "RETRY_TOPIC",
+    "TAGS",
+    "TIMER_DELAY_LEVEL",
+    "TIMER_DELAY_MS",
+    "TIMER_DELAY_SEC",
+    "TIMER_DELIVER_MS",
+    "TIMER_DEL_UNIQKEY",
+    "TIMER_DEQUEUE_MS",
+    "TIMER_ENQUEUE_MS",
+    "TIMER_OUT_MS",
+    "TIMER_ROLL_TIMES",
+    "TRACE_ON",
+    "TRANSFER_FLAG",
+    "TRAN_MSG",
+    "TRAN_PREPARED_QUEUE_OFFSET",
+    "TTL",
+    "UNIQ_KEY",
+    "WAIT",
+    "__BORNHOST",
+    "__CRC32#",
+});
 static_assert(std::ranges::is_sorted(kReservedProperties));
 
 /// The text is UTF-8, in which the controls U+0080 to U+009F begin with 0xC2.
@@ -78,156 +80,79 @@ bool hasControl(std::string_view text) {
   return false;
 }
 
-/// One of a message's texts, and RocketMQ's phrases for its faults.
-struct Label {
-  mq::Code code;
-  std::string_view what;
-  std::string_view ifBlank;
-  std::string_view ifControl;
-  std::size_t maxBytes = wire::kMaxPropertyBytes;
-};
-
-constexpr Label kIdLabel{mq::ILLEGAL_MESSAGE_ID, "message id", "message id cannot be empty",
-                         "message id cannot contain control character", wire::kMaxIdBytes};
-constexpr Label kTagLabel{mq::ILLEGAL_MESSAGE_TAG, "tag",
-                          "tag cannot be the char sequence of whitespace",
-                          "tag cannot contain control character"};
-constexpr Label kKeyLabel{mq::ILLEGAL_MESSAGE_KEY, "key",
-                          "key cannot be the char sequence of whitespace",
-                          "key cannot contain control character"};
-constexpr Label kGroupLabel{mq::ILLEGAL_MESSAGE_GROUP, "message group",
-                            "message group cannot be the char sequence of whitespace",
-                            "message group cannot contain control character", wire::kMaxLabelBytes};
-constexpr Label kPropertyLabel{mq::ILLEGAL_MESSAGE_PROPERTY_KEY, "property name",
-                               "the key of property cannot be blank",
-                               "the key of property cannot contain control character"};
-
-mq::Status badText(const Label& label, std::string_view phrase, std::string_view text) {
-  return statusOf(label.code,
-                  fmt::format("{}: the {} is {}", phrase, label.what, wire::quoted(text)));
-}
-
-Refusal checkLabel(const Label& label, std::string_view text) {
-  if (text.size() > label.maxBytes) {
-    return statusOf(label.code, fmt::format("{} exceed the max size {}: {} is {} bytes", label.what,
-                                            label.maxBytes, wire::quoted(text), text.size()));
-  }
-  if (text.find_first_not_of(' ') == std::string_view::npos) {
-    return badText(label, label.ifBlank, text);
-  }
-  if (hasControl(text)) return badText(label, label.ifControl, text);
-  return {};
-}
-
-Refusal checkBody(const mq::Message& message, std::size_t maxBytes) {
-  const std::string& body = message.body();
-  if (body.empty()) return statusOf(mq::MESSAGE_BODY_EMPTY, "message body cannot be empty");
-  if (body.size() > maxBytes) {
-    return statusOf(mq::MESSAGE_BODY_TOO_LARGE,
-                    fmt::format("message body cannot exceed the max {}: it is {} bytes. Send less, "
-                                "or raise maxMessageSize",
-                                maxBytes, body.size()));
-  }
-  return {};
-}
-
-Refusal checkPropertySizes(const mq::Message& message) {
-  const mq::SystemProperties& system = message.system_properties();
-  const auto tooLarge = [](std::string_view phrase, std::size_t limit, std::size_t size,
-                           std::string_view unit) {
-    return statusOf(mq::MESSAGE_PROPERTIES_TOO_LARGE,
-                    fmt::format("{}, max is {}: the message has {} {}", phrase, limit, size, unit));
+/// RocketMQ's code for one of GantryMQ's rules, and its phrase.
+std::pair<mq::Code, std::string> wordingOf(wire::MessageRule rule, std::size_t maxBodyBytes) {
+  using enum wire::MessageRule;
+  const auto tooLarge = [](std::string_view phrase, std::size_t limit) {
+    return std::pair(mq::MESSAGE_PROPERTIES_TOO_LARGE, fmt::format("{}, max is {}", phrase, limit));
   };
-  if (message.user_properties().size() > wire::kMaxProperties) {
-    return tooLarge("too many user properties", wire::kMaxProperties,
-                    message.user_properties().size(), "properties");
+  switch (rule) {
+    case kBodySize:
+      return {mq::MESSAGE_BODY_TOO_LARGE,
+              fmt::format("message body cannot exceed the max {}", maxBodyBytes)};
+    case kKeyCount: return tooLarge("too many keys", wire::kMaxKeys);
+    case kPropertyCount: return tooLarge("too many user properties", wire::kMaxProperties);
+    case kPropertyBytes:
+      return tooLarge("the total size of user property is too large", wire::kMaxPropertyBytes);
+    case kIdPresent: return {mq::ILLEGAL_MESSAGE_ID, "message id cannot be empty"};
+    case kIdSize: return {mq::ILLEGAL_MESSAGE_ID, "message id exceed the max size"};
+    case kGroupSize: return {mq::ILLEGAL_MESSAGE_GROUP, "message group exceed the max size"};
+    case kTagSpace:
+      return {mq::ILLEGAL_MESSAGE_TAG, "tag cannot be the char sequence of whitespace"};
+    case kTagControl: return {mq::ILLEGAL_MESSAGE_TAG, "tag cannot contain control character"};
+    case kTagSeparator: return {mq::ILLEGAL_MESSAGE_TAG, "tag cannot contain '|'"};
+    case kPropertyName:
+      return {mq::ILLEGAL_MESSAGE_PROPERTY_KEY, "the key of property cannot be blank"};
+    default: return {mq::BAD_REQUEST, "the message is illegal"};
   }
-  if (std::cmp_greater(system.keys_size(), wire::kMaxKeys)) {
-    return tooLarge("too many keys", wire::kMaxKeys, system.keys_size(), "keys");
-  }
-  std::size_t bytes = system.tag().size();
-  for (const std::string& key : system.keys()) bytes += key.size();
-  for (const auto& [name, value] : message.user_properties()) bytes += name.size() + value.size();
-  if (bytes > wire::kMaxPropertyBytes) {
-    return tooLarge("the total size of user property is too large", wire::kMaxPropertyBytes, bytes,
-                    "bytes of tag, keys and properties");
-  }
-  return {};
 }
 
-Refusal checkTag(std::string_view tag) {
-  if (tag.empty()) return {};
-  if (Refusal refusal = checkLabel(kTagLabel, tag)) return refusal;
-  if (tag.find('|') != std::string_view::npos) {
-    return badText(kTagLabel, "tag cannot contain '|', since no filter could name it", tag);
-  }
-  if (tag.starts_with(' ') || tag.ends_with(' ')) {
-    return badText(kTagLabel, "tag cannot have a space at an end, since no filter could name it",
-                   tag);
-  }
-  return {};
+wire::MessageView viewOf(const mq::Message& message) {
+  const mq::SystemProperties& system = message.system_properties();
+  wire::MessageView view{
+      .id = system.message_id(),
+      .body = message.body(),
+      .tag = system.tag(),
+      .keys = {system.keys().begin(), system.keys().end()},
+      .messageGroup = system.message_group(),
+      .deliverTimeMs = std::max<std::int64_t>(millisecondsOf(system.delivery_timestamp()), 0),
+      .priority = std::max(system.priority(), 0)};
+  for (const auto& [name, value] : message.user_properties())
+    view.properties.push_back({name, value});
+  return view;
 }
 
-Refusal checkLabels(const mq::SystemProperties& system) {
-  if (Refusal refusal = checkLabel(kIdLabel, system.message_id())) return refusal;
-  if (Refusal refusal = checkTag(system.tag())) return refusal;
-  for (const std::string& key : system.keys()) {
-    if (key.empty()) continue;
-    if (Refusal refusal = checkLabel(kKeyLabel, key)) return refusal;
+/// RocketMQ also refuses text that is all spaces, or has a control character.
+Refusal checkText(mq::Code code, std::string_view what, std::string_view text,
+                  std::string_view ifBlank = "the char sequence of whitespace") {
+  if (!text.empty() && text.find_first_not_of(' ') == std::string_view::npos) {
+    return statusOf(code, fmt::format("{} cannot be {}: {}", what, ifBlank, wire::quoted(text)));
   }
-  if (system.message_group().empty()) return {};
-  return checkLabel(kGroupLabel, system.message_group());
+  if (!hasControl(text)) return {};
+  return statusOf(code,
+                  fmt::format("{} cannot contain control character: {}", what, wire::quoted(text)));
 }
 
-Refusal checkProperties(const mq::Message& message) {
-  for (const auto& [name, value] : message.user_properties()) {
-    if (Refusal refusal = checkLabel(kPropertyLabel, name)) return refusal;
-    if (std::ranges::binary_search(kReservedProperties, std::string_view(name))) {
-      return statusOf(kPropertyLabel.code,
+Refusal checkTexts(const wire::MessageView& message) {
+  constexpr mq::Code kProperty = mq::ILLEGAL_MESSAGE_PROPERTY_KEY;
+  if (Refusal bad = checkText(mq::ILLEGAL_MESSAGE_ID, "message id", message.id, "empty"))
+    return bad;
+  for (const std::string_view key : message.keys) {
+    if (Refusal bad = checkText(mq::ILLEGAL_MESSAGE_KEY, "key", key)) return bad;
+  }
+  for (const auto& [name, value] : message.properties) {
+    if (Refusal bad = checkText(kProperty, "the key of property", name, "blank")) return bad;
+    if (std::ranges::binary_search(kReservedProperties, name)) {
+      return statusOf(kProperty,
                       fmt::format("property is used by system: {}. Choose another name", name));
     }
     if (hasControl(value)) {
-      return badText(kPropertyLabel, "the value of property cannot contain control character",
-                     name);
+      return statusOf(kProperty,
+                      "the value of property cannot contain control character: its name is " +
+                          wire::quoted(name));
     }
   }
-  return {};
-}
-
-Refusal checkTimes(const mq::SystemProperties& system, std::int64_t nowMs) {
-  constexpr std::int64_t kMaxRecoverySeconds = 3600;
-  if (system.has_delivery_timestamp() &&
-      millisecondsOf(system.delivery_timestamp()) > nowMs + wire::kMaxDelay.count()) {
-    return statusOf(mq::ILLEGAL_DELIVERY_TIME,
-                    fmt::format("the max delay time of message is too large, max is {}: the "
-                                "delivery time is more than 400 days ahead",
-                                wire::kMaxDelay.count()));
-  }
-  if (system.message_type() == mq::TRANSACTION &&
-      system.orphaned_transaction_recovery_duration().seconds() > kMaxRecoverySeconds) {
-    return statusOf(mq::BAD_REQUEST,
-                    fmt::format("the max transaction recovery time of message is too large, max "
-                                "is {}: a first check comes within an hour",
-                                kMaxRecoverySeconds));
-  }
-  return {};
-}
-
-Refusal checkPriority(const mq::SystemProperties& system, const v1::TopicSettings* topic) {
-  if (system.priority() < 0) {
-    return statusOf(mq::BAD_REQUEST,
-                    fmt::format("the priority is {}, and must not be negative", system.priority()));
-  }
-  if (system.priority() == 0) return {};
-  if (!system.message_group().empty()) {
-    return statusOf(mq::MESSAGE_PROPERTY_CONFLICT_WITH_TYPE,
-                    "a priority lets a message overtake others, so it cannot have a message group");
-  }
-  if (topic != nullptr && topic->priority_levels() == 0) {
-    return statusOf(mq::MESSAGE_PROPERTY_CONFLICT_WITH_TYPE,
-                    "the message has a priority, and its topic was created without priorities");
-  }
-  return {};
+  return checkText(mq::ILLEGAL_MESSAGE_GROUP, "message group", message.messageGroup);
 }
 
 /// An ordered topic stands for RocketMQ's FIFO topic, but takes every type as all topics do. Only
@@ -244,6 +169,14 @@ Refusal checkType(const mq::SystemProperties& system) {
   }
   if (system.message_type() == mq::DELAY && !system.has_delivery_timestamp()) {
     return lacks("a delivery time");
+  }
+  constexpr std::int64_t kMaxRecoverySeconds = 3600;
+  if (system.message_type() == mq::TRANSACTION &&
+      system.orphaned_transaction_recovery_duration().seconds() > kMaxRecoverySeconds) {
+    return statusOf(mq::BAD_REQUEST,
+                    fmt::format("the max transaction recovery time of message is too large, max "
+                                "is {}: a first check comes within an hour",
+                                kMaxRecoverySeconds));
   }
   return {};
 }
@@ -264,14 +197,29 @@ Refusal checkCaller(const Caller& caller) {
 Refusal checkMessage(const mq::Message& message, const v1::TopicSettings* topic,
                      const broker::Broker& broker) {
   const mq::SystemProperties& system = message.system_properties();
-  // Sizes come first: they bound the work of all that follows.
-  if (Refusal refusal = checkBody(message, broker.options().maxBodyBytes)) return refusal;
-  if (Refusal refusal = checkPropertySizes(message)) return refusal;
-  if (Refusal refusal = checkLabels(system)) return refusal;
-  if (Refusal refusal = checkProperties(message)) return refusal;
+  const wire::MessageView view = viewOf(message);
+  if (view.body.empty()) return statusOf(mq::MESSAGE_BODY_EMPTY, "message body cannot be empty");
+  const std::size_t maxBodyBytes = broker.options().maxBodyBytes;
+  wire::MessageRule rule{};
+  if (const Status valid = wire::checkMessage(view, maxBodyBytes, &rule); !valid) {
+    const auto [code, phrase] = wordingOf(rule, maxBodyBytes);
+    return statusOf(code, phrase + ": " + valid.error().message());
+  }
+  if (Refusal refusal = checkTexts(view)) return refusal;
   if (Refusal refusal = checkType(system)) return refusal;
-  if (Refusal refusal = checkTimes(system, broker.nowMs())) return refusal;
-  return checkPriority(system, topic);
+  if (const Status valid = wire::checkDeliveryTime(view, broker.nowMs()); !valid) {
+    return statusOf(mq::ILLEGAL_DELIVERY_TIME,
+                    fmt::format("the max delay time of message is too large, max is {}: {}",
+                                wire::kMaxDelay.count(), valid.error().message()));
+  }
+  if (system.priority() < 0) {
+    return statusOf(mq::BAD_REQUEST,
+                    fmt::format("the priority is {}, and must not be negative", system.priority()));
+  }
+  const Status valid = wire::checkPriority(view, message.topic().name(),
+                                           topic == nullptr || topic->priority_levels() > 0);
+  if (valid) return {};
+  return statusOf(mq::MESSAGE_PROPERTY_CONFLICT_WITH_TYPE, valid.error().message());
 }
 
 Refusal checkInvisibleTime(std::int64_t ms, std::int64_t minMs) {
