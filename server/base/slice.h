@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 
 #include "server/base/clock.h"
 
@@ -29,6 +28,8 @@ class Slice {
     used_ += steps * kBytesPerStep + bytes;
     spent_ = used_ >= kBytes || clock_->stopwatch() >= end_;
   }
+  /// For work that has to wait for the disk.
+  void end() { spend(0, kBytes); }
   [[nodiscard]] bool spent() const { return spent_; }
 
  private:

@@ -2,9 +2,6 @@
 
 #include <pthread.h>
 
-#include <algorithm>
-#include <utility>
-
 #include "wire/cores.h"
 
 namespace gantry::inline base {

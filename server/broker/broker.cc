@@ -207,7 +207,7 @@ bool Broker::trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& re
 void Broker::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
                     const Actor& actor) {
   if (refuses(Need::kStoringMessages, reply)) return;
-  context().answer(std::move(reply), parts().writers->timers.recall(request, actor));
+  parts().writers->timers.recall(request, std::move(reply), actor);
 }
 
 void Broker::endTransaction(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,

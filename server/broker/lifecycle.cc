@@ -19,9 +19,10 @@ Status Lifecycle::openStorage(const std::optional<LogCut>& cut) {
   const auto renew = [this]() -> StorageEngine& {
     engine.reset();  // Its files are closed before they are changed.
     engine = std::make_unique<StorageEngine>(options, environment, alarms, meters);
+    logReader.emplace(engine->journal, *this);
     context = std::make_unique<BrokerContext>(
         BrokerContext{options, environment.clock, *this, alarms, engine->journal,
-                      engine->storage.state, readReplica, meters, oldest});
+                      engine->storage.state, *logReader, readReplica, meters, oldest});
     return *engine;
   };
   const auto noteDamagedViews = [this] {

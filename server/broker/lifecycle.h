@@ -88,6 +88,7 @@ class Lifecycle final : public Background {
   ReadReplica readReplica;
   OldestSegment oldest;
   std::unique_ptr<StorageEngine> engine;
+  std::optional<LogReader> logReader;
   std::unique_ptr<BrokerContext> context;
 
   ServingMode mode = ServingMode::kReplica;

@@ -48,8 +48,7 @@ class CallQueue {
       return;
     }
     // Other requests get their turn first.
-    context_.background.run(
-        Background::Urgency::kNormal, [] {}, [this] { serveNext(); });
+    context_.background.yield([this] { serveNext(); });
   }
 
   const BrokerContext& context_;

@@ -1,6 +1,7 @@
 #include "server/broker/admin/held_report.h"
 
 #include "server/broker/produce/handle.h"
+#include "server/broker/response_limits.h"
 #include "server/broker/state/view_key.h"
 
 namespace gantry::broker {
@@ -12,7 +13,7 @@ constexpr std::size_t kHoldsPerPage = 128;
 
 Status reportHold(const BrokerContext& context, const Topic& topic, const Hold& hold,
                   v1::HeldMessage& out) {
-  const Result<std::string> entry = context.read(locationOf(hold));
+  const Result<std::string> entry = context.logReader.fetched(locationOf(hold));
   if (!entry) return entry.error();
   *out.mutable_message() = parseChecked<v1::Message>(store::decodeEntry(*entry).message);
   const std::unique_ptr<std::string> body(out.mutable_message()->release_body());
@@ -95,9 +96,10 @@ Result<v1::ListHeldResponse> reportHolds(const BrokerContext& context, const Hel
 void answerWithHolds(const BrokerContext& context, const Result<HeldPage>& page, bool transactions,
                      Reply<v1::ListHeldResponse> reply) {
   if (!page) return context.answer<v1::ListHeldResponse>(std::move(reply), page.error());
-  context.warm(page->locations, [&context, page = *page, transactions, reply = std::move(reply)] {
-    context.answer(reply, reportHolds(context, page, transactions));
-  });
+  context.logReader.fetch(page->locations,
+                          [&context, page = *page, transactions, reply = std::move(reply)] {
+                            context.answer(reply, reportHolds(context, page, transactions));
+                          });
 }
 
 }  // namespace

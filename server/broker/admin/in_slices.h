@@ -15,8 +15,7 @@ inline constexpr std::size_t kStepsPerIndexRead = 64;
 /// may be deleted between two calls, and a change of duty ends them.
 inline void inSlices(const BrokerContext& context, std::function<bool(Slice&)> step) {
   if (Slice slice(context.clock); step(slice)) return;
-  context.background.run(
-      Background::Urgency::kNormal, [] {},
+  context.background.yield(
       [&context, step = std::move(step)]() mutable { inSlices(context, std::move(step)); });
 }
 

@@ -4,6 +4,7 @@
 
 #include "server/broker/admin/search.h"
 #include "server/broker/dead_letters.h"
+#include "server/broker/response_limits.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -31,21 +32,22 @@ class Querying : public std::enable_shared_from_this<Querying> {
         .topicsBelow = topic_ + 1,
         .wants = [topic = topic_](const auto& hit) { return hit.topic == topic && !hit.held; },
         .max = page_.max() + 1};
-    context_.inBackground(context_.state.keyIndex().search(page_.hash(), std::move(scope)),
-                          [self](const Result<std::vector<KeyIndex::Hit>>& hits) {
-                            if (!hits) {
-                              self->finish(hits.error());
-                              return;
-                            }
-                            for (const auto& hit : *hits) self->candidates_.push_back(hit.location);
-                            self->fetch();
-                          });
+    context_.background.compute(context_.state.keyIndex().search(page_.hash(), std::move(scope)),
+                                [self](const Result<std::vector<KeyIndex::Hit>>& hits) {
+                                  if (!hits) {
+                                    self->finish(hits.error());
+                                    return;
+                                  }
+                                  for (const auto& hit : *hits)
+                                    self->candidates_.push_back(hit.location);
+                                  self->fetch();
+                                });
   }
 
  private:
   void fetch() {
     const auto self = shared_from_this();
-    context_.inBackground(
+    context_.background.compute(
         [self] { return self->read(); },
         [self](Result<v1::QueryResponse> page) { self->finish(std::move(page)); });
   }

@@ -151,7 +151,7 @@ std::size_t GroupReport::addBlockedKeys(const Dispatcher& dispatcher, v1::Subscr
 
 void GroupReport::readBlockedKeys() {
   for (const auto& [key, location, retry, byKey] : blocked_) {
-    const Result<std::string> entry = context_.read(location);
+    const Result<std::string> entry = context_.logReader.readBlocking(location);
     if (!entry) continue;
     const store::Entry stored = store::decodeEntry(*entry);
     if (retry) {

@@ -27,7 +27,8 @@ class GroupReport {
   /// Returns whether it is complete, or the group has been deleted.
   bool advance(Slice& slice);
   [[nodiscard]] bool hasBlockedKeys() const { return !blocked_.empty(); }
-  /// For any thread, once it is complete. Adds what only the blocked keys' messages tell.
+  /// For a background thread, once the report is complete. Adds what only the blocked keys'
+  /// messages tell.
   void readBlockedKeys();
   [[nodiscard]] v1::Group take() { return std::move(report_); }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "server/broker/dead_letters.h"
+#include "server/broker/response_limits.h"
 #include "wire/rules.h"
 
 namespace gantry::broker {
@@ -63,7 +64,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
       return;
     }
     const auto self = shared_from_this();
-    context_.inBackground(
+    context_.background.compute(
         [self] { return self->readOrigins(); },
         [self](const Status& read) { self->proceed(read ? self->check() : read); });
   }
@@ -105,7 +106,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
   /// Runs in the background.
   Status readOrigins() {
     for (Resent& message : messages_) {
-      const Result<std::string> entry = context_.read(message.location);
+      const Result<std::string> entry = context_.logReader.readBlocking(message.location);
       if (!entry) return entry.error();
       message.origin = parseChecked<v1::Origin>(store::decodeEntry(*entry).origin);
       message.origin.clear_attempts();
@@ -154,9 +155,9 @@ class Resending : public std::enable_shared_from_this<Resending> {
       locations.push_back(messages_[i].location);
       bytes += messages_[i].location.size;
     }
-    context_.readInBackground(
-        std::move(locations), [self = shared_from_this()](const Result<std::string>& entries) {
-          const Status written = entries ? self->write(*entries) : entries.status();
+    context_.logReader.read(
+        std::move(locations), [self = shared_from_this()](const EntryBatch& read) {
+          const Status written = read.status() ? self->write(read.bytes) : read.status();
           self->context_.journal.afterCommit([self, written] { self->proceed(written); });
         });
   }

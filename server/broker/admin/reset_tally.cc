@@ -97,8 +97,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
       if (span.begin >= span.end) ++next_;
     }
     if (next_ < tally_.spans.size()) {
-      context_.background.run(
-          Background::Urgency::kNormal, [] {}, [self] { self->step(); });
+      context_.background.yield([self] { self->step(); });
     } else if (doubts_.empty()) {
       finish();
     } else {
@@ -199,7 +198,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
   void readDoubts() {
     std::size_t effort = 0;
     for (const Doubt& doubt : doubts_) {
-      const Result<std::string> entry = context_.read(doubt.location);
+      const Result<std::string> entry = context_.logReader.readBlocking(doubt.location);
       if (!entry) {
         countUnseen(doubt.kind, doubt.move, 1);
         continue;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "server/base/slice.h"
+#include "server/broker/response_limits.h"
 #include "server/broker/state/view_key.h"
 
 namespace gantry::broker {
@@ -35,9 +36,7 @@ class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
       add(topic->queues[queue], page_.awaitingOnly() ? &topic->handled : nullptr);
       slice.spend(0, kBytesPerSeek);
     }
-    context_.background.run(
-        Background::Urgency::kNormal, [] {},
-        [self = shared_from_this(), queue] { self->step(queue); });
+    context_.background.yield([self = shared_from_this(), queue] { self->step(queue); });
   }
 
  private:
@@ -133,7 +132,7 @@ void findByTime(const BrokerContext& context, std::uint32_t topic, const PageReq
 Result<std::optional<v1::StoredMessage>> readStored(const BrokerContext& context,
                                                     store::Location location) {
   using Stored = std::optional<v1::StoredMessage>;
-  const Result<std::string> entry = context.read(location);
+  const Result<std::string> entry = context.logReader.readBlocking(location);
   if (!entry && entry.error().code() == ErrorCode::kNotFound) return Stored();
   if (!entry) return entry.error();
   return Stored(std::move(*parseChecked<v1::StoredBatch>(*entry).mutable_messages(0)));

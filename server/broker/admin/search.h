@@ -47,7 +47,7 @@ std::vector<store::LogOffset> segmentsFrom(const State& state, store::LogOffset 
 void findByTime(const BrokerContext& context, std::uint32_t topic, const PageRequest& page,
                 std::size_t max, std::function<void(std::vector<store::Location>)> then);
 
-/// For any thread. Nothing if retention has removed the entry.
+/// For a background thread. Nothing if retention has removed the entry.
 Result<std::optional<v1::StoredMessage>> readStored(const BrokerContext& context,
                                                     store::Location location);
 

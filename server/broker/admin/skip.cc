@@ -35,7 +35,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     Result<KeyIndex::Search> search = prepareSearch();
     if (!search) return finish(search.error());
     const auto self = shared_from_this();
-    context_.inBackground(
+    context_.background.compute(
         [self, search = std::move(*search)] { return self->readStoredOnes(search); },
         [self](const Status& read) {
           if (!read) return self->finish(read.error());
@@ -126,8 +126,27 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     gatherHistories(context_, {{request_.message_id(), topic_, from_}},
                     [self = shared_from_this()](const Result<Histories>& found) {
                       if (!found) return self->finish(found.error());
-                      self->finish(self->skip(found->messages.front()));
+                      const History& history = found->messages.front();
+                      self->context_.logReader.fetch(self->entriesToCopy(history), [self, history] {
+                        self->finish(self->skip(history));
+                      });
                     });
+  }
+
+  [[nodiscard]] std::vector<store::Location> entriesToCopy(const History& history) const {
+    const Result<const Subscription*> found = subscription();
+    const auto all = found ? unfinished(**found, history) : std::map<Place, Unfinished>();
+    if (all.size() != 1) return {};
+    std::vector<store::Location> entries;
+    for (const std::uint64_t id : all.begin()->second.holds) {
+      entries.push_back(locationOf(*context_.state.holds().find(id)));
+    }
+    for (const auto& [lane, offset, lastError] : all.begin()->second.inLanes) {
+      for (const IndexEntry& entry : context_.state.queue(**found, lane)->read(offset, 1)) {
+        entries.push_back(entry.location());
+      }
+    }
+    return entries;
   }
 
   /// By the place where each message with the id was first stored.
@@ -203,7 +222,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
   Status skipRetry(const Subscription& subscription, std::uint64_t holdId) {
     const record::Hold hold = *context_.state.holds().find(holdId);
     if (Status room = context_.journal.checkRoom(Claim::kDecision, hold.size()); !room) return room;
-    const Result<std::string> bytes = context_.read(locationOf(hold));
+    const Result<std::string> bytes = context_.logReader.fetched(locationOf(hold));
     if (!bytes) return bytes.error();
     const store::Entry entry = store::decodeEntry(*bytes);
     auto origin = parseChecked<v1::Origin>(entry.origin);

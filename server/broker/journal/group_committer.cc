@@ -27,9 +27,20 @@ void GroupCommitter::requestLazyFlush() {
 }
 
 void GroupCommitter::afterCommit(std::function<void()>&& then, bool flushNow) {
-  if (waiters_.empty() && committed_ >= storage_.applied) return then();
+  if (!hasWaiters() && committed_ >= storage_.applied) return then();
   flushWanted_ |= flushNow;
   waiters_.push_back({storage_.applied, std::move(then)});
+}
+
+void GroupCommitter::runAheadOfWaiters(std::function<Status()> job, std::function<void()> then) {
+  pause_ = std::make_shared<bool>();
+  storage_.runJob(Background::Urgency::kCommit, std::move(job),
+                  [this, pause = std::weak_ptr(pause_), then = std::move(then)] {
+                    if (pause.expired()) return;
+                    then();
+                    pause_.reset();
+                    runWaiters();
+                  });
 }
 
 void GroupCommitter::setLeading(bool leading, store::LogOffset limit) {
@@ -136,7 +147,7 @@ void GroupCommitter::commit() {
 void GroupCommitter::runWaiters() {
   constexpr std::size_t kStepsPerWaiter = 4;
   Slice slice(clock_);
-  for (; storage_.health() && !waiters_.empty() && waiters_.front().end <= committed_;
+  for (; storage_.health() && !pause_ && !waiters_.empty() && waiters_.front().end <= committed_;
        slice.spend(kStepsPerWaiter)) {
     if (slice.spent()) return moreWaiters_.armNow();
     // The waiter stays queued while it runs, so that any waiter it adds runs after the others.

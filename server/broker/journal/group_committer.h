@@ -30,8 +30,13 @@ class GroupCommitter {
 
   /// Runs `then` once all applied records are committed, after the earlier waiters.
   void afterCommit(std::function<void()>&& then, bool flushNow);
-  [[nodiscard]] bool hasWaiters() const { return !waiters_.empty(); }
-  void dropWaiters() { waiters_.clear(); }
+  [[nodiscard]] bool hasWaiters() const { return !waiters_.empty() || pause_; }
+  /// For a waiter: runs `job` in the background and then `then`, before any further waiter.
+  void runAheadOfWaiters(std::function<Status()> job, std::function<void()> then);
+  void dropWaiters() {
+    waiters_.clear();
+    pause_.reset();
+  }
   void watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
   /// Starts or ends this replica's time as master, with commits held at `limit`.
@@ -68,6 +73,7 @@ class GroupCommitter {
   const Clock& clock_;
   Watcher watcher_;
   std::deque<Waiter> waiters_;
+  std::shared_ptr<bool> pause_;  ///< Exists while runAheadOfWaiters() holds them up.
   store::LogOffset flushing_{};  ///< The log's end when the last write started.
   store::LogOffset limit_{};
   store::LogOffset committed_{};

@@ -187,6 +187,19 @@ void Journal::afterCommit(std::function<void()> then, FlushUrgency urgency) {
   committer_.afterCommit(std::move(then), urgency == FlushUrgency::kNow);
 }
 
+void Journal::readAfterCommit(LogOffset record, std::function<void(const record::Change&)> then) {
+  const auto change = std::make_shared<record::Change>();
+  const auto read = [&log = log(), record, change] {
+    static_cast<void>(log.scanChanges(record, record + 1, [&](const store::RecordView& stored) {
+      return parseChange(splitSnapshot(stored.change).rest, record, *change);
+    }));
+    return Status();
+  };
+  afterCommit([this, read, change, then = std::move(then)] {
+    committer_.runAheadOfWaiters(read, [change, then] { then(*change); });
+  });
+}
+
 bool Journal::congested() const {
   return storage_.applied > committed() + kMaxUncommittedBytes ||
          storage_.views.changedBytes() > Checkpointer::kMaxViewBytes;

@@ -51,6 +51,9 @@ class Journal {
   void write(RecordBuilder& builder);
   /// Runs `then` once all that has been written is committed. Calls keep their order.
   void afterCommit(std::function<void()> then, FlushUrgency urgency = FlushUrgency::kNow);
+  /// As afterCommit(), with the change of an earlier record, or an empty one if that is unreadable.
+  /// Later callbacks wait while a background thread reads it. Only for a master.
+  void readAfterCommit(store::LogOffset record, std::function<void(const record::Change&)> then);
   [[nodiscard]] Writing writing() const { return writing_; }
   /// Drops all callbacks that wait in afterCommit().
   void setWriting(Writing writing);

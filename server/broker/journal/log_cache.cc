@@ -40,7 +40,7 @@ bool LogCache::pass(store::LogOffset block) {
 }
 
 std::shared_ptr<void> LogCache::setAside(std::size_t bytes) {
-  if (asideBytes_ + bytes > kMaxAsideBytes) return nullptr;
+  if (asideBytes_ > 0 && asideBytes_ + bytes > kMaxAsideBytes) return nullptr;
   asideBytes_ += bytes;
   return {this, [this, bytes](void*) { asideBytes_ -= bytes; }};
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "server/broker/limits.h"
+#include "server/broker/response_limits.h"
 #include "server/model/settings.h"
 #include "wire/rules.h"
 

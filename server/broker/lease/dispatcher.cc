@@ -68,9 +68,9 @@ Dispatcher::Dispatcher(Commons& commons, Catalog& catalog, const Subscription& s
       settlements_(commons),
       unattendedSinceMs_(context_.clock.steadyMs()),
       runner_(context_.alarms, Timeline::kSteady, [this] { run(); }),
-      catchUp_(context_.alarms, Timeline::kSteady, [this] { catchUp(); }),
+      catchUp_(context_.alarms, Timeline::kSteady, [this] { catchUp(context_.alarms.slice()); }),
       memoryReview_(context_.alarms, Timeline::kSteady, [this] { reviewMemory(); }),
-      deadline_(context_.alarms, Timeline::kCalendar, [this] { expire(); }),
+      deadline_(context_.alarms, Timeline::kCalendar, [this] { expire(context_.alarms.slice()); }),
       grace_(context_.alarms, Timeline::kSteady, [this] { amend(&LeaseTable::departOrphans); }),
       absence_(context_.alarms, Timeline::kCalendar, [this] { tendFilters(); }),
       gathering_(context_.alarms, Timeline::kSteady, [this] { tendFilters(); }) {
@@ -98,7 +98,15 @@ void Dispatcher::amend(const std::function<void(LeaseTable&)>& change) {
 }
 
 void Dispatcher::setAlarms() {
-  if (!awaitsCommit_) {
+  if (const auto entry = book_->takeEntryToFetch(); entry && !std::exchange(paused_, true)) {
+    context_.logReader.fetch({*entry}, [this, alive = std::weak_ptr(alive_)] {
+      if (alive.expired()) return;
+      paused_ = false;
+      Slice own(context_.clock);
+      behind() ? catchUp(own) : expire(own);
+    });
+  }
+  if (!paused_) {
     if (behind()) {
       catchUp_.armNow();
     } else {
@@ -120,10 +128,10 @@ void Dispatcher::amendCopying(const std::function<void(LeaseTable&)>& change) {
 }
 
 void Dispatcher::awaitCommit() {
-  if (std::exchange(awaitsCommit_, true)) return;
+  if (std::exchange(paused_, true)) return;
   context_.journal.afterCommit([this, alive = std::weak_ptr(alive_)] {
     if (alive.expired()) return;
-    awaitsCommit_ = false;
+    paused_ = false;
     setAlarms();
   });
 }
@@ -142,20 +150,20 @@ void Dispatcher::settle(const SettlementQueue::Settlements& settlements,
   setAlarms();
 }
 
-void Dispatcher::catchUp() {
+void Dispatcher::catchUp(Slice& slice) {
   if (!mayCopyNow()) return awaitCommit();
-  amendCopying([this](LeaseTable& book) {
-    settlements_.advance(book, context_.alarms.slice());
-    book.endDepartures(context_.alarms.slice());
+  amendCopying([&](LeaseTable& book) {
+    settlements_.advance(book, slice);
+    book.endDepartures(slice);
   });
   settlements_.report();
   if (!behind()) offerAll();
 }
 
-void Dispatcher::expire() {
+void Dispatcher::expire(Slice& slice) {
   if (behind()) return;
   if (!mayCopyNow()) return awaitCommit();
-  amendCopying([this](LeaseTable& book) { book.expire(context_.alarms.slice()); });
+  amendCopying([&](LeaseTable& book) { book.expire(slice); });
   offerAll();
 }
 

@@ -81,7 +81,7 @@ class Dispatcher {
 
   /// Whether waiting members may yet get messages that are already stored.
   [[nodiscard]] bool searching() const {
-    return runner_.set() || picker_->fetcher().busy() || behind() || awaitsCommit_;
+    return runner_.set() || picker_->fetcher().busy() || behind() || paused_;
   }
   /// Whether keys are held back that the end of a gathering will let go.
   [[nodiscard]] bool awaitsGathering() const { return filters_.gathering() && book_->holdsKeys(); }
@@ -126,8 +126,8 @@ class Dispatcher {
   void run();
   /// Whether settlements or departures wait. Nothing is lent and nothing expires meanwhile.
   [[nodiscard]] bool behind() const { return !settlements_.empty() || book_->departing(); }
-  void catchUp();
-  void expire();
+  void catchUp(Slice& slice);
+  void expire(Slice& slice);
   /// As amend(), for a change that may copy messages.
   void amendCopying(const std::function<void(LeaseTable&)>& change);
   [[nodiscard]] bool mayCopyNow() const {
@@ -182,8 +182,8 @@ class Dispatcher {
   int barrierQueuesPassed_ = 0;
   std::uint64_t passedOver_ = 0;  ///< By earlier books.
   std::int64_t unattendedSinceMs_ = 0;
-  bool awaitsCommit_ = false;
-  /// Shared, so that a commit can tell whether the dispatcher is still there.
+  bool paused_ = false;  ///< Settlements and expiries wait for a commit, or for a read.
+  /// Shared, so that a callback can tell whether the dispatcher is still there.
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Alarm runner_;
   Alarm catchUp_;

@@ -27,59 +27,37 @@ Fetcher::Fetcher(const BrokerContext& context, const Subscription& subscription,
         for (auto& [lane, arrival] : arrivals_) std::exchange(arrival, {});
       }) {}
 
-Result<std::size_t> Fetcher::fetch(std::int32_t lane, std::uint64_t firstOffset,
-                                   std::vector<store::Location> entries, std::string& batch) {
+std::optional<EntryBatch> Fetcher::fetch(std::int32_t lane, std::uint64_t firstOffset,
+                                         std::vector<store::Location> entries) {
   readAhead(lane, firstOffset, entries);
-  const store::CommitLog& log = context_.journal.log();
-  if (auto arrived = arrivals_.extract(lane)) {
-    Arrival& arrival = arrived.mapped();
-    if (arrival.entries.empty()) {
-      const Status read = log.read(entries, batch);
-      return read ? Result<std::size_t>(entries.size()) : read.error();
-    }
-    // The choice may have changed meanwhile.
-    const std::span same(entries.begin(), std::ranges::mismatch(entries, arrival.entries).in1);
-    if (!same.empty()) {
-      batch = std::move(arrival.bytes);
-      batch.resize(store::totalSize(same));
-      return same.size();
-    }
-  } else if (awaited_.size() + arrivals_.size() < std::size_t{2} * context_.options.readThreads &&
-             store::totalSize(entries) >= kSmallestSharedRead) {
-    readElsewhere(lane, std::move(entries));
-    return std::size_t{0};
+  auto arrived = arrivals_.extract(lane);
+  // The choice may have changed since the read began.
+  if (arrived && arrived.mapped().batch.keepCommonPrefix(entries)) {
+    return std::move(arrived.mapped().batch);
   }
-  const Result<bool> cached = log.readIfCached(entries, batch);
-  if (!cached) return cached.error();
-  if (*cached) return entries.size();
-  cold_[lane].until = entries.front().offset + kColdStretchBytes;
-  readAhead(lane, firstOffset, entries);
-  readElsewhere(lane, std::move(entries));
-  return std::size_t{0};
+  const bool shared =
+      !arrived && store::totalSize(entries) >= kSmallestSharedRead &&
+      awaited_.size() + arrivals_.size() < std::size_t{2} * context_.options.readThreads;
+  if (!shared) {
+    if (auto cached = context_.logReader.tryRead(entries)) return cached;
+    cold_[lane].until = entries.front().offset + kColdStretchBytes;
+    readAhead(lane, firstOffset, entries);
+  }
+  awaited_.insert(lane);
+  context_.logReader.read(std::move(entries),
+                          [this, lane, alive = std::weak_ptr(wake_)](EntryBatch batch) {
+                            if (!alive.expired()) arrive(lane, std::move(batch));
+                          });
+  return std::nullopt;
 }
 
-void Fetcher::readElsewhere(std::int32_t lane, std::vector<store::Location> entries) {
-  awaited_.insert(lane);
-  const store::LogOffset from = entries.front().offset;
-  const auto cold = std::make_shared<bool>(false);
-  context_.inBackground(
-      [&log = context_.journal.log(), entries = std::move(entries), cold] {
-        Arrival arrival;
-        const Result<bool> cached = log.readIfCached(entries, arrival.bytes);
-        *cold = cached && !*cached;
-        // The owner's own read reports a failure.
-        if (*cold ? log.read(entries, arrival.bytes).ok() : cached.ok()) arrival.entries = entries;
-        return arrival;
-      },
-      [this, lane, from, cold, alive = std::weak_ptr(wake_)](Arrival arrival) {
-        if (alive.expired()) return;
-        if (*cold) cold_[lane].until = from + kColdStretchBytes;
-        arrival.room = context_.journal.cache().setAside(arrival.bytes.size());
-        arrivals_.insert_or_assign(lane, arrival.room ? std::move(arrival) : Arrival());
-        staleness_.armNoLaterThan(context_.clock.steadyMs() + kArrivalKeptMs);
-        awaited_.erase(lane);
-        (*wake_)(lane);
-      });
+void Fetcher::arrive(std::int32_t lane, EntryBatch batch) {
+  if (batch.fromDisk) cold_[lane].until = batch.locations.front().offset + kColdStretchBytes;
+  std::shared_ptr<void> room = context_.journal.cache().setAside(batch.bytes.size());
+  arrivals_.insert_or_assign(lane, room ? Arrival{std::move(batch), room} : Arrival());
+  staleness_.armNoLaterThan(context_.clock.steadyMs() + kArrivalKeptMs);
+  awaited_.erase(lane);
+  (*wake_)(lane);
 }
 
 void Fetcher::readAhead(std::int32_t lane, std::uint64_t firstOffset,

@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "server/broker/context.h"
@@ -22,10 +21,9 @@ class Fetcher {
   /// `wake` is called when a lane's messages have come in.
   Fetcher(const BrokerContext& context, const Subscription& subscription, LeaseTable::Wake wake);
 
-  /// Sets `batch` to the first of these entries, or more, and returns how many. After 0, ask again
-  /// once the lane is woken.
-  Result<std::size_t> fetch(std::int32_t lane, std::uint64_t firstOffset,
-                            std::vector<store::Location> entries, std::string& batch);
+  /// The first of these entries, or more. After nothing, ask again once the lane is woken.
+  std::optional<EntryBatch> fetch(std::int32_t lane, std::uint64_t firstOffset,
+                                  std::vector<store::Location> entries);
 
   [[nodiscard]] bool awaits(std::int32_t lane) const { return awaited_.contains(lane); }
   [[nodiscard]] bool busy() const { return !awaited_.empty(); }
@@ -40,11 +38,9 @@ class Fetcher {
  private:
   static constexpr std::size_t kMaxAwaited = 32;
 
-  /// What another thread has read. It has no entries if that failed, found no room or has gone
-  /// stale, and the owner then reads for itself.
+  /// What a background thread has read. It is empty if it found no room, or has gone stale.
   struct Arrival {
-    std::vector<store::Location> entries;
-    std::string bytes;
+    EntryBatch batch;
     std::shared_ptr<void> room;
   };
   /// A part of the log that a lane is reading and that is taken to be out of memory.
@@ -57,7 +53,7 @@ class Fetcher {
   /// A lane that is falling behind this one in the same cold part of the log. If they drifted
   /// apart, each would have it all read from the disk.
   [[nodiscard]] std::optional<std::int32_t> straggler(std::int32_t lane) const;
-  void readElsewhere(std::int32_t lane, std::vector<store::Location> entries);
+  void arrive(std::int32_t lane, EntryBatch batch);
   /// Keeps the disk ahead of a lane that is working through a backlog.
   void readAhead(std::int32_t lane, std::uint64_t firstOffset,
                  std::span<const store::Location> delivery);

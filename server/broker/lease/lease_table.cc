@@ -26,6 +26,7 @@ constexpr std::int64_t kLongestRetryInPlaceMs = 2 * 3'600'000L;
 constexpr std::uint32_t kMaxSettledAtOnce = 65'536;
 /// One loss is more likely a deployment than a message that kills.
 constexpr std::uint32_t kAttemptsBeforeSuspicion = 2;
+constexpr std::string_view kConsumerLost = "the consumer was lost while it held the message";
 
 /// Oldest first.
 std::vector<std::uint64_t> leasesOf(const Holder& holder) {
@@ -225,6 +226,10 @@ std::uint32_t LeaseTable::settle(const v1::Settlement& settlement, std::int64_t 
                               ? finishes && offset < window.next() && !shelves_.has(id, offset) &&
                                     !isFoldedAway(id, window, offset)
                               : settle({id, window, offset, *slot}, settlement, nowMs);
+    if (onDisk_) {
+      slice.end();
+      break;
+    }
     if (!accepted) ++stale;
     spend(slice, accepted && copies ? size : 0);
   }
@@ -287,8 +292,14 @@ void LeaseTable::moveOut(const Place& place, std::string_view error,
     giveBack(place, context_.clock.afterMs(delayMs.value_or(kAwaitingMasterMs)), true);
     return;
   }
-  if (takeRoomToMoveOut(context_, place.slot.entry.location(), draft_.bytes())) {
-    return copyOut(place, error, delayMs);
+  const store::Location location = place.slot.entry.location();
+  std::optional<Result<std::string>> read = context_.logReader.tryRead(location);
+  if (!read) {
+    onDisk_ = location;
+    return;
+  }
+  if (takeRoomToMoveOut(context_, location, draft_.bytes())) {
+    return copyOut(place, std::move(*read), error, delayMs);
   }
   const std::int64_t waitMs =
       std::clamp(delayMs.value_or(kAwaitingRoomMs), kSuspendMs, kLongestRetryInPlaceMs);
@@ -297,10 +308,9 @@ void LeaseTable::moveOut(const Place& place, std::string_view error,
   count(&GroupCounts::retried, 1);
 }
 
-void LeaseTable::copyOut(const Place& place, std::string_view error,
+void LeaseTable::copyOut(const Place& place, Result<std::string> read, std::string_view error,
                          std::optional<std::int64_t> delayMs) {
   if (place.slot.entry.lost()) return finish(place);
-  Result<std::string> read = context_.read(place.slot.entry.location());
   if (!read) {
     takeBackFollowers(place, false);
     setAside(place.id, place.offset, read.error());
@@ -336,11 +346,16 @@ void LeaseTable::copyOut(const Place& place, std::string_view error,
 
 void LeaseTable::lose(const Place& place, Loss loss) {
   const bool blamed = loss == Loss::kVanished && place.lane.leads(place.offset, place.slot);
-  constexpr std::string_view kError = "the consumer was lost while it held the message";
   // Only a message that was its holder's one suspect is dead-lettered, never its neighbours.
   if (blamed && place.slot.suspect && exhausted(place)) {
-    moveOut(place, kError, std::nullopt);
-    return;
+    const store::Location location = place.slot.entry.location();
+    moveOut(place, kConsumerLost, std::nullopt);
+    if (onDisk_ != location) return;
+    // The lease lasts without a holder until the message is fetched, and then expires.
+    unbind(place);
+    setDeadline(place, context_.clock.nowMs());
+    place.lane.changed(place.offset, place.slot);
+    return touch(place.id);
   }
   const std::uint64_t lease = place.slot.lease;
   giveBack(place, 0, loss != Loss::kLeft);
@@ -349,7 +364,7 @@ void LeaseTable::lose(const Place& place, Loss loss) {
       place.slot.attempts < std::min(kAttemptsBeforeSuspicion, settings().max_retries())) {
     return;
   }
-  if (blamed && ordered()) place.lane.setError(place.offset, std::string(kError));
+  if (blamed && ordered()) place.lane.setError(place.offset, std::string(kConsumerLost));
   place.slot.suspect = deadLetters();
   place.lane.changed(place.offset, place.slot);
 }
@@ -419,14 +434,15 @@ void LeaseTable::endDepartures(Slice& slice) {
 
 void LeaseTable::expire(Slice& slice) {
   const std::int64_t nowMs = context_.clock.nowMs();
-  while (nextDeadlineMs() <= nowMs && !slice.spent()) {
+  while (nextDeadlineMs() <= nowMs && !slice.spent() && !onDisk_) {
     const auto [untilMs, id, offset] = *deadlines_.begin();
     InFlightWindow& window = lane(id);
     const Place place{id, window, offset, *window.find(offset)};
     if (place.slot.leased) takeBackFollowers(place, false);
     if (place.slot.leased && exhausted(place) && window.leads(offset, place.slot)) {
       spend(slice, place.slot.entry.size);
-      moveOut(place, "its invisible time ran out", std::nullopt);
+      moveOut(place, place.slot.suspect ? kConsumerLost : "its invisible time ran out",
+              std::nullopt);
     } else {
       spend(slice, 0);
       giveBack(place, 0, true);

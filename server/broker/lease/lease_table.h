@@ -115,6 +115,8 @@ class LeaseTable {
   /// Forgets the messages that retention has removed.
   void dropTrimmed();
   void save();
+  /// The entry at which a settlement or an expiry has stopped, to go on once it is fetched.
+  std::optional<store::Location> takeEntryToFetch() { return std::exchange(onDisk_, {}); }
 
  private:
   /// A message in a lane.
@@ -171,10 +173,12 @@ class LeaseTable {
   void lose(const Place& place, Loss loss);
   void fail(const Place& place, const v1::Settlement& settlement);
   /// Moves the message to the group's retries or, without a delay, to its dead letters. If it
-  /// cannot be stored there, it stays where it is, and comes again.
+  /// cannot be stored there, it stays where it is, and comes again. If only the disk has it, this
+  /// sets `onDisk_` and changes nothing.
   void moveOut(const Place& place, std::string_view error, std::optional<std::int64_t> delayMs);
-  /// The same, for a master that has the room.
-  void copyOut(const Place& place, std::string_view error, std::optional<std::int64_t> delayMs);
+  /// As moveOut(), for a master that has the room and has read the message.
+  void copyOut(const Place& place, Result<std::string> read, std::string_view error,
+               std::optional<std::int64_t> delayMs);
   void finish(const Place& place);
   void touch(std::int32_t id);
   void count(std::uint64_t GroupCounts::*what, std::uint64_t more) const;
@@ -203,6 +207,7 @@ class LeaseTable {
   /// Lanes that may have changed since the last save().
   std::vector<std::int32_t> touched_;
   RecordBuilder draft_;
+  std::optional<store::Location> onDisk_;
 };
 
 /// Fails unless the outcome, the count and the delay are within their limits.

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "server/broker/lease/lease_table.h"
 #include "wire/rules.h"
 
@@ -222,7 +220,7 @@ Status LeaseTable::deadLetter(std::int32_t id, std::uint64_t offset, std::uint64
   if (Status room = context_.journal.checkRoom(Claim::kDecision, place.slot.entry.size); !room) {
     return room;
   }
-  copyOut(place, reason, std::nullopt);
+  copyOut(place, context_.logReader.fetched(place.slot.entry.location()), reason, std::nullopt);
   if (window.find(offset) == nullptr) return {};
   return Error(ErrorCode::kUnavailable,
                fmt::format("the message cannot be read, and stays unfinished: {}",

@@ -138,17 +138,13 @@ bool Picker::read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::str
     locations.push_back(lane.find(offset)->entry.location());
   }
 
-  if (const auto count = fetcher_.fetch(id, offsets.front(), locations, batch)) {
-    offsets.resize(*count);
-    return *count > 0;
-  }
-  for (std::size_t i = 0; i < offsets.size(); ++i) {
-    if (const Result<std::string> entry = context_.read(locations[i]); !entry) {
-      book_.setAside(id, offsets[i], entry.error());
-    }
-  }
+  std::optional<EntryBatch> read = fetcher_.fetch(id, offsets.front(), std::move(locations));
+  if (!read) return false;
+  for (const auto& [index, error] : read->failures) book_.setAside(id, offsets[index], error);
   pick.progressed = true;
-  return false;
+  offsets.resize(read->locations.size());
+  batch = std::move(read->bytes);
+  return read->failures.empty();
 }
 
 std::optional<FilterSet::Verdict> Picker::judge(std::int32_t id, std::uint64_t offset, Slot& slot,

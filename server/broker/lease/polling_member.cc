@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "server/broker/response_limits.h"
+
 namespace gantry::broker {
 namespace {
 constexpr std::int64_t kMaxBoundLeaseMs = 3 * 3'600'000L;

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "server/broker/response_limits.h"
+
 namespace gantry::broker {
 namespace {
 

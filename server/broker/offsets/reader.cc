@@ -7,6 +7,7 @@
 #include "server/broker/matcher.h"
 #include "server/broker/offsets/read_position.h"
 #include "server/broker/offsets/reset_marks.h"
+#include "server/broker/response_limits.h"
 #include "server/filter/filter.h"
 
 namespace gantry::broker {
@@ -28,24 +29,6 @@ struct Reader::Call {
     std::vector<std::pair<int, std::uint64_t>> places;  ///< Index into `next`, and offset.
     std::vector<std::uint64_t> ends;                    ///< Where each queue's look ended.
     bool cutShort = false;
-
-    /// Reads the messages one by one, and ends each queue's look at the first that cannot be read.
-    void salvage(const BrokerContext& context, std::string& entries) {
-      std::size_t kept = 0;
-      for (std::size_t i = 0; i < locations.size(); ++i) {
-        const auto [queue, offset] = places[i];
-        if (offset >= ends[queue]) continue;
-        if (const Result<std::string> entry = context.read(locations[i])) {
-          entries += *entry;
-          locations[kept] = locations[i];
-          places[kept++] = places[i];
-        } else {
-          ends[queue] = offset;
-        }
-      }
-      locations.resize(kept);
-      cutShort = true;
-    }
   };
 
   Call(AlarmQueue& alarms, std::function<void()> ring)
@@ -118,16 +101,21 @@ struct Reader::Call {
     return !pending;
   }
 
-  /// Adds what matches to the response, and moves `next` past all that was looked at.
-  void take(Plan& plan, std::string_view entries, Slice& slice) {
+  /// Adds what matches to the response, and moves `next` past all that was looked at. The look at a
+  /// queue ends at a message that `read` lacks. Returns whether any message could be looked at.
+  bool take(Plan& plan, const EntryBatch& read, Slice& slice) {
+    const std::vector<Result<std::string_view>> entries = read.entries();
     std::size_t taken = 0;
+    bool looked = false;
     for (std::size_t i = 0; i < plan.locations.size(); ++i) {
-      const std::string_view entry = entries.substr(0, plan.locations[i].size);
-      entries.remove_prefix(entry.size());
-      const bool open = taken < maxMessages && !pending;
+      const auto [queue, offset] = plan.places[i];
+      const bool readable = i < entries.size() && entries[i] && offset < plan.ends[queue];
+      plan.cutShort |= !readable && !pending;
+      looked |= readable;
+      const std::string_view entry = readable ? *entries[i] : "";
+      const bool open = readable && taken < maxMessages && !pending;
       const auto matched = open ? matches(entry, plan.locations[i].offset, slice) : std::nullopt;
       if (!matched) {
-        const auto [queue, offset] = plan.places[i];
         plan.ends[queue] = std::min(plan.ends[queue], offset);
       } else if (*matched) {
         response.mutable_batch()->append(entry);
@@ -139,6 +127,7 @@ struct Reader::Call {
     for (int i = 0; i < response.next_size(); ++i) {
       response.mutable_next(i)->set_offset(plan.ends[i]);
     }
+    return looked;
   }
 
   std::string topicName;
@@ -155,7 +144,7 @@ struct Reader::Call {
   Reply<v1::ReadResponse> reply;
   v1::ReadResponse response;
   std::size_t weight = 0;
-  bool warming = false;
+  bool fetching = false;
   bool watching = false;
   Alarm alarm;
 };
@@ -203,7 +192,7 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
 
   const Key key{(*topic)->def.id(), arrivals_++};
   auto call = std::make_unique<Call>(context_.alarms,
-                                     [this, key] { attempt(key, false, context_.alarms.slice()); });
+                                     [this, key] { attempt(key, context_.alarms.slice()); });
   call->topicName = request.topic();
   call->filter = std::move(*filter);
   call->maxMessages =
@@ -217,7 +206,7 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
   callBytes_ += weight;
   if (sql) call->alarm.armNow();
   calls_.emplace(key, std::move(call));
-  if (Slice slice(context_.clock); !sql) attempt(key, false, slice);
+  if (Slice slice(context_.clock); !sql) attempt(key, slice);
   return {};
 }
 
@@ -227,12 +216,12 @@ bool Reader::hasRoom(std::size_t bytes) {
   nextSweepMs_ = context_.clock.steadyMs() + kSweepIntervalMs;
   for (auto next = calls_.begin(); next != calls_.end();) {
     const auto& [key, call] = *next++;
-    if (!call->warming && call->gone()) finish(key);
+    if (!call->fetching && call->gone()) finish(key);
   }
   return fits();
 }
 
-void Reader::attempt(Key key, bool mayWaitForDisk, Slice& slice) {
+void Reader::attempt(Key key, Slice& slice) {
   Call& call = *calls_.at(key);
   const Topic* topic = context_.state.topic(key.first);
   if (topic == nullptr) {
@@ -245,26 +234,17 @@ void Reader::attempt(Key key, bool mayWaitForDisk, Slice& slice) {
   if (!plan.locations.empty() && context_.shouldRedirect(plan.locations.back())) {
     call.response.set_read_from(context_.readReplica.address);
   }
-  std::string entries;
-  const store::CommitLog& log = context_.journal.log();
-  const Result<bool> cached = log.readIfCached(plan.locations, entries);
-  if (cached && !*cached && !mayWaitForDisk) {
-    call.warming = true;
+  const std::optional<EntryBatch> read = context_.logReader.tryRead(plan.locations);
+  call.fetching = !read;
+  if (!read) {
     call.alarm.cancel();
-    context_.warm(std::move(plan.locations), [this, key] {
+    return context_.logReader.fetch(std::move(plan.locations), [this, key] {
       Slice own(context_.clock);
-      attempt(key, true, own);
+      attempt(key, own);
     });
-    return;
   }
-  call.warming = false;
-  if (Status read = cached && !*cached ? log.read(plan.locations, entries) : cached.status();
-      !read) {
-    // The caller gets what comes before the damage, and then the error.
-    plan.salvage(context_, entries);
-    if (entries.empty()) return finish(key, read.error());
-  }
-  call.take(plan, entries, slice);
+  // The caller gets what comes before any damage, and then the error.
+  if (!call.take(plan, *read, slice) && !read->status()) return finish(key, read->status());
   if (call.pending && !plan.cutShort) return call.alarm.armNow();
   if (!call.response.batch().empty() || plan.cutShort || call.gone() ||
       call.deadlineMs <= context_.clock.steadyMs()) {
@@ -294,14 +274,14 @@ void Reader::wake(std::uint32_t topic, std::uint32_t queue) {
   const auto end = watches_.lower_bound({topic, queue + 1, 0});
   for (auto watch = watches_.lower_bound({topic, queue, 0}); watch != end; ++watch) {
     Call& call = *calls_.at({topic, std::get<2>(*watch)});
-    if (!call.warming) call.alarm.armNow();
+    if (!call.fetching) call.alarm.armNow();
   }
 }
 
 void Reader::wake(std::uint32_t topic) {
   for (auto call = calls_.lower_bound({topic, 0});
        call != calls_.end() && call->first.first == topic; ++call) {
-    if (!call->second->warming) call->second->alarm.armNow();
+    if (!call->second->fetching) call->second->alarm.armNow();
   }
 }
 

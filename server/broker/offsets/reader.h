@@ -35,7 +35,7 @@ class Reader {
                                          const StartSeek& seek);
   /// Whether calls of this much more memory may wait.
   bool hasRoom(std::size_t bytes);
-  void attempt(Key key, bool mayWaitForDisk, Slice& slice);
+  void attempt(Key key, Slice& slice);
   /// Answers with `outcome` if it is a failure, and otherwise with what the call has found.
   void finish(Key key, const Status& outcome = {});
 

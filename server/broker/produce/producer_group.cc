@@ -202,22 +202,12 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
 void ProducerGroup::send(std::vector<Question> questions, std::size_t bytes) {
   checkBytes_ += bytes;
   sending_ = std::move(questions);
-  using Entries = std::vector<Result<std::string>>;
   std::vector<store::Location> locations;
   locations.reserve(sending_.size());
   for (const Question& question : sending_) locations.push_back(locationOf(question.half));
-  const auto read = [&log = context_.journal.log(), locations = std::move(locations)] {
-    Entries entries;
-    for (const store::Location location : locations) {
-      std::string entry;
-      const Status status = log.read({&location, 1}, entry);
-      entries.push_back(status ? Result<std::string>(std::move(entry)) : status.error());
-    }
-    return entries;
-  };
-  context_.journal.afterCommit([this, read, bytes] {
-    context_.inBackground(read, [this, bytes](Entries entries) {
-      for (std::size_t i = 0; i < entries.size(); ++i) deliver(sending_[i], std::move(entries[i]));
+  context_.journal.afterCommit([this, locations = std::move(locations), bytes] {
+    context_.logReader.fetch(locations, [this, bytes] {
+      for (const Question& question : sending_) deliver(question);
       sending_.clear();
       checkBytes_ -= bytes;
       wake();
@@ -225,14 +215,15 @@ void ProducerGroup::send(std::vector<Question> questions, std::size_t bytes) {
   });
 }
 
-void ProducerGroup::deliver(const Question& question, Result<std::string> entry) {
+void ProducerGroup::deliver(const Question& question) {
   const record::Hold& half = question.half;
   const Topic* topic = context_.state.topic(half.topic());
   if (topic == nullptr) return;
+  Result<std::string> entry = context_.logReader.fetched(locationOf(half));
   if (!entry) {  // Retention may have moved it meanwhile.
     const std::optional<record::Hold> moved = context_.state.holds().find(half.id());
     if (!moved) return;
-    entry = context_.read(locationOf(*moved));
+    entry = context_.logReader.fetched(locationOf(*moved));
   }
   if (!entry) {
     logError(fmt::format("a held message cannot be read: {}", entry.error().message()));

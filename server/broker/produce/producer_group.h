@@ -87,7 +87,7 @@ class ProducerGroup {
   /// Deals with the backlog's next transaction. Returns false if that has to wait.
   bool take(Backlogs::iterator backlog, Round& round);
   void send(std::vector<Question> questions, std::size_t bytes);
-  void deliver(const Question& question, Result<std::string> entry);
+  void deliver(const Question& question);
   [[nodiscard]] bool hasLiveSender(const record::Hold& half) const;
 
   const BrokerContext& context_;

@@ -185,8 +185,13 @@ bool Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse>& re
       return true;
     }
     if (const std::optional<store::LogOffset> record = *earlier) {
-      context_.journal.afterCommit(
-          [this, record = *record, reply = std::move(reply)] { reply(repeatResponse(record)); });
+      // It was stored, so the answer is a success even if the record can no longer be read.
+      context_.journal.readAfterCommit(*record,
+                                       [reply = std::move(reply)](const record::Change& stored) {
+                                         v1::SendResponse response;
+                                         *response.mutable_receipts() = stored.sent().receipts();
+                                         reply(std::move(response));
+                                       });
       return true;
     }
   }
@@ -210,18 +215,6 @@ void Publisher::countRefusal(const v1::SendRequest& request, const v1::Error& er
   if (cause == SendRefusal::kThrottled && topic != nullptr) {
     context_.meters.add(topic->def.id(), &TopicCounts::throttledSends, 1);
   }
-}
-
-v1::SendResponse Publisher::repeatResponse(store::LogOffset record) const {
-  v1::SendResponse response;
-  // It was stored, so the answer is a success even if the record can no longer be read.
-  static_cast<void>(
-      context_.journal.log().scanChanges(record, record + 1, [&](const store::RecordView& stored) {
-        *response.mutable_receipts() =
-            parseChecked<record::Change>(stored.change).sent().receipts();
-        return Status();
-      }));
-  return response;
 }
 
 Result<std::vector<std::string_view>> Publisher::encodedMessages(const v1::SendRequest& request,

@@ -29,8 +29,6 @@ class Publisher {
   class Batch;
 
   v1::SendResponse store(const v1::SendRequest& request, const Actor& actor, GzipSizes& gzipSizes);
-  /// The first response to a request, from its record.
-  [[nodiscard]] v1::SendResponse repeatResponse(store::LogOffset record) const;
   Result<std::vector<std::string_view>> encodedMessages(const v1::SendRequest& request,
                                                         RecordBuilder& draft);
   /// Returns the refusal if the send would get one, and then creates nothing.

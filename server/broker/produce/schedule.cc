@@ -30,17 +30,17 @@ Schedule::Schedule(const BrokerContext& context, Holds::Kind kind, Action action
 
 void Schedule::poll() {
   // Otherwise a crowd that falls due together would pile up in memory, ahead of the disk.
-  if (warming_ || pause_.set() || context_.journal.congested()) return;
+  if (fetching_ || pause_.set() || context_.journal.congested()) return;
   alarm_.armNoLaterThan(context_.state.holds().notBeforeMs(kind_));
 }
 
 void Schedule::run() {
   Slice& slice = context_.alarms.slice();
-  while (writeRecord(/*mayWaitForDisk=*/false, slice) && !slice.spent()) {
+  while (writeRecord(slice) && !slice.spent()) {
   }
 }
 
-bool Schedule::writeRecord(bool mayWaitForDisk, Slice& slice) {
+bool Schedule::writeRecord(Slice& slice) {
   const std::vector<record::Hold> holds =
       context_.journal.state().dueHolds(kind_, context_.clock.nowMs(), kHoldsPerRecord);
   const bool publishes = kind_ == record::Hold::TIMER || kind_ == record::Hold::RETRY;
@@ -57,26 +57,22 @@ bool Schedule::writeRecord(bool mayWaitForDisk, Slice& slice) {
     return false;
   }
 
-  std::string entries;
-  const Result<bool> cached = context_.journal.log().readIfCached(locations, entries);
-  if (cached && !*cached && !mayWaitForDisk) {
-    warming_ = true;
-    context_.warm(std::move(locations), [this] {
-      warming_ = false;
+  const std::optional<EntryBatch> read = context_.logReader.tryRead(locations);
+  if (!read) {
+    fetching_ = true;
+    context_.logReader.fetch(std::move(locations), [this] {
+      fetching_ = false;
       Slice own(context_.clock);
-      writeRecord(/*mayWaitForDisk=*/true, own);
+      writeRecord(own);
     });
     return false;
   }
 
   RecordBuilder draft(context_.state);
-  std::string_view rest = entries;
-  for (std::size_t i = 0; i < locations.size(); ++i) {
-    if (!rest.empty()) {
-      action_(draft, holds[i], rest.substr(0, locations[i].size));
-      rest.remove_prefix(locations[i].size);
-    } else if (Result<std::string> entry = context_.read(locations[i])) {
-      action_(draft, holds[i], draft.keep(std::move(*entry)));
+  const std::vector<Result<std::string_view>> entries = read->entries();
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (const Result<std::string_view>& entry = entries[i]) {
+      action_(draft, holds[i], *entry);
     } else {
       logError(fmt::format("a held message cannot be read: {}", entry.error().message()));
       postpone(draft, holds[i], context_.clock.afterMs(kUnreadableRetryMs));

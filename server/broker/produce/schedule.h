@@ -22,14 +22,14 @@ class Schedule {
  private:
   void run();
   /// Deals with the soonest holds that are due. Returns whether another record may follow at once.
-  bool writeRecord(bool mayWaitForDisk, Slice& slice);
+  bool writeRecord(Slice& slice);
 
   const BrokerContext& context_;
   Holds::Kind kind_;
   Action action_;
   Alarm alarm_;
   Alarm pause_;  ///< Set while the disk is too full.
-  bool warming_ = false;
+  bool fetching_ = false;
 };
 
 /// Keeps the hold as it is until a later time.

@@ -42,7 +42,16 @@ void Timers::poll() {
   retries_.poll();
 }
 
-Result<v1::RecallResponse> Timers::recall(const v1::RecallRequest& request, const Actor& actor) {
+void Timers::recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
+                    const Actor& actor) {
+  std::optional<store::Location> onDisk;
+  Result<v1::RecallResponse> response = tryRecall(request, actor, onDisk);
+  if (!onDisk) return context_.answer(std::move(reply), std::move(response));
+  context_.logReader.fetch({*onDisk}, [=, this] { recall(request, reply, actor); });
+}
+
+Result<v1::RecallResponse> Timers::tryRecall(const v1::RecallRequest& request, const Actor& actor,
+                                             std::optional<store::Location>& onDisk) {
   if (Status allowed = checkOwner(actor, request.topic()); !allowed) return allowed.error();
   const auto handle = Handle::parse(context_, Handle::Purpose::kRecall, request.recall_handle());
   if (Status current = handle ? handle->checkNotAhead(context_.state) : Status(); !current) {
@@ -65,7 +74,12 @@ Result<v1::RecallResponse> Timers::recall(const v1::RecallRequest& request, cons
     if (!own) return own.error();
   }
   if (hold && hold->kind() != record::Hold::ABANDONED) {
-    const Result<std::string> entry = context_.read(locationOf(*hold));
+    const std::optional<Result<std::string>> read = context_.logReader.tryRead(locationOf(*hold));
+    if (!read) {
+      onDisk = locationOf(*hold);
+      return v1::RecallResponse();
+    }
+    const Result<std::string>& entry = *read;
     if (!entry) return entry.error();
     if (!outcome) outcome.emplace();
     outcome->set_recalled(true);

@@ -12,10 +12,15 @@ class Timers {
  public:
   Timers(const BrokerContext& context, const Catalog& catalog);
 
-  Result<v1::RecallResponse> recall(const v1::RecallRequest& request, const Actor& actor);
+  void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
+              const Actor& actor);
   void poll();
 
  private:
+  /// Sets `onDisk`, and recalls nothing, if the message must be fetched first.
+  Result<v1::RecallResponse> tryRecall(const v1::RecallRequest& request, const Actor& actor,
+                                       std::optional<store::Location>& onDisk);
+
   const BrokerContext& context_;
   const Catalog& catalog_;
   // Apart, so that a storm of retries does not make timers late.

@@ -55,7 +55,8 @@ void renewDedupKey(const BrokerContext& context, RecordBuilder& draft, const Hol
 
 Transactions::Transactions(const BrokerContext& context)
     : context_(context),
-      roomToDecide_(context.alarms, Timeline::kSteady, [this] { endWaiting(); }),
+      roomToDecide_(context.alarms, Timeline::kSteady,
+                    [this] { endWaiting(context_.alarms.slice()); }),
       alarm_(context.alarms, Timeline::kCalendar, [this] { handOverDue(); }),
       rewind_(context.alarms, Timeline::kSteady, [this] { rewind(); }),
       pause_(context.alarms, Timeline::kSteady, [this] { handOverDue(); }),
@@ -179,7 +180,8 @@ void Transactions::addTo(IdleState& idleState) const {
   }
 }
 
-Status Transactions::endOne(const v1::EndTransactionRequest& request, const Actor& actor) {
+std::optional<Status> Transactions::endOne(const v1::EndTransactionRequest& request,
+                                           const Actor& actor) {
   const v1::Decision decision = request.decision();
   const auto unknown = [&] {
     return Error(ErrorCode::kNotFound, fmt::format("this broker knows no transaction {}",
@@ -208,7 +210,7 @@ Status Transactions::endOne(const v1::EndTransactionRequest& request, const Acto
   if (Status own = checkOwner(actor, topic->def.name(), fact->outcome().account()); !own)
     return own;
   const v1::Decision first = fact->outcome().decision();
-  if (!isFinal(decision) || first == decision) return {};
+  if (!isFinal(decision) || first == decision) return Status();
   if (first != v1::DECISION_UNKNOWN) {
     return Error(ErrorCode::kConflict,
                  fmt::format("transaction {} was {} before, and the first decision stands",
@@ -221,17 +223,19 @@ Status Transactions::endOne(const v1::EndTransactionRequest& request, const Acto
   RecordBuilder draft(context_.state);
   rememberOutcome(context_, draft, handle->hold, fact->expire_time_ms() - kOutcomeKeptMs, outcome);
   context_.journal.write(draft);
-  return {};
+  return Status();
 }
 
 void Transactions::end(const v1::EndTransactionRequest& request, Reply<v1::Done> reply,
                        const Actor& actor) {
-  if (waiting_.empty() && hasRoomToDecide()) {
-    return context_.answer(std::move(reply), endOne(request, actor));
+  const bool now = waiting_.empty() && hasRoomToDecide();
+  if (const std::optional<Status> ended = now ? endOne(request, actor) : std::nullopt) {
+    return context_.answer(std::move(reply), *ended);
   }
   waiting_.emplace_back([this, request, reply = std::move(reply), actor] {
-    context_.answer(reply, endOne(request, actor));
-    return true;
+    const std::optional<Status> ended = endOne(request, actor);
+    if (ended) context_.answer(reply, *ended);
+    return ended.has_value();
   });
 }
 
@@ -259,14 +263,14 @@ bool Transactions::endSome(const v1::EndTransactionsRequest& request, const Acto
                            v1::EndTransactionsResponse& response) {
   while (response.results_size() < request.decisions_size()) {
     if (!hasRoomToDecide()) return false;
-    const Status ended = endOne(request.decisions(response.results_size()), actor);
-    *response.add_results() = ended ? v1::Done() : wire::refusal<v1::Done>(ended.error());
+    const std::optional<Status> ended = endOne(request.decisions(response.results_size()), actor);
+    if (!ended) return false;
+    *response.add_results() = *ended ? v1::Done() : wire::refusal<v1::Done>(ended->error());
   }
   return true;
 }
 
-void Transactions::endWaiting() {
-  Slice& slice = context_.alarms.slice();
+void Transactions::endWaiting(Slice& slice) {
   while (!waiting_.empty() && hasRoomToDecide()) {
     if (slice.spent()) return roomToDecide_.armNow();
     if (waiting_.front()()) waiting_.pop_front();
@@ -274,13 +278,25 @@ void Transactions::endWaiting() {
   }
 }
 
-Status Transactions::endUndecided(const Hold& half, const v1::EndTransactionRequest& request) {
+std::optional<Status> Transactions::endUndecided(const Hold& half,
+                                                 const v1::EndTransactionRequest& request) {
+  std::optional<Result<std::string>> entry;
+  if (isFinal(request.decision())) entry = context_.logReader.tryRead(locationOf(half));
+  if (isFinal(request.decision()) && !entry) {
+    fetching_ = true;
+    context_.logReader.fetch({locationOf(half)}, [this] {
+      fetching_ = false;
+      Slice own(context_.clock);
+      endWaiting(own);
+    });
+    return std::nullopt;
+  }
   RecordBuilder draft(context_.state);
   const auto group = groups_.find(half.producer_group());
   const bool answersCheck = group != groups_.end() && group->second.hear(draft, half, request);
   Status ended;
-  if (isFinal(request.decision())) {
-    ended = decide(draft, half, request.decision());
+  if (entry) {
+    ended = *entry ? decide(draft, half, **entry, request.decision()) : entry->status();
   } else if (request.decision() == v1::DECISION_UNKNOWN) {
     const std::uint32_t number = request.check_number();
     if (number == 0 ? answersCheck : number == half.checks() + 1) {
@@ -299,10 +315,8 @@ Status Transactions::endUndecided(const Hold& half, const v1::EndTransactionRequ
   return ended;
 }
 
-Status Transactions::decide(RecordBuilder& draft, const Hold& half, v1::Decision decision) {
-  Result<std::string> read = context_.read(locationOf(half));
-  if (!read) return read.error();
-  const std::string_view entry = draft.keep(std::move(*read));
+Status Transactions::decide(RecordBuilder& draft, const Hold& half, std::string_view entry,
+                            v1::Decision decision) {
   if (decision == v1::DECISION_ROLLBACK) {
     draft.change.add_released_holds(half.id());
   } else if (deliveryTimeOf(half) > context_.clock.nowMs()) {

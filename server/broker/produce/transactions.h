@@ -32,14 +32,19 @@ class Transactions {
   void addTo(IdleState& idleState) const;
 
  private:
-  [[nodiscard]] bool hasRoomToDecide() const { return decidedBytes_ < RecordBuilder::kFullBytes; }
+  [[nodiscard]] bool hasRoomToDecide() const {
+    return !fetching_ && decidedBytes_ < RecordBuilder::kFullBytes;
+  }
   /// Makes the decisions that `response` lacks while there is room. Returns whether that was all.
   bool endSome(const v1::EndTransactionsRequest& request, const Actor& actor,
                v1::EndTransactionsResponse& response);
-  Status endOne(const v1::EndTransactionRequest& request, const Actor& actor);
-  void endWaiting();
-  Status endUndecided(const record::Hold& half, const v1::EndTransactionRequest& request);
-  Status decide(RecordBuilder& draft, const record::Hold& half, v1::Decision decision);
+  /// Nothing if the message is being fetched from the disk. The call must then join `waiting_`.
+  std::optional<Status> endOne(const v1::EndTransactionRequest& request, const Actor& actor);
+  void endWaiting(Slice& slice);
+  std::optional<Status> endUndecided(const record::Hold& half,
+                                     const v1::EndTransactionRequest& request);
+  Status decide(RecordBuilder& draft, const record::Hold& half, std::string_view entry,
+                v1::Decision decision);
   ProducerGroup& groupNamed(const std::string& name);
   void handOverDue();
   /// Whether the groups' memory has room for this group to take a transaction. Groups without
@@ -64,6 +69,7 @@ class Transactions {
   std::uint64_t topicsVersion_ = 0;
   /// Of the messages whose decisions have yet to be committed.
   std::size_t decidedBytes_ = 0;
+  bool fetching_ = false;
   /// Calls that wait for room. Each returns whether it has been answered.
   std::deque<std::function<bool()>> waiting_;
   Alarm roomToDecide_;

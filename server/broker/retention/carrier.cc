@@ -71,7 +71,7 @@ void Carrier::sweep(LogOffset from) {
     live_ = {};
     return later([this] { sweepLetters(0, 0); });
   }
-  context_.inBackground(
+  context_.background.compute(
       [&log = context_.journal.log(), from, next] {
         return collect(log, from, std::min(next, from + kSweepStepBytes));
       },
@@ -79,7 +79,7 @@ void Carrier::sweep(LogOffset from) {
         if (!live) return done_(live.error());
         live_ = std::move(*live);
         nextLive_ = 0;
-        later([this] { carryLive(); });
+        later([this] { carryLive(context_.alarms.slice()); });
       });
 }
 
@@ -109,8 +109,8 @@ Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOf
   return live;
 }
 
-void Carrier::carryLive() {
-  Slice& slice = context_.alarms.slice();
+void Carrier::carryLive(Slice& slice) {
+  std::optional<store::Location> onDisk;
   const std::size_t count = live_.holds.size() + live_.facts.size();
   RecordBuilder draft(context_.state);
   for (; nextLive_ < count && !slice.spent(); ++nextLive_) {
@@ -118,30 +118,37 @@ void Carrier::carryLive() {
     if (nextLive_ >= live_.holds.size()) {
       const auto& [key, record] = live_.facts[nextLive_ - live_.holds.size()];
       carry(draft, key, record);
-    } else if (const Status carried = carry(draft, live_.holds[nextLive_]); !carried) {
+    } else if (const Status carried = carry(draft, live_.holds[nextLive_], onDisk); !carried) {
       return done_(carried.error());
     }
+    if (onDisk) break;
     slice.spend(kStepsPerLiveRecord, draft.bytes() - before);
   }
   if (const Status written = write(draft); !written) return done_(written.error());
   if (nextLive_ == count) return sweep(live_.end);
-  later([this] { carryLive(); });
+  if (!onDisk) return later([this] { carryLive(context_.alarms.slice()); });
+  context_.logReader.fetch({*onDisk}, [this] {
+    Slice own(context_.clock);
+    carryLive(own);
+  });
 }
 
-Status Carrier::carry(RecordBuilder& draft, const LiveRecords::Held& held) {
+Status Carrier::carry(RecordBuilder& draft, const LiveRecords::Held& held,
+                      std::optional<store::Location>& onDisk) {
   std::optional<record::Hold> hold = context_.state.holds().find(held.id);
   if (!hold) return {};
   const store::Location location = locationOf(*hold);
   if (location.offset < held.location.offset || location.end() > held.location.end()) return {};
   if (context_.state.topic(hold->topic()) == nullptr) {
     draft.change.add_released_holds(held.id);
-  } else if (held.message.empty()) {
-    Result<std::string> read = context_.read(location);
-    if (!read) return read.error();
-    const store::Entry entry = store::decodeEntry(draft.keep(std::move(*read)));
+  } else if (!held.message.empty()) {
+    draft.hold(std::move(*hold), held.message, held.origin);
+  } else if (auto read = context_.logReader.tryRead(location)) {
+    if (!*read) return read->error();
+    const store::Entry entry = store::decodeEntry(draft.keep(std::move(**read)));
     draft.hold(std::move(*hold), entry.message, entry.origin);
   } else {
-    draft.hold(std::move(*hold), held.message, held.origin);
+    onDisk = location;
   }
   return {};
 }
@@ -188,23 +195,22 @@ bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
     locations.push_back(entry.location());
     bytes += entry.size;
   }
-  context_.readInBackground(locations, [this, topic = letters.def.id(), offset,
-                                        locations](const Result<std::string>& entries) {
-    const Status carried = entries ? carryLetters(topic, locations, *entries) : entries.status();
-    if (!carried) return done_(carried.error());
-    later([this, topic, offset] { sweepLetters(topic, offset); });
-  });
+  context_.logReader.read(locations,
+                          [this, topic = letters.def.id(), offset](const EntryBatch& read) {
+                            if (const Status carried = carryLetters(topic, read); !carried)
+                              return done_(carried.error());
+                            later([this, topic, offset] { sweepLetters(topic, offset); });
+                          });
   return true;
 }
 
-Status Carrier::carryLetters(std::uint32_t topic, const std::vector<store::Location>& locations,
-                             std::string_view entries) {
+Status Carrier::carryLetters(std::uint32_t topic, const EntryBatch& read) {
   const Topic* letters = context_.state.topic(topic);
   if (letters == nullptr) return {};
   RecordBuilder draft(context_.state);
-  for (const store::Location& location : locations) {
-    const store::Entry letter = store::decodeEntry(entries.substr(0, location.size));
-    entries.remove_prefix(location.size);
+  for (const Result<std::string_view>& entry : read.entries()) {
+    if (!entry) return entry.error();
+    const store::Entry letter = store::decodeEntry(*entry);
     if (letters->handled.contains(letter.queueOffset)) continue;
     auto origin = parseChecked<v1::Origin>(letter.origin);
     if (expiresUnfinished(context_.options, context_.state.topic(origin.topic()))) {

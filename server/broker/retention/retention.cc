@@ -131,7 +131,7 @@ void Retention::readEnds() {
   };
   // The snapshot, and the segment before it, are read from the disk.
   context_.journal.afterCommit([this, read] {
-    context_.inBackground(read, [this](Result<OldestSegment> oldest) {
+    context_.background.compute(read, [this](Result<OldestSegment> oldest) {
       if (!oldest) return giveUp(oldest.error());
       context_.oldest = std::move(*oldest);
       working_ = false;

@@ -28,9 +28,9 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
 
   void start() {
     const auto self = shared_from_this();
-    context_.inBackground(prepareSearches(), [self](const Status& searched) {
+    context_.background.compute(prepareSearches(), [self](const Status& searched) {
       if (!searched) return self->then_(searched.error());
-      self->context_.inBackground(self->prepareLookups(), [self](const Status& found) {
+      self->context_.background.compute(self->prepareLookups(), [self](const Status& found) {
         const Status done = found ? self->catchUp() : found;
         self->then_(done ? Result<Histories>(std::move(self->histories_)) : done.error());
       });

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "server/broker/admin/search.h"
+#include "server/broker/response_limits.h"
 #include "server/broker/trace/message_trace.h"
 #include "wire/rules.h"
 
@@ -76,11 +77,11 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
   /// Runs `job` in the background, and then `then` with its value, unless it has failed.
   template <typename Job, typename Then>
   void step(Job job, Then then) {
-    context_.inBackground(std::move(job),
-                          [self = shared_from_this(), then = std::move(then)](auto result) {
-                            if (!result) return self->answer(result.error());
-                            then(std::move(*result));
-                          });
+    context_.background.compute(std::move(job),
+                                [self = shared_from_this(), then = std::move(then)](auto result) {
+                                  if (!result) return self->answer(result.error());
+                                  then(std::move(*result));
+                                });
   }
 
   void endAt(store::LogOffset offset) { end_ = std::min(offset, end_.value_or(logEnd_)); }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "gantry/v1/trace.pb.h"
 #include "server/broker/catalog.h"
 #include "server/broker/context.h"

@@ -141,6 +141,8 @@ struct FaultyFileSystem::Device {
   bool failed = false;
   int process = 0;
   bool cold = false;
+  bool caches = true;
+  int coldReads = 0;
   std::uint64_t freeBytes = std::uint64_t{1} << 40;
   std::optional<std::uint64_t> capacity;
   std::function<void()> duringSync;
@@ -160,7 +162,9 @@ class FaultyFileSystem::OpenFile final : public store::File {
     const std::lock_guard lock(device_->mutex);
     if (position >= inode_->visible.size()) return std::size_t{0};
     const std::size_t count = inode_->visible.copy(out.data(), out.size(), position);
-    if (device_->cold) overwrite(inode_->cached, position, std::string(count, 'x'));
+    if (device_->cold) ++device_->coldReads;
+    if (device_->cold && device_->caches)
+      overwrite(inode_->cached, position, std::string(count, 'x'));
     return count;
   }
 
@@ -315,6 +319,17 @@ void FaultyFileSystem::setCold(bool cold) {
   const std::lock_guard lock(device_->mutex);
   device_->cold = cold;
   for (const auto& [path, inode] : device_->visible) inode->cached.clear();
+}
+
+void FaultyFileSystem::cacheNothing() {
+  setCold(true);
+  const std::lock_guard lock(device_->mutex);
+  device_->caches = false;
+}
+
+int FaultyFileSystem::coldReads() const {
+  const std::lock_guard lock(device_->mutex);
+  return device_->coldReads;
 }
 
 void FaultyFileSystem::flipBit(const Path& path, std::uint64_t position) {

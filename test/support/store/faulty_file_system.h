@@ -47,6 +47,10 @@ class FaultyFileSystem final : public store::FileSystem {
   void duringSync(std::function<void()> meanwhile);
   /// While cold, readIfCached() refuses a range until readAt() has read it.
   void setCold(bool cold);
+  /// With this, cold bytes stay cold after readAt(), as when memory is short.
+  void cacheNothing();
+  /// How many calls of readAt() there have been while cold.
+  [[nodiscard]] int coldReads() const;
   /// Damages the byte at `position`, which must exist. A second call repairs it.
   void flipBit(const store::Path& path, std::uint64_t position);
 

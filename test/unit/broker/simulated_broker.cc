@@ -85,7 +85,9 @@ void SimulatedBroker::run(Urgency urgency, std::function<void()> work, std::func
 void SimulatedBroker::stepTask() {
   const auto task = tasks_.begin() + static_cast<std::ptrdiff_t>(random_() % tasks_.size());
   if (task->work) {
+    const int before = files.coldReads();
     std::exchange(task->work, nullptr)();
+    backgroundColdReads += files.coldReads() - before;
     return;
   }
   const std::function<void()> then = std::move(task->then);

@@ -105,6 +105,7 @@ class SimulatedBroker : private Clock, private Background {
   std::string oldReplica;
   /// While it is 0, each start() is on a boot of its own.
   std::uint64_t boot = 0;
+  int backgroundColdReads = 0;  ///< Of FaultyFileSystem::coldReads().
   FaultyFileSystem files;
   MemoryViewDisk views{files};
 
