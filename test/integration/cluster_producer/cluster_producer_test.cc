@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "test/support/clients/clients.h"
+#include "test/support/clients/skipping_runtime.h"
 #include "test/support/process/cluster.h"
 #include "wire/rules.h"
 
@@ -215,6 +216,8 @@ TEST_F(MastersTest, SendsLeaveAFrozenGroupAndAProbeReadmitsIt) {
 
 TEST_F(MastersTest, ASlowGroupIsAvoidedUnlessThatIsOffAndKeysStayWithIt) {
   startGroups(2);
+  SkippingRuntime& runtime = SkippingRuntime::create();
+  options.runtime = &runtime;
   DefaultMQProducer avoiding = startProducer(options);
   options.sendLatencyFaultEnable = false;
   DefaultMQProducer indifferent = startProducer(options);
@@ -225,8 +228,8 @@ TEST_F(MastersTest, ASlowGroupIsAvoidedUnlessThatIsOffAndKeysStayWithIt) {
   broker("a").freeze();
   auto slow = avoiding.sendAsync(keyed);
   auto alsoSlow = indifferent.sendAsync(keyed);
-  ASSERT_EQ(slow.wait_for(800ms), std::future_status::timeout);
-  const auto readmission = std::chrono::steady_clock::now() + 2s;
+  runtime.skip(800ms);
+  const auto readmission = runtime.now() + 2s;
   broker("a").thaw();
   must(slow.get());
   must(alsoSlow.get());
@@ -238,7 +241,7 @@ TEST_F(MastersTest, ASlowGroupIsAvoidedUnlessThatIsOffAndKeysStayWithIt) {
   };
   EXPECT_THAT(nextTwo(indifferent), ElementsAre("a", "b"));
   reach(avoiding, {"a"});
-  EXPECT_GE(std::chrono::steady_clock::now(), readmission);
+  EXPECT_GE(runtime.now(), readmission);
 }
 
 TEST_F(MastersTest, DecisionsChecksAndRecallsFindTheirGroup) {

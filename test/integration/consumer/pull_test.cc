@@ -3,6 +3,7 @@
 
 #include "test/integration/consumer/fixture.h"
 #include "test/support/clients/relay.h"
+#include "test/support/clients/skipping_runtime.h"
 #include "test/support/process/proxy.h"
 
 namespace gantry::testing {
@@ -340,14 +341,19 @@ TEST_F(PullTest, AnUndecodableBodyCostsOnlyItselfInEveryKindOfConsumer) {
 
 TEST_F(PullTest, ShutdownEndsAWaitingCallInEveryKindOfConsumer) {
   createTopic(1);
-  auto member = subscribed(automatic);
-  auto reader = assigned(options<PullConsumerOptions>("reader"), {queue(0)});
-  auto receiver = simple(options<SimpleConsumerOptions>("receiver"), {"orders"}, 5min);
+  SkippingRuntime& runtime = SkippingRuntime::create();
+  const auto observed = [&](auto options) {
+    options.runtime = &runtime;
+    return options;
+  };
+  auto member = subscribed(observed(automatic));
+  auto reader = assigned(observed(options<PullConsumerOptions>("reader")), {queue(0)});
+  auto receiver = simple(observed(options<SimpleConsumerOptions>("receiver")), {"orders"}, 5min);
   std::vector<std::future<Result<Messages>>> calls;
   calls.push_back(std::async(std::launch::async, [&] { return member.poll(1h); }));
   calls.push_back(std::async(std::launch::async, [&] { return reader.poll(1h); }));
   calls.push_back(std::async(std::launch::async, [&] { return receiver.receive(1, 1s); }));
-  for (auto& call : calls) EXPECT_EQ(call.wait_for(20ms), std::future_status::timeout);
+  EXPECT_TRUE(eventually([&] { return runtime.blockedThreads() == 3; }));
   member.shutdown();
   reader.shutdown();
   receiver.shutdown();

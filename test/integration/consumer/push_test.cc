@@ -450,11 +450,11 @@ TEST_F(ShutdownTest, AtAnyMomentOfABusyConsumerLosesAndRepeatsNothing) {
 TEST_F(ShutdownTest, DoesNotWaitForASilentBroker) {
   auto impatient = options();
   impatient.requestTimeout = 300ms;
+  impatient.sessionTimeout = 5 * kPatience;
   auto consumer = start(impatient, Seen().listener());
   broker.freeze();
-  const auto began = std::chrono::steady_clock::now();
-  consumer.shutdown();
-  EXPECT_LT(std::chrono::steady_clock::now() - began, impatient.sessionTimeout / 2);
+  auto stopped = std::async(std::launch::async, [&] { consumer.shutdown(); });
+  EXPECT_EQ(stopped.wait_for(kPatience), std::future_status::ready);
   broker.thaw();
 }
 

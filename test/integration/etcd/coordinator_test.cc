@@ -1,4 +1,5 @@
 #include <fstream>
+#include <future>
 
 #include "test/integration/etcd/participant.h"
 #include "test/support/process/proxy.h"
@@ -99,9 +100,9 @@ TEST_F(CoordinatorTest, DestructionDoesNotWaitForAFrozenEtcd) {
   one.announce(7);
   ASSERT_TRUE(one.sees({7}));
   member.freeze();
-  const auto start = std::chrono::steady_clock::now();
-  one.coordinator.reset();
-  EXPECT_LT(std::chrono::steady_clock::now() - start, 10s);
+  auto destroyed = std::async(std::launch::async, [&] { one.coordinator.reset(); });
+  EXPECT_EQ(destroyed.wait_for(kPatience), std::future_status::ready);
+  member.thaw();
 }
 
 TEST_F(CoordinatorTest, APresenceExpiresWithoutContactAndComesBackWithIt) {

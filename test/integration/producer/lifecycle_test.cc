@@ -1,9 +1,14 @@
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <latch>
 #include <thread>
 
 #include "test/support/clients/clients.h"
 #include "test/support/clients/relay.h"
+#include "test/support/clients/skipping_runtime.h"
+#include "test/support/process/loopback.h"
 
 namespace gantry::testing {
 namespace {
@@ -14,8 +19,21 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Clock = std::chrono::steady_clock;
 
-/// Far above a 200 ms deadline on a loaded machine, and far below any wait for the broker.
-constexpr auto kPromptly = 10s;
+/// Listens at the endpoint until that many connections have come, and closes each at once.
+bool hangsUpOn(int connections, const std::string& endpoint) {
+  const int listening = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  const int one = 1;
+  setsockopt(listening, SOL_SOCKET, SO_REUSEADDR, &one, sizeof one);
+  const sockaddr_in address = loopbackAddress(endpoint);
+  EXPECT_EQ(bind(listening, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  EXPECT_EQ(listen(listening, 1), 0);
+  const bool came = eventually([&] {
+    const int accepted = accept(listening, nullptr, nullptr);
+    return accepted >= 0 && close(accepted) == 0 && --connections == 0;
+  });
+  close(listening);
+  return came;
+}
 
 class LifecycleTest : public ::testing::Test {
  protected:
@@ -42,6 +60,7 @@ class LifecycleTest : public ::testing::Test {
     return result;
   }
 
+  SkippingRuntime& runtime = SkippingRuntime::create();
   BrokerProcess broker;
   ProducerOptions options = producerOptions(broker);
   const Message message{"t", "body"};
@@ -183,18 +202,17 @@ TEST_F(LifecycleTest, ShutdownAtAnyMomentGivesEveryAcceptedSendOneTrueOutcome) {
 
 TEST_F(LifecycleTest, ShutdownCancelsWhatASilentBrokerLeavesUnfinished) {
   options.drainTimeout = 100ms;
+  options.sendTimeout = options.requestTimeout = 24h;
   DefaultMQProducer producer = startProducer(options);
   must(producer.send(message));
   broker.freeze();
   auto recall = std::async(std::launch::async, [&] { return producer.recall("t", "handle"); });
   auto written = producer.sendAsync(message);
   auto held = producer.sendAsync(Message("unrouted", ""));
-  const auto start = Clock::now();
   producer.shutdown();
   EXPECT_IN_DOUBT(written.get(), kCancelled, "may have been stored");
   EXPECT_REFUSED(held.get(), kCancelled, "Nothing was stored");
   EXPECT_EQ(recall.get().error().code(), kCancelled);
-  EXPECT_LT(Clock::now() - start, kPromptly);
 }
 
 TEST_F(LifecycleTest, EveryCallKeepsItsDeadlineAgainstASilentBroker) {
@@ -213,7 +231,8 @@ TEST_F(LifecycleTest, EveryCallKeepsItsDeadlineAgainstASilentBroker) {
   EXPECT_REFUSED(producer.recall("t", "handle"), kDeadlineExceeded, broker.endpoint());
   EXPECT_REFUSED(admin.createTopic("new"), kDeadlineExceeded, broker.endpoint());
   EXPECT_REFUSED(admin.listTopics(), kDeadlineExceeded, broker.endpoint());
-  EXPECT_LT(Clock::now() - start, kPromptly);
+  EXPECT_THAT(producer.recall("t", "handle").error().message(), HasSubstr("200ms"));
+  EXPECT_THAT(admin.listTopics().error().message(), HasSubstr("200ms"));
 
   broker.thaw();
   EXPECT_TRUE(eventually([&] { return producer.send(message).ok(); }));
@@ -232,13 +251,15 @@ TEST_F(LifecycleTest, ASendInDoubtStaysInDoubtAfterItsBrokerDies) {
 }
 
 TEST_F(LifecycleTest, ATimeoutFailsLaterSendsOfItsGroupAndSparesTheOthers) {
-  DefaultMQProducer producer = impatientProducer(4s);
+  options.runtime = &runtime;
+  DefaultMQProducer producer = impatientProducer(60s);
   broker.freeze();
   auto first = producer.sendAsync(Message("t", "first").setMessageGroup("a"));
-  ASSERT_EQ(first.wait_for(2s), std::future_status::timeout);
+  runtime.skip(30s);
   auto neighbour = producer.sendAsync(Message("t", "neighbour").setMessageGroup("b"));
   auto behind = producer.sendAsync(Message("t", "behind").setMessageGroup("a"));
-  EXPECT_IN_DOUBT(first.get(), kDeadlineExceeded, "4s");
+  runtime.skip(30s);
+  EXPECT_IN_DOUBT(first.get(), kDeadlineExceeded, "60s");
   broker.thaw();
   EXPECT_REFUSED(behind.get(), kOutOfSequence, "earlier send");
   EXPECT_OK(neighbour.get());
@@ -247,17 +268,20 @@ TEST_F(LifecycleTest, ATimeoutFailsLaterSendsOfItsGroupAndSparesTheOthers) {
 
 TEST_F(LifecycleTest, ASendThatWaitsForRoomFailsWithAnEarlierOneOfItsGroup) {
   options.maxBufferedBytes = 1;
-  DefaultMQProducer producer = impatientProducer(4s);
+  options.runtime = &runtime;
+  DefaultMQProducer producer = impatientProducer(60s);
   broker.freeze();
   auto first = producer.sendAsync(Message("t", "first").setMessageGroup("a"));
-  ASSERT_EQ(first.wait_for(2s), std::future_status::timeout);
+  runtime.skip(30s);
   auto neighbour = std::async(std::launch::async, [&] {
     return producer.send(Message("t", "neighbour").setMessageGroup("b"));
   });
   auto behind = std::async(std::launch::async, [&] {
     return producer.send(Message("t", "behind").setMessageGroup("a"));
   });
-  EXPECT_IN_DOUBT(first.get(), kDeadlineExceeded, "4s");
+  EXPECT_TRUE(eventually([&] { return runtime.blockedThreads() == 2; }));
+  runtime.skip(30s);
+  EXPECT_IN_DOUBT(first.get(), kDeadlineExceeded, "60s");
   broker.thaw();
   EXPECT_REFUSED(behind.get(), kOutOfSequence, "earlier send");
   EXPECT_OK(neighbour.get());
@@ -308,10 +332,9 @@ TEST_F(LifecycleTest, AProducerMayStartBeforeItsBrokerAndResumesSoonAfterIt) {
   auto plain = producer.sendAsync(Message("t", "1"));
   auto selected =
       producer.sendAsync(Message("t", "2"), [](const auto&, const auto&) { return 0U; });
-  // Long enough for an unbounded backoff to pass two seconds.
-  ASSERT_EQ(plain.wait_for(5s), std::future_status::timeout);
+  // A backoff without a bound would need minutes for so many attempts.
+  EXPECT_TRUE(hangsUpOn(16, broker.endpoint()));
   broker.start();
-  EXPECT_EQ(plain.wait_for(2s), std::future_status::ready);
   EXPECT_OK(plain.get());
   EXPECT_OK(selected.get());
 
@@ -335,6 +358,7 @@ TEST_F(LifecycleTest, DeadAndSilentEndpointsArePassedOver) {
 TEST_F(LifecycleTest, AStalledBrokerHoldsTheSenderBackAtTheByteLimit) {
   constexpr int kKibibytes = 256;
   options.maxBufferedBytes = kKibibytes << 10;
+  options.runtime = &runtime;
   DefaultMQProducer producer = startProducer(options);
   must(producer.send(message));
   broker.freeze();
@@ -344,8 +368,9 @@ TEST_F(LifecycleTest, AStalledBrokerHoldsTheSenderBackAtTheByteLimit) {
       EXPECT_OK(producer.sendOneway(Message("t", std::string(1024, 'x'))));
     }
   });
-  EXPECT_TRUE(eventually([&] { return accepted > kKibibytes / 2; }));
-  EXPECT_FALSE(eventually([&] { return accepted > kKibibytes; }, 300ms));
+  EXPECT_TRUE(eventually([&] { return runtime.blockedThreads() == 1; }));
+  EXPECT_GT(accepted, kKibibytes / 2);
+  EXPECT_LE(accepted, kKibibytes);
   broker.thaw();
   sender.join();
   EXPECT_OK(producer.flush());

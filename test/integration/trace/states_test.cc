@@ -397,10 +397,10 @@ TEST_F(ClusterTraceTest, ASlaveTellsWhatItsLostMasterDid) {
   cluster.awaitCaughtUp("a");
   cluster.master("a").kill();
 
-  const auto lost = std::chrono::steady_clock::now();
-  const Json fromSlave = trace("order");
-  EXPECT_EQ(traces({"-t", deadLetterTopic("given-up"), "-k", "order"}).size(), 1U);
-  EXPECT_LT(std::chrono::steady_clock::now() - lost, kPatience / 2) << "it waited for the master";
+  // A command that waited for the master would outlast the test.
+  const Words patiently = {"--timeout", "1h", "-k", "order"};
+  const Json fromSlave = traces(patiently).at(0);
+  EXPECT_EQ(traces(patiently + Words{"-t", deadLetterTopic("given-up")}).size(), 1U);
   EXPECT_EQ(states(fromSlave), kEveryGroupState);
   EXPECT_EQ(fromSlave.at("timeline"), stored.at("timeline"));
   for (const char* group : {"busy", "given-up", "late", "picky", "unlucky"}) {
