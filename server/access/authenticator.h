@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <optional>
-#include <string>
 
 #include "server/access/guard.h"
 #include "server/access/policy_file.h"

@@ -5,8 +5,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 #include "server/config/properties.h"
 #include "server/config/rocketmq_keys.h"

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "server/base/logging.h"
 #include "server/broker/journal/damage_advice.h"

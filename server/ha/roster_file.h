@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "server/ha/context.h"
 #include "server/store/file_system.h"

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <vector>
 
 #include "gantry/v1/cluster.pb.h"
 #include "gantry/v1/route.pb.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "server/base/same_proto.h"
-#include "server/broker/context.h"
 #include "server/model/placement.h"
 
 namespace gantry::namesrv {

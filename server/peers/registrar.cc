@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 #include "server/base/logging.h"
 #include "server/grpc/outgoing.h"

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 
 #include "server/broker/state/state.h"
 #include "server/repair/damage_scan.h"

@@ -1,7 +1,5 @@
 #include "server/repair/reading.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "server/broker/journal/format_level.h"

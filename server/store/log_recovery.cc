@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "server/store/medium.h"
-#include "server/store/record_reader.h"
 
 namespace gantry::store {
 namespace {

@@ -1,6 +1,5 @@
 #include "server/store/reserve.h"
 
-#include <algorithm>
 #include <functional>
 #include <random>
 #include <utility>

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 namespace gantry::inline text {
 namespace {

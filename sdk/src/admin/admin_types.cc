@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "sdk/src/message/received_batch.h"
-#include "sdk/src/runtime/clock.h"
 
 namespace gantry::sdk {
 namespace {

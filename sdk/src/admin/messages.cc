@@ -1,6 +1,4 @@
-#include <fmt/format.h>
 
-#include <span>
 
 #include "sdk/src/admin/admin_types.h"
 #include "sdk/src/admin/merged_listing.h"

@@ -6,7 +6,6 @@
 #include <gantry/result.h>
 
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>

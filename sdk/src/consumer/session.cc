@@ -7,7 +7,6 @@
 
 #include "sdk/src/consumer/membership.h"
 #include "sdk/src/runtime/logging.h"
-#include "wire/rules.h"
 
 namespace gantry::sdk {
 namespace {

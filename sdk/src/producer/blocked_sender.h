@@ -3,7 +3,6 @@
 #include <gantry/producer.h>
 #include <semaphore.h>
 
-#include <optional>
 #include <span>
 
 #include "sdk/src/runtime/runtime.h"

@@ -4,7 +4,6 @@
 #include <gantry/transaction.h>
 
 #include <atomic>
-#include <cerrno>
 #include <mutex>
 
 #include "sdk/src/producer/broker_calls.h"

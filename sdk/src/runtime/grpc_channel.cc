@@ -11,7 +11,6 @@
 #include "sdk/src/runtime/event_loop.h"
 #include "sdk/src/runtime/logging.h"
 #include "wire/proof.h"
-#include "wire/rules.h"
 
 namespace gantry::sdk {
 

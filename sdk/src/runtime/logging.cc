@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <exception>
 #include <mutex>
-#include <utility>
 
 namespace gantry {
 namespace {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "server/cli/client.h"
 #include "server/cli/output.h"
 #include "wire/rules.h"
 

@@ -2,7 +2,6 @@
 
 #include "wire/rules.h"
 
-#include <algorithm>
 #include <set>
 
 #include "gantry/v1/admin.pb.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "sdk/src/producer/batch.h"
 #include "sdk/src/producer/selection.h"

@@ -9,7 +9,6 @@
 
 #include <cerrno>
 #include <utility>
-#include <vector>
 
 #include "sdk/src/producer/spool/file.h"
 #include "sdk/src/runtime/logging.h"
