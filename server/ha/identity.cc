@@ -61,7 +61,8 @@ Status Identity::load(std::uint64_t logId, bool fragile) {
         "this replica stopped uncleanly under ASYNC_FLUSH, so it leads only once its log has been "
         "compared with the others");
   } else if (*text != textOf(id_, logId, false, demoted_)) {
-    return rebind(logId, /*hadRecords=*/true);
+    id_ = random_() | 1;
+    return save();
   }
   return fragile || unsynced_ ? save() : Status();
 }
@@ -70,7 +71,7 @@ Status Identity::rebind(std::uint64_t logId, bool hadRecords) {
   if (hadRecords) id_ = random_() | 1;
   logId_ = logId;
   disowned_ = false;
-  return save();
+  return save(/*mayOverwrite=*/false);
 }
 
 Status Identity::close() {
@@ -89,7 +90,7 @@ void Identity::prove() {
   if (std::exchange(torn_, false)) static_cast<void>(files_.remove(directory_ / store::kTornMark));
 }
 
-Status Identity::save() {
+Status Identity::save(bool mayOverwrite) {
   const auto write = [this](const char* name, OpenMode mode) {
     const auto file = files_.open(directory_ / name, mode);
     if (!file) return file.status();
@@ -100,7 +101,7 @@ Status Identity::save() {
   if (done) done = files_.rename(directory_ / kDraftName, directory_ / kFileName);
   // Overwriting the file takes no space. If a crash tears it, the replica only gets a new id.
   const bool full = !done && done.error().code() == ErrorCode::kResourceExhausted;
-  if (full && write(kFileName, OpenMode::kExisting)) return {};
+  if (full && mayOverwrite && write(kFileName, OpenMode::kExisting)) return {};
   return done ? files_.syncDirectory(directory_) : done;
 }
 

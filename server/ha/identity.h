@@ -29,6 +29,7 @@ class Identity {
   /// right instead, the replica is the one that it was, and has merely been away.
   void disown(bool fragile);
   /// Call it before the log is replaced by an empty one. A log that had records gets a new id.
+  /// Fails on a full disk, which has no room for the new log either.
   Status rebind(std::uint64_t logId, bool hadRecords);
   /// For a master with a fixed role that is about to heal. From the next rebind() on, its
   /// `brokerRole` no longer entitles it to lead, since its log may be an unfinished copy.
@@ -49,7 +50,7 @@ class Identity {
 
  private:
   [[nodiscard]] Result<std::string> read() const;
-  Status save();
+  Status save(bool mayOverwrite = true);
 
   store::FileSystem& files_;
   store::Path directory_;

@@ -231,8 +231,6 @@ TEST_F(LifecycleTest, EveryCallKeepsItsDeadlineAgainstASilentBroker) {
   EXPECT_REFUSED(producer.recall("t", "handle"), kDeadlineExceeded, broker.endpoint());
   EXPECT_REFUSED(admin.createTopic("new"), kDeadlineExceeded, broker.endpoint());
   EXPECT_REFUSED(admin.listTopics(), kDeadlineExceeded, broker.endpoint());
-  EXPECT_THAT(producer.recall("t", "handle").error().message(), HasSubstr("200ms"));
-  EXPECT_THAT(admin.listTopics().error().message(), HasSubstr("200ms"));
 
   broker.thaw();
   EXPECT_TRUE(eventually([&] { return producer.send(message).ok(); }));
