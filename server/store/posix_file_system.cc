@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/base/descriptor.h"
 #include "server/store/descriptor_wait.h"
 #include "server/store/file_system.h"
 
@@ -34,25 +35,15 @@ Error readFailure(const Path& path, int number = errno) {
           failure("read", path, number).message()};
 }
 
-class Descriptor {
- public:
-  Descriptor(const Path& path, int flags) {
-    withDescriptor(path.native(), [&] {
-      number_ = static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC, 0640)));
-      return valid() ? 0 : errno;
-    });
-  }
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  ~Descriptor() {
-    if (valid()) ::close(number_);
-  }
-
-  [[nodiscard]] bool valid() const { return number_ >= 0; }
-  [[nodiscard]] int get() const { return number_; }
-
- private:
-  int number_ = -1;
-};
+/// On a failure the descriptor is negative, and errno has the cause.
+Descriptor openDescriptor(const Path& path, int flags) {
+  int number = -1;
+  withDescriptor(path.native(), [&] {
+    number = static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC, 0640)));
+    return number >= 0 ? 0 : errno;
+  });
+  return Descriptor(number);
+}
 
 class PosixFile final : public File {
  public:
@@ -71,14 +62,11 @@ class PosixFile final : public File {
     return done;
   }
 
+  // A file system that lacks RWF_NOWAIT fails with EOPNOTSUPP, so nothing on it counts as cached.
   bool readIfCached(std::uint64_t position, std::span<char> out) override {
     const iovec into{out.data(), out.size()};
     const auto count =
         ::preadv2(descriptor_.get(), &into, 1, static_cast<off_t>(position), RWF_NOWAIT);
-    if (count < 0 && errno == EOPNOTSUPP) {
-      const auto read = readAt(position, out);
-      return read && *read == out.size();
-    }
     return std::cmp_equal(count, out.size());
   }
 
@@ -148,7 +136,8 @@ class PosixFile final : public File {
 };
 
 struct DirectoryLock final : FileSystem::Lock {
-  std::vector<Descriptor> descriptors;
+  Descriptor directory{-1};
+  Descriptor file{-1};
 };
 
 Status lockOrRefuse(const Descriptor& descriptor, const Path& directory) {
@@ -164,8 +153,9 @@ class PosixFileSystem final : public FileSystem {
  public:
   Result<std::unique_ptr<File>> open(const Path& path, OpenMode mode) override {
     const int access = mode == OpenMode::kReadOnly ? O_RDONLY : O_RDWR;
-    Descriptor descriptor(path, access | (mode == OpenMode::kCreate ? O_CREAT : 0));
-    if (!descriptor.valid()) return failure("open", path);
+    Descriptor descriptor =
+        openDescriptor(path, access | (mode == OpenMode::kCreate ? O_CREAT : 0));
+    if (descriptor.get() < 0) return failure("open", path);
     return std::make_unique<PosixFile>(std::move(descriptor), path);
   }
 
@@ -211,8 +201,8 @@ class PosixFileSystem final : public FileSystem {
   }
 
   Status syncDirectory(const Path& directory) override {
-    const Descriptor descriptor(directory, O_RDONLY | O_DIRECTORY);
-    if (!descriptor.valid() || ::fsync(descriptor.get()) != 0) return failure("sync", directory);
+    const Descriptor descriptor = openDescriptor(directory, O_RDONLY | O_DIRECTORY);
+    if (descriptor.get() < 0 || ::fsync(descriptor.get()) != 0) return failure("sync", directory);
     return {};
   }
 
@@ -227,13 +217,13 @@ class PosixFileSystem final : public FileSystem {
     // NFS shares only the locks of regular files. The directory's own lock keeps out version 0.1,
     // and holds if the file is deleted.
     auto lock = std::make_unique<DirectoryLock>();
-    const Descriptor& whole = lock->descriptors.emplace_back(directory, O_RDONLY | O_DIRECTORY);
-    if (!whole.valid()) return failure("open", directory);
-    if (Status locked = lockOrRefuse(whole, directory); !locked) return locked.error();
+    lock->directory = openDescriptor(directory, O_RDONLY | O_DIRECTORY);
+    if (lock->directory.get() < 0) return failure("open", directory);
+    if (Status locked = lockOrRefuse(lock->directory, directory); !locked) return locked.error();
 
-    const Descriptor& file = lock->descriptors.emplace_back(directory / kLockFileName, O_RDWR);
-    if (file.valid()) {
-      if (Status locked = lockOrRefuse(file, directory); !locked) return locked.error();
+    lock->file = openDescriptor(directory / kLockFileName, O_RDWR);
+    if (lock->file.get() >= 0) {
+      if (Status locked = lockOrRefuse(lock->file, directory); !locked) return locked.error();
     } else if (errno != ENOENT && errno != EROFS && errno != EACCES) {  // A reader can do without.
       return failure("open", directory / kLockFileName);
     }
