@@ -3,11 +3,11 @@
 namespace gantry::repair {
 
 CheckpointView::CheckpointView(store::ViewDisk& disk, const record::Checkpoint& checkpoint,
-                               const DamageScan& survey)
+                               const DamageScan& scan)
     : checkpoint_(checkpoint), views_(disk) {
   state_.restore(checkpoint);
-  for (const auto& [from, until] : survey.lostStretches) findQueued(from, until);
-  if (!survey.lostStretches.empty()) findHeld(survey);
+  for (const auto& [from, until] : scan.lostStretches) findQueued(from, until);
+  if (!scan.lostStretches.empty()) findHeld(scan);
 }
 
 void CheckpointView::findQueued(LogOffset from, LogOffset until) {
@@ -27,7 +27,7 @@ void CheckpointView::findQueued(LogOffset from, LogOffset until) {
   }
 }
 
-void CheckpointView::findHeld(const DamageScan& survey) {
+void CheckpointView::findHeld(const DamageScan& scan) {
   constexpr std::size_t kPage = 4096;
   using record::Hold;
   for (const Hold::Kind kind : {Hold::TIMER, Hold::RETRY, Hold::HALF, Hold::ABANDONED}) {
@@ -36,7 +36,7 @@ void CheckpointView::findHeld(const DamageScan& survey) {
       if (page.empty()) break;
       for (const Hold& hold : page) {
         const LogOffset at{hold.log_offset()};
-        if (survey.lostBetween(at, at + 1)) holds[at] = hold;
+        if (scan.lostBetween(at, at + 1)) holds[at] = hold;
       }
       from = {page.back().due_time_ms(), page.back().id() + 1};
     }

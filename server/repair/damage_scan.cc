@@ -50,7 +50,7 @@ void DamageScan::addDefinitions(const Definitions& definitions) {
 
 void DamageScan::add(const record::Snapshot& snapshot, LogOffset at) {
   addDefinitions(snapshot);
-  takeCensus(snapshot, at);
+  noteTopics(snapshot, at);
   nextHoldId = std::max(nextHoldId, snapshot.next_hold_id());
   for (const record::QueueOffsets& ends : snapshot.ends()) {
     for (int queue = 0; queue < ends.offsets_size(); ++queue) {
@@ -59,25 +59,25 @@ void DamageScan::add(const record::Snapshot& snapshot, LogOffset at) {
   }
 }
 
-void DamageScan::takeCensus(const record::Snapshot& snapshot, LogOffset at) {
+void DamageScan::noteTopics(const record::Snapshot& snapshot, LogOffset at) {
   std::set<std::uint32_t> present;
   for (const record::Topic& def : snapshot.topics()) present.insert(def.id());
   bool complete = std::ranges::includes(present, countedTopics_);
   for (std::uint32_t id = nextId_; complete && id < snapshot.next_id(); ++id) {
     complete = present.contains(id) || groups.contains(id);
   }
-  censuses_.try_emplace(at, complete);
+  snapshots_.try_emplace(at, complete);
   countedTopics_ = std::move(present);
   nextId_ = snapshot.next_id();
 }
 
 bool DamageScan::knowsStartBefore(LogOffset at) const {
-  return begin_ == LogOffset{0} || censuses_.upper_bound(at) != censuses_.begin();
+  return begin_ == LogOffset{0} || snapshots_.upper_bound(at) != snapshots_.begin();
 }
 
 bool DamageScan::knowsAllQueuesAt(LogOffset at) const {
-  const auto next = censuses_.upper_bound(at);
-  return next != censuses_.end() && next->second;
+  const auto next = snapshots_.upper_bound(at);
+  return next != snapshots_.end() && next->second;
 }
 
 void DamageScan::add(const record::Change& change) {

@@ -13,7 +13,7 @@
 
 namespace gantry::repair {
 
-/// What the whole of a damaged log tells, so that a rewrite can look ahead.
+/// A first pass over a damaged log. It collects what the rewrite needs to know of later records.
 class DamageScan {
  public:
   using Pair = std::pair<std::uint32_t, std::uint32_t>;
@@ -30,14 +30,14 @@ class DamageScan {
       return offset >= first && offset < end && at >= from && at < until;
     }
   };
-  /// The last that is known of a queue.
+  /// A queue's last known end, the log offset that showed it, and its first offset seen.
   struct Tail {
     std::uint64_t end = 0;
     LogOffset at{};
     std::uint64_t firstSeen = 0;
   };
 
-  /// `checkpoint` may be null, and must outlive the survey.
+  /// `checkpoint` may be null, and must outlive the scan.
   DamageScan(LogOffset begin, const record::Checkpoint* checkpoint);
 
   /// Call it with each piece in turn.
@@ -52,24 +52,25 @@ class DamageScan {
   /// Whether a later snapshot or the checkpoint has every queue that can have existed at `at`.
   [[nodiscard]] bool knowsAllQueuesAt(LogOffset at) const;
 
-  // The first definitions that are left.
+  // The earliest surviving definition of each topic, group and subscription.
   std::map<std::uint32_t, record::Topic> topics;
   std::map<std::uint32_t, record::Group> groups;
-  std::map<Pair, record::Subscription> subscriptions;  ///< By group and topic, as is the next.
-  std::map<Pair, Pair> retryQueues;                    ///< To topic and queue.
+  std::map<Pair, record::Subscription> subscriptions;  ///< By group and topic.
+  /// From group and topic to the topic and queue of the retries.
+  std::map<Pair, Pair> retryQueues;
 
   /// How many queues each topic is seen to have, whether or not its definition is left.
   std::map<std::uint32_t, std::uint32_t> queueCounts;
   /// The queues' first offsets at the start of the log, if retention has put them on record.
   std::optional<std::vector<record::QueueOffsets>> firsts;
-  std::vector<std::pair<LogOffset, LogOffset>> lostStretches;  ///< Those without a change.
+  std::vector<std::pair<LogOffset, LogOffset>> lostStretches;  ///< Pieces whose change is lost.
   std::uint64_t nextHoldId = 1;
   std::int64_t firstTimeMs = 0;
 
  private:
   void add(const record::Snapshot& snapshot, LogOffset at);
   void add(const record::Change& change);
-  void takeCensus(const record::Snapshot& snapshot, LogOffset at);
+  void noteTopics(const record::Snapshot& snapshot, LogOffset at);
   template <typename Definitions>
   void addDefinitions(const Definitions& definitions);
   /// The queue is known to have ended at `end`, at that place in the log.
@@ -80,8 +81,8 @@ class DamageScan {
   std::map<std::uint32_t, std::vector<Gap>> gaps_;
   absl::flat_hash_map<Pair, Tail> tails_;
   /// By the place of each snapshot: whether it has all topics that there were since the one before.
-  std::map<LogOffset, bool> censuses_;
-  // Of the last snapshot.
+  std::map<LogOffset, bool> snapshots_;
+  // The topics and the next id of the last snapshot.
   std::set<std::uint32_t> countedTopics_;
   std::uint32_t nextId_ = 1;
 };

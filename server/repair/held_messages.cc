@@ -55,9 +55,8 @@ std::optional<LogOffset> HeldMessages::takeCopy(const Held& held, const std::str
 void HeldMessages::restate(const CheckpointView& checkpointView) {
   record::Change change;
   std::erase_if(held_, [&](auto& one) {
-    const std::uint64_t id = one.first;
-    if (checkpointView.state().holds().find(id)) return false;
-    change.add_released_holds(id);
+    if (checkpointView.state().holds().find(one.first)) return false;
+    change.add_released_holds(one.first);
     return true;
   });
   std::vector<std::uint64_t> changed(change.released_holds().begin(),

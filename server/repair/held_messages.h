@@ -16,7 +16,7 @@
 
 namespace gantry::repair {
 
-/// Follows the holds of a damaged log. One that a lost record may have released must not be
+/// Tracks the holds of a damaged log. A hold that a lost record may have released must not be
 /// published as if nothing had happened.
 class HeldMessages {
  public:
@@ -25,17 +25,18 @@ class HeldMessages {
 
   explicit HeldMessages(NewLog& log) : log_(log) {}
 
-  /// For a record of the old log, whose entries have their old locations.
+  /// Notes the holds in a record of the old log, whose entries have their old locations.
   void note(const store::Piece& piece, const Reading& reading);
-  /// A hold that the views know of, in a record that is lost. `whole` tells of its message.
+  /// Notes a hold that the views know of, in a lost record. `whole` says if its message survives.
   void noteRemembered(const record::Hold& hold, bool whole);
-  /// A copy that a lost record had put in a queue, whether it is kept there or listed as unplaced.
+  /// Notes a copy that a lost record had put in a queue, whether it is kept there or listed as
+  /// unplaced.
   void notePublished(const store::Entry& entry);
   /// Makes the holds those of the checkpoint.
   void restate(const CheckpointView& checkpointView);
-  /// Lists the damaged ones, and releases and lists those that a record which was lost before
+  /// Lists the damaged holds, and releases and lists the holds that a record which was lost before
   /// `lostUntil` may have released. Timers that are due long after `nowMs` are listed and kept.
-  /// Returns how many those are.
+  /// Returns the number of such timers.
   Result<std::uint64_t> finish(LogOffset lostUntil, std::uint64_t nextHoldId, std::int64_t nowMs,
                                const Fetch& fetch, std::vector<Casualty>& casualties);
 
@@ -46,7 +47,7 @@ class HeldMessages {
     std::uint32_t queue = 0;
     std::int64_t dueTimeMs = 0;
     store::Location location;  ///< In the old log.
-    LogOffset seen{};          ///< It is known to have been held there.
+    LogOffset seen{};          ///< A log offset at which the hold is known to have existed.
     bool damaged = false;
     std::int64_t deliverTimeMs = 0;
   };
@@ -54,7 +55,7 @@ class HeldMessages {
   using Copy = std::tuple<std::string, std::uint32_t, std::optional<std::int64_t>>;
 
   [[nodiscard]] Result<Casualty> describe(const Held& held, const Fetch& fetch) const;
-  /// Where a lost record had published it. Each copy answers for one hold.
+  /// Where a lost record had published the held message. Each copy answers for one hold.
   std::optional<LogOffset> takeCopy(const Held& held, const std::string& id);
 
   NewLog& log_;

@@ -19,17 +19,17 @@ void addToRuns(record::Change& change, std::uint32_t topic) {
 
 }  // namespace
 
-LogRewriter::LogRewriter(NewLog& log, const DamageScan& survey,
-                         const CheckpointView* checkpointView, bool replica, Report& report)
+LogRewriter::LogRewriter(NewLog& log, const DamageScan& scan, const CheckpointView* checkpointView,
+                         bool replica, Report& report)
     : log_(log),
-      survey_(survey),
+      scan_(scan),
       checkpointView_(checkpointView),
       replica_(replica),
       report_(report),
       casualties_(log.state(), report.casualties),
-      missing_(log, survey, casualties_, report.warnings),
+      missing_(log, scan, casualties_, report.warnings),
       held_(log) {
-  log.passTime(survey.firstTimeMs);
+  log.passTime(scan.firstTimeMs);
 }
 
 void LogRewriter::startSegment(bool headerDamaged) {
@@ -86,13 +86,13 @@ bool LogRewriter::fillHoles(Reading& reading) {
     };
     if (hole) {
       // Filling the gap that closes first leaves none open when it does.
-      const std::vector<DamageScan::Gap>& gaps = survey_.gapsOf(topic->def.id());
+      const std::vector<DamageScan::Gap>& gaps = scan_.gapsOf(topic->def.id());
       const auto gap = std::ranges::find_if(gaps, [&](const DamageScan::Gap& one) {
         return one.queue < topic->queues.size() &&
                one.covers(endOf(one.queue), entry.location.offset);
       });
       // A gap that reaches into a lost record may belong to entries that are still there.
-      if (gap == gaps.end() || survey_.lostBetween(gap->from, gap->until)) return false;
+      if (gap == gaps.end() || scan_.lostBetween(gap->from, gap->until)) return false;
       entry.queue = gap->queue;
       entry.queueOffset = endOf(gap->queue);
     }
@@ -206,7 +206,7 @@ void LogRewriter::adopt(store::Entry entry) {
     addToRuns(change, 0);
     return log_.add(change, {&entry, 1});
   }
-  // What the views no longer have was released, or its topic deleted.
+  // An entry that the views no longer have was released, or its topic deleted.
   if (remembered && !checkpointView_->topics.contains(at)) return;
   const std::uint32_t topic = remembered ? checkpointView_->topics.at(at) : deduceTopic(entry);
   held_.notePublished(entry);
@@ -225,19 +225,19 @@ std::uint32_t LogRewriter::deduceTopic(const store::Entry& entry) const {
   // The most messages that any queue can have been given unseen.
   const std::uint64_t unseen = holeBytes_ / store::kLeastEntryBytes + strays_;
   // Lost records may have made a topic, or added a queue, that nothing else mentions.
-  const bool tooLateForNewQueue = entry.queueOffset > unseen && survey_.knowsStartBefore(at);
-  if (!tooLateForNewQueue && !survey_.knowsAllQueuesAt(at)) return 0;
+  const bool tooLateForNewQueue = entry.queueOffset > unseen && scan_.knowsStartBefore(at);
+  if (!tooLateForNewQueue && !scan_.knowsAllQueuesAt(at)) return 0;
   std::vector<std::uint32_t> candidates;
-  for (const auto& [id, queues] : survey_.queueCounts) {
-    const auto def = survey_.topics.find(id);
-    const bool takesCopies = def != survey_.topics.end() && wire::isGroupTopic(def->second.name());
+  for (const auto& [id, queues] : scan_.queueCounts) {
+    const auto def = scan_.topics.find(id);
+    const bool takesCopies = def != scan_.topics.end() && wire::isGroupTopic(def->second.name());
     if (entry.queue >= queues || (takesCopies && entry.origin.empty())) continue;
-    const bool inGap = std::ranges::any_of(survey_.gapsOf(id), [&](const DamageScan::Gap& gap) {
+    const bool inGap = std::ranges::any_of(scan_.gapsOf(id), [&](const DamageScan::Gap& gap) {
       return gap.queue == entry.queue && gap.covers(entry.queueOffset, at);
     });
     const broker::Topic* topic = log_.state().topic(id);
     const bool inTail = topic != nullptr && entry.queue < topic->queues.size() &&
-                        survey_.tailOf(id, entry.queue).at <= at &&
+                        scan_.tailOf(id, entry.queue).at <= at &&
                         entry.queueOffset - topic->queues[entry.queue].end() <= unseen;
     if (inGap || inTail) candidates.push_back(id);
   }
@@ -260,7 +260,7 @@ Status LogRewriter::finish(std::int64_t nowMs, const HeldMessages::Fetch& fetch)
     missing_.fill(topic, queue, missing_.needQueue(topic, queue).end() + 1);
   });
   const Result<std::uint64_t> recallable =
-      held_.finish(lostUntil_, survey_.nextHoldId, nowMs, fetch, report_.casualties);
+      held_.finish(lostUntil_, scan_.nextHoldId, nowMs, fetch, report_.casualties);
   if (!recallable) return recallable.error();
   if (lostStart_) log_.diverge();
   if (log_.diverged()) {

@@ -14,12 +14,13 @@ namespace gantry::repair {
 /// Makes a sound log out of the pieces of a damaged one. The same input gives the same log.
 class LogRewriter {
  public:
-  /// `hindsight` may be null. The log of a `replica` diverges as soon as it loses anything, or it
-  /// would pass for a copy of logs that still have that. All must outlive the mender.
-  LogRewriter(NewLog& log, const DamageScan& survey, const CheckpointView* checkpointView,
+  /// `checkpointView` may be null. The log of a `replica` diverges as soon as it loses anything, or
+  /// it would pass for a copy of logs that still have that. The arguments must outlive the
+  /// rewriter.
+  LogRewriter(NewLog& log, const DamageScan& scan, const CheckpointView* checkpointView,
               bool replica, Report& report);
 
-  /// For a log that has lost its oldest segments. Call it first.
+  /// Notes that the log has lost its oldest segments. Call it first.
   void loseStart() { lostStart_ = true; }
   void startSegment(bool headerDamaged);
   void take(const store::Piece& piece, std::optional<Reading> reading);
@@ -35,14 +36,14 @@ class LogRewriter {
   /// Whether the piece was a snapshot that the state gives again, byte for byte.
   bool regenerate(const store::Piece& piece);
   void salvage(const store::Piece& piece);
-  /// For a whole entry whose record is lost.
+  /// Finds a place for a whole entry whose record is lost.
   void adopt(store::Entry entry);
   /// The only topic that the entry can belong to, or 0.
   [[nodiscard]] std::uint32_t deduceTopic(const store::Entry& entry) const;
   void passCheckpoint(LogOffset reached);
 
   NewLog& log_;
-  const DamageScan& survey_;
+  const DamageScan& scan_;
   const CheckpointView* checkpointView_;
   const bool replica_;
   Report& report_;
@@ -52,8 +53,8 @@ class LogRewriter {
   bool pastCheckpoint_ = false;
   bool lostStart_ = false;
   LogOffset lostUntil_{};        ///< The end of the last record whose change is lost.
-  LogOffset restatedAt_{};       ///< Of the last snapshot or checkpoint that was adopted.
-  std::uint64_t holeBytes_ = 0;  ///< So far.
+  LogOffset restatedAt_{};       ///< Where the last adopted snapshot or checkpoint lay.
+  std::uint64_t holeBytes_ = 0;  ///< The size of all holes so far.
   std::uint64_t strays_ = 0;     ///< The entries of lost records so far, other than holes.
 };
 

@@ -100,7 +100,7 @@ void LossReport::finish(const Vacate& vacate) {
     const broker::Topic* topic = state_.topic(id);
     if (unlisted_[id] > 0 && topic != nullptr && queue < topic->queues.size() &&
         topic->queues[queue].end() == offset) {
-      vacate(id, queue);  // It takes the clue.
+      vacate(id, queue);  // This removes the clue, through vacated().
     } else {
       clues_.erase(clue);
     }

@@ -25,9 +25,10 @@ class LossReport {
 
   /// Lists the corrected entries of a record, and takes note of the holes among its queued ones.
   void noteRecord(const store::Piece& piece, const Reading& reading);
-  /// What a damaged entry that has lost its record says of itself.
+  /// Notes the id and the place that a damaged entry claims, when its record is lost.
   void noteStray(const store::Entry& claim);
-  /// Lists a whole entry of an unknown topic. An empty place that it would fit proves none.
+  /// Lists a whole entry of an unknown topic. An empty place that it would fit does not prove its
+  /// topic.
   void unplaced(const store::Entry& entry);
   /// Lists these places, which are left empty.
   void vacated(std::uint32_t topic, std::uint32_t queue, std::uint64_t first, std::uint64_t end);

@@ -94,10 +94,9 @@ class EmptyLogRepair final : public Repair {
 
 }  // namespace
 
-std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint,
-                                    const DamageScan& survey) {
+std::vector<Casualty> listLostStart(const record::Checkpoint& checkpoint, const DamageScan& scan) {
   return listLostRuns(checkpoint, [&](std::uint32_t topic, std::uint32_t queue, std::uint64_t) {
-    return survey.tailOf(topic, queue).firstSeen;
+    return scan.tailOf(topic, queue).firstSeen;
   });
 }
 

@@ -13,7 +13,7 @@ namespace gantry::repair {
 namespace {
 
 constexpr std::uint64_t kPlacesPerRecord = 4096;
-/// For a group that has lost its settings.
+/// The retry delay of a group that has lost its settings.
 constexpr std::int64_t kRetryDelayMs = 60'000;
 
 template <typename Definition>
@@ -25,15 +25,15 @@ std::string unusedName(std::uint32_t id, const std::map<std::uint32_t, Definitio
   return name;
 }
 
-record::Topic topicFrom(const DamageScan& survey, std::uint32_t id, std::uint32_t leastQueues) {
+record::Topic topicFrom(const DamageScan& scan, std::uint32_t id, std::uint32_t leastQueues) {
   record::Topic def;
-  if (const auto known = survey.topics.find(id); known != survey.topics.end()) {
+  if (const auto known = scan.topics.find(id); known != scan.topics.end()) {
     def = known->second;
   } else {
-    const auto seen = survey.queueCounts.find(id);
+    const auto seen = scan.queueCounts.find(id);
     def.set_id(id);
-    def.set_name(unusedName(id, survey.topics));
-    def.set_initial_queues(seen == survey.queueCounts.end() ? leastQueues : seen->second);
+    def.set_name(unusedName(id, scan.topics));
+    def.set_initial_queues(seen == scan.queueCounts.end() ? leastQueues : seen->second);
     v1::TopicSettings& settings = *def.mutable_settings();
     settings.set_queues(def.initial_queues());
     settings.set_ordered(false);
@@ -84,18 +84,18 @@ record::Progress restated(const record::Progress& truth, const record::Progress&
 
 }  // namespace
 
-record::Snapshot MissingDefinitions::opening(const DamageScan& survey) {
+record::Snapshot MissingDefinitions::opening(const DamageScan& scan) {
   record::Snapshot snapshot;
   snapshot.set_next_id(1);
   snapshot.set_next_hold_id(1);
   std::vector<record::QueueOffsets> firsts;
-  if (survey.firsts) {
-    firsts = *survey.firsts;
+  if (scan.firsts) {
+    firsts = *scan.firsts;
   } else {
-    for (const auto& [topic, queues] : survey.queueCounts) {
+    for (const auto& [topic, queues] : scan.queueCounts) {
       firsts.emplace_back().set_topic(topic);
       for (std::uint32_t queue = 0; queue < queues; ++queue) {
-        firsts.back().add_offsets(survey.tailOf(topic, queue).firstSeen);
+        firsts.back().add_offsets(scan.tailOf(topic, queue).firstSeen);
       }
     }
   }
@@ -104,7 +104,7 @@ record::Snapshot MissingDefinitions::opening(const DamageScan& survey) {
     auto& offsets = *ends.mutable_offsets();
     while (!offsets.empty() && *offsets.rbegin() == 0) offsets.RemoveLast();
     if (offsets.empty()) continue;
-    *snapshot.add_topics() = topicFrom(survey, ends.topic(), offsets.size());
+    *snapshot.add_topics() = topicFrom(scan, ends.topic(), offsets.size());
     *snapshot.add_ends() = std::move(ends);
   }
   return snapshot;
@@ -167,7 +167,7 @@ void MissingDefinitions::define(const record::Subscription& def) {
 }
 
 const broker::QueueIndex& MissingDefinitions::needQueue(std::uint32_t topic, std::uint32_t queue) {
-  if (state().topic(topic) == nullptr) define(topicFrom(survey_, topic, queue + 1));
+  if (state().topic(topic) == nullptr) define(topicFrom(scan_, topic, queue + 1));
   const broker::Topic& known = *state().topic(topic);
   if (queue >= known.queues.size()) {
     record::Topic grown = known.def;
@@ -180,11 +180,11 @@ const broker::QueueIndex& MissingDefinitions::needQueue(std::uint32_t topic, std
 const broker::Group& MissingDefinitions::needGroup(std::uint32_t id) {
   if (const broker::Group* group = state().group(id)) return *group;
   record::Group def;
-  if (const auto known = survey_.groups.find(id); known != survey_.groups.end()) {
+  if (const auto known = scan_.groups.find(id); known != scan_.groups.end()) {
     def = known->second;
   } else {
     def.set_id(id);
-    def.set_name(unusedName(id, survey_.groups));
+    def.set_name(unusedName(id, scan_.groups));
     v1::GroupSettings& settings = *def.mutable_settings();
     settings.set_orderly(false);
     settings.set_queue_order(false);
@@ -205,8 +205,8 @@ const broker::Subscription& MissingDefinitions::needSubscription(std::uint32_t g
     def.set_group(group);
     def.set_topic(topic);
     def.set_order(v1::ORDER_NONE);
-    const auto known = survey_.subscriptions.find({group, topic});
-    define(known == survey_.subscriptions.end() ? def : known->second);
+    const auto known = scan_.subscriptions.find({group, topic});
+    define(known == scan_.subscriptions.end() ? def : known->second);
   }
   return subscriptions.at(topic);
 }
@@ -214,8 +214,8 @@ const broker::Subscription& MissingDefinitions::needSubscription(std::uint32_t g
 bool MissingDefinitions::linkRetries(const broker::Subscription& subscription) {
   if (state().queue(subscription, wire::kRetryLane) != nullptr) return true;
   record::Subscription def = subscription.def;
-  const auto link = survey_.retryQueues.find({def.group(), def.topic()});
-  if (link == survey_.retryQueues.end()) return false;
+  const auto link = scan_.retryQueues.find({def.group(), def.topic()});
+  if (link == scan_.retryQueues.end()) return false;
   def.set_retry_topic(link->second.first);
   def.set_retry_queue(link->second.second);
   needQueue(def.retry_topic(), def.retry_queue());
@@ -254,7 +254,7 @@ void MissingDefinitions::prepare(record::Change& change) {
   }
   const bool jumps = !change.subscriptions().empty();
   eraseIf(*change.mutable_progress(), [&](const auto& one) { return !prepare(one, jumps); });
-  change.clear_trim();  // Its offset has moved. Retention does its work again.
+  change.clear_trim();  // The trim's offset has moved. Retention does its work again.
   fitDeletions(change);
 }
 
@@ -368,14 +368,14 @@ void MissingDefinitions::restateProgress(const record::Snapshot& truth) {
 void MissingDefinitions::finish() {
   for (const auto& [id, group] : state().groups()) {
     for (const auto& [topic, subscription] : group.subscriptions) linkRetries(subscription);
-    if (survey_.groups.contains(id)) continue;
+    if (scan_.groups.contains(id)) continue;
     warnings_.push_back(fmt::format(
         "The name and the settings of a group are lost, and its progress is now that of group {}. "
         "Before its consumers start again, make them begin there, with `gantry group reset`",
         group.def.name()));
   }
   for (const auto& [id, topic] : state().topics()) {
-    if (survey_.topics.contains(id)) continue;
+    if (scan_.topics.contains(id)) continue;
     warnings_.push_back(fmt::format(
         "The name and the settings of a topic are lost, and its messages are now in topic {}",
         topic.def.name()));

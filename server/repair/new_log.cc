@@ -9,7 +9,7 @@ constexpr std::uint64_t kIndexedBytes = 16 << 20;
 /// One old segment stands for many if those after it are missing.
 constexpr std::uint64_t kLargestSegmentBytes = std::uint64_t{3} << 30;
 
-/// Only the small state is needed, so the views are written to this.
+/// A ViewDisk that discards all writes: a repair needs only the state that is kept in memory.
 class Nowhere final : public store::ViewDisk {
  public:
   Result<std::optional<std::string>> get(std::string_view /*key*/) override {
@@ -36,8 +36,6 @@ NewLog::NewLog(Options options)
       segment_(options_.begin),
       end_(segment_),
       forgotten_(segment_) {}
-
-NewLog::~NewLog() = default;
 
 void NewLog::startSegment() {
   segment_ = end_;

@@ -14,9 +14,9 @@ namespace gantry::repair {
 
 /// The repaired log as it is made, and the state that a broker will build from it.
 ///
-/// At first it is in step: each record has the place and the size of an old one. Once it diverges,
-/// records move, and all its epochs from there on are new ones. Other replicas therefore see where
-/// it parts from theirs.
+/// At first the new log is in step: each record has the place and the size of an old one. Once it
+/// diverges, records move, and all its epochs from there on are new ones. Other replicas therefore
+/// see where it parts from theirs.
 class NewLog {
  public:
   struct Options {
@@ -24,25 +24,24 @@ class NewLog {
     LogOffset begin{};
     std::uint64_t seed = 0;
     record::Snapshot opening;  ///< In case the log's first record is lost.
-    /// Null for a trial. Otherwise it gets the segments that a trial has put in `planned`.
+    /// Null for a dry run. Otherwise it gets the segments that a dry run has put in `planned`.
     Staging* staging = nullptr;
     Replacement planned;
   };
 
   explicit NewLog(Options options);
-  ~NewLog();
 
   [[nodiscard]] const broker::State& state() const { return state_; }
   [[nodiscard]] const store::RecordCodec& codec() const { return codec_; }
   [[nodiscard]] bool diverged() const { return replacement_.movedFrom.has_value(); }
   [[nodiscard]] const Replacement& replacement() const { return replacement_; }
-  /// Of the records that follow.
+  /// The time given to the records that follow.
   [[nodiscard]] std::int64_t timeMs() const { return timeMs_; }
   void passTime(std::int64_t timeMs) { timeMs_ = timeMs > 0 ? timeMs : timeMs_; }
 
   /// While in step, the next record must be a snapshot.
   void startSegment();
-  /// The current segment must be replaced.
+  /// Marks the current segment as one that must be replaced.
   void touch();
   void noteLoss() { replacement_.loses = true; }
   /// While in step: appends a record of which `encoded` is the change.

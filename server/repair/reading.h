@@ -18,16 +18,16 @@ using store::LogOffset;
 struct Reading {
   record::Change change;
   std::vector<store::Entry> entries;
-  std::vector<std::uint32_t> topics;  ///< Of each entry, or 0 if it is held.
+  std::vector<std::uint32_t> topics;  ///< The topic of each entry, or 0 if it is held.
 };
 
-/// Nothing if the change is lost, or its entries cannot be told apart. Fails on a change that a
-/// newer version has written.
+/// Parses a piece. Returns nothing if its change is lost, or its entries cannot be told apart.
+/// Fails on a change that a newer version has written.
 Result<std::optional<Reading>> read(const store::Piece& piece);
 
-/// What the bytes in a hole say of themselves, if they still have the shape of an entry.
+/// The unverified entry in a hole, if the bytes still have the shape of one.
 std::optional<store::Entry> claimOf(const store::Piece& piece, store::Location hole);
-/// As far as the message can be parsed.
+/// The message's id, as far as the message can be parsed.
 std::string idOf(const store::Entry& entry);
 
 }  // namespace gantry::repair

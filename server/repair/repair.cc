@@ -27,7 +27,7 @@ Error unsteadyDisk() {
           "to a sound disk, and repair it there"};
 }
 
-/// An empty one if the views have none, or are damaged.
+/// Returns an empty checkpoint if the views have none, or are damaged.
 Result<record::Checkpoint> readCheckpoint(const DataDirectory& data) {
   record::Checkpoint checkpoint;
   if (data.views == nullptr) return checkpoint;
@@ -157,7 +157,7 @@ struct OldLog {
   }
 
   LogInspector log;
-  LogOffset synced{};  ///< As far as the directory shows.
+  LogOffset synced{};  ///< How far the directory shows the log to have been synced.
   std::optional<record::Checkpoint> checkpoint;
   std::optional<Damage> lostStart;
   record::Checkpoint earlier;  ///< With `lostStart`: the checkpoint from before that loss, if any.
@@ -170,12 +170,12 @@ class PlannedRepair final : public Repair {
         old_(std::move(old)),
         seed_(seed),
         nowMs_(nowMs),
-        survey_(old_.log.segments().front().start, old_.checkpoint ? &*old_.checkpoint : nullptr) {}
+        scan_(old_.log.segments().front().start, old_.checkpoint ? &*old_.checkpoint : nullptr) {}
 
   Status makePlan() {
     Status done = old_.inspect(report_.damage, [this](const store::Piece& piece) {
       const auto reading = read(piece);
-      if (reading) survey_.add(piece, *reading);
+      if (reading) scan_.add(piece, *reading);
       end_ = piece.end;
       return reading.status();
     });
@@ -184,10 +184,10 @@ class PlannedRepair final : public Repair {
     const auto names = data_.files.list(logDirectoryOf(data_));
     if (!names) return names.error();
     replica_ = std::ranges::count(*names, "replica") > 0;
-    if (old_.checkpoint) checkpointView_.emplace(*data_.views, *old_.checkpoint, survey_);
-    const std::vector<Damage> surveyed = std::exchange(report_.damage, {});
+    if (old_.checkpoint) checkpointView_.emplace(*data_.views, *old_.checkpoint, scan_);
+    const std::vector<Damage> scanned = std::exchange(report_.damage, {});
     done = mend(report_, nullptr, [](const store::Piece&) { return Status(); });
-    if (done && report_.damage != surveyed) return unsteadyDisk();
+    if (done && report_.damage != scanned) return unsteadyDisk();
     return done;
   }
 
@@ -208,7 +208,7 @@ class PlannedRepair final : public Repair {
     if (done && again != report_) done = unsteadyDisk();
     if (done) done = saveCasualties(*quarantine);
     if (done) done = markTear();
-    if (!done) static_cast<void>(staging.discard());  // It may be what has filled the disk.
+    if (!done) static_cast<void>(staging.discard());  // Staged files may have filled the disk.
     if (done) done = staging.commit(replacement_, quarantine->filename().string());
     if (!done) return done.error();
     return finish(data_, dropViews);
@@ -234,19 +234,19 @@ class PlannedRepair final : public Repair {
     return {};
   }
 
-  /// Without `staging` it is a trial, which finds out what must be replaced.
+  /// Rewrites the log. Without `staging` this is a dry run, which finds out what must be replaced.
   Status mend(Report& report, Staging* staging, const LogInspector::Visitor& see) {
     NewLog log({.id = old_.log.id(),
                 .begin = old_.log.segments().front().start,
                 .seed = seed_,
-                .opening = MissingDefinitions::opening(survey_),
+                .opening = MissingDefinitions::opening(scan_),
                 .staging = staging,
                 .planned = replacement_});
-    LogRewriter rewriter(log, survey_, checkpointView_ ? &*checkpointView_ : nullptr, replica_,
+    LogRewriter rewriter(log, scan_, checkpointView_ ? &*checkpointView_ : nullptr, replica_,
                          report);
     if (old_.lostStart) {
       rewriter.loseStart();
-      report.casualties = listLostStart(old_.earlier, survey_);
+      report.casualties = listLostStart(old_.earlier, scan_);
     }
     LogOffset end{};
     const auto take = [&](const store::Piece& piece) {
@@ -322,8 +322,8 @@ class PlannedRepair final : public Repair {
   const OldLog old_;
   const std::uint64_t seed_;
   const std::int64_t nowMs_;
-  LogOffset end_{};  ///< Of the old log.
-  DamageScan survey_;
+  LogOffset end_{};  ///< The end of the old log.
+  DamageScan scan_;
   std::optional<CheckpointView> checkpointView_;
   bool replica_ = false;
   Replacement replacement_;
@@ -359,7 +359,7 @@ Result<std::unique_ptr<Repair>> Repair::plan(const DataDirectory& data, std::uin
   if (!old) return old.error();
   auto repair = std::make_unique<PlannedRepair>(data, std::move(*old), seed, nowMs);
   if (Status planned = repair->makePlan(); !planned) return planned.error();
-  return std::unique_ptr<Repair>(std::move(repair));
+  return repair;
 }
 
 bool Repair::interrupted(const DataDirectory& data) {

@@ -25,15 +25,15 @@ struct Damage {
 /// A message that damage has touched.
 struct Casualty {
   enum class Fate {
-    kCorrected,   ///< It is whole again, and is kept.
+    kCorrected,   ///< Whole again, and kept.
     kRecallable,  ///< A timer that is kept, though a lost record may have recalled it.
-    kDamaged,     ///< Set aside, like the rest.
-    kUnplaced,    ///< It is whole, but the record that said where it belongs is lost.
-    kInDoubt,     ///< It is whole and was held, and a lost record may have withdrawn it.
+    kDamaged,     ///< Set aside, as are the fates below.
+    kUnplaced,    ///< Whole, but the record that said where it belongs is lost.
+    kInDoubt,     ///< Whole and held, but a lost record may have withdrawn it.
   };
 
   Fate fate = Fate::kDamaged;
-  std::string topic;  ///< Empty if it is not known, like `id`.
+  std::string topic;  ///< Empty if it is not known, as is `id`.
   std::optional<std::uint32_t> queue;
   std::optional<std::uint64_t> offset;
   std::uint64_t count = 1;  ///< More for a long run of messages of which nothing is left.
@@ -58,7 +58,7 @@ const char* nameOf(Casualty::Fate fate);
 // One line each. They may hold any bytes that the damaged log does.
 std::string describe(const Damage& damage);
 std::string describe(const Casualty& casualty);
-/// All of it, with a line for each part, and with those bytes escaped.
+/// The whole report, with a line for each part, and with those bytes escaped.
 std::string describe(const Report& report);
 
 }  // namespace gantry::repair

@@ -89,7 +89,7 @@ Status Staging::commit(const Replacement& replacement, const std::string& note) 
   if (done) done = writeFile(files_, directory_ / kMarkDraft, mark);
   if (done) done = files_.syncDirectory(directory_);
   if (!done) {
-    static_cast<void>(discard());  // It may be what has filled the disk.
+    static_cast<void>(discard());  // Staged files may have filled the disk.
     return done;
   }
   return files_.rename(directory_ / kMarkDraft, directory_ / kRemovingMark);

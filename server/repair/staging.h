@@ -32,7 +32,8 @@ class Staging {
 
   /// Removes what an earlier attempt has staged and not committed.
   Status discard();
-  /// Ends the segment before. A failure of this or of append() shows in commit().
+  /// Ends the previous segment and starts the next. A failure of this or of append() shows in
+  /// commit().
   void startSegment(const store::SegmentHeader& header);
   void append(std::string_view records);
   /// From here on a broker refuses the log, until swap() has succeeded. `note` is kept for that.
@@ -54,7 +55,7 @@ class Staging {
   Status status_;
 };
 
-/// Durably, but for its name.
+/// Writes and syncs a file. The caller must sync the directory.
 Status writeFile(store::FileSystem& files, const store::Path& path, std::string_view bytes);
 
 }  // namespace gantry::repair

@@ -6,7 +6,7 @@
 
 namespace gantry::store {
 
-/// With no final inversion, so a result can seed the next call.
+/// CRC-32C with no final inversion, so a result can seed the next call.
 std::uint32_t crc32c(std::uint32_t seed, std::string_view bytes);
 
 /// The seed with which `bytes` come to `checksum`.

@@ -392,14 +392,14 @@ class SegmentedLog final : public CommitLog {
   std::atomic<bool> abandoned_ = false;
   LogOffset recoveredEnd_{};
 
-  // The owner's.
+  // Changed only by the appending thread.
   std::atomic<LogOffset> appendSegment_;
   std::atomic<LogOffset> end_;
   std::atomic<LogOffset> lastRecordEnd_;
   LogOffset vouched_{};
   std::vector<Entry> copiedEntries_;
 
-  // write()'s.
+  // Changed only by write().
   std::atomic<LogOffset> writeSegment_;
   std::atomic<LogOffset> written_;
   std::vector<WriteBuffer::Piece> pieces_;

@@ -49,7 +49,7 @@ struct Entry {
   std::string_view origin;   ///< An encoded `gantry.v1.Origin`, or empty.
   Location location;         ///< Set by the log.
 
-  /// It only keeps the place of a message that a repair has set aside.
+  /// Whether the entry only keeps the place of a message that a repair has set aside.
   [[nodiscard]] bool lost() const { return message.empty(); }
 };
 
@@ -75,7 +75,7 @@ struct Stretch {
 struct QuarantineTerms {
   std::uint64_t leaveFreeBytes = 0;  ///< Nothing is kept that leaves the disk no more than this.
   std::uint64_t mostCutBytes = std::uint64_t{4} << 30;
-  std::function<void(std::string_view)> warn;  ///< Is told what is kept, and what is dropped.
+  std::function<void(std::string_view)> warn;  ///< Reports what is kept or dropped.
 };
 
 /// The broker's ordered record of every change. All else can be rebuilt from it.
@@ -97,7 +97,7 @@ class CommitLog {
   /// Lists the segments. Fails with kUnsupported, naming both versions, on a newer format.
   /// `files` must outlive the log.
   static Result<std::unique_ptr<CommitLog>> open(FileSystem& files, Options options);
-  /// Stands in for a log that cannot be opened. It is empty, has no files and takes no records.
+  /// A placeholder for a log that cannot be opened. It is empty, has no files and takes no records.
   static std::unique_ptr<CommitLog> blank(Error damage);
   virtual ~CommitLog() = default;
 
@@ -110,7 +110,7 @@ class CommitLog {
   static Status startOver(FileSystem& files, const Path& directory, std::uint64_t id,
                           LogOffset begin, const QuarantineTerms& terms = {});
 
-  /// Random, made with the first segment. It tells views of another log from this one's.
+  /// The log's random id, made with the first segment. It tells this log's views from another's.
   [[nodiscard]] virtual std::uint64_t id() const = 0;
 
   /// Call once, before the first append. Visits every record from `from`, which is begin() or the
@@ -138,8 +138,8 @@ class CommitLog {
   virtual void roll() = 0;
 
   /// Hands all earlier appends to the file system, where they survive the process. One call at a
-  /// time. One that fails with kResourceExhausted may be repeated. After any other failure of this
-  /// or of sync() both fail for good: the kernel may have dropped the dirty pages, so a second
+  /// time. A call that fails with kResourceExhausted may be repeated. After any other failure of
+  /// this or of sync() both fail for good: the kernel may have dropped the dirty pages, so a second
   /// attempt would prove nothing.
   virtual Status write() = 0;
   /// No later append is ever written, not even by a write() that has begun.
@@ -159,23 +159,23 @@ class CommitLog {
   [[nodiscard]] virtual const Error* damage() const = 0;
   /// Notes damage if the file of a segment has been deleted. It waits for the disk.
   virtual void checkFiles() const = 0;
-  /// Whether any call has found that. Cheap.
+  /// Whether any call has found a segment's file missing. Cheap.
   [[nodiscard]] virtual bool lacksFile() const = 0;
 
   /// Appends the entries' bytes to `out`, written yet or not, after verifying each checksum.
   /// Neighbours are read together. Fails with kCorruption, naming the segment and offset, or with
   /// kNotFound for an entry that is trimmed or of no size; `out` is then as it was.
   virtual Status read(std::span<const Location> entries, std::string& out) const = 0;
-  /// The same, but returns false, with `out` as it was, rather than wait for the device.
+  /// As read(), but returns false, with `out` as it was, rather than wait for the device.
   virtual Result<bool> readIfCached(std::span<const Location> entries, std::string& out) const = 0;
   /// A hint that the log between these offsets will be read soon. It may wait for the device.
   virtual void prefetch(LogOffset from, LogOffset until) const = 0;
-  /// The opposite hint.
+  /// A hint that the log between these offsets need not stay in the page cache.
   virtual void evict(LogOffset from, LogOffset until) const = 0;
   /// Visits verified, written records from `from`, the start of a segment or of a record, while
   /// they start before `until`. Returns where it stopped, which is fit to be the next `from`.
   virtual Result<LogOffset> scan(LogOffset from, LogOffset until, const Visitor& visit) const = 0;
-  /// The same, but a record that is damaged only in its entries is visited without any.
+  /// As scan(), but a record that is damaged only in its entries is visited without any.
   virtual Result<LogOffset> scanChanges(LogOffset from, LogOffset until,
                                         const Visitor& visit) const = 0;
   /// About a megabyte of verified records, and at least one, from `from` and ending by `until`.

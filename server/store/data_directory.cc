@@ -36,7 +36,7 @@ void tighten(const Path& path, Status& outcome) {
                               path.string(), failure.message()));
 }
 
-/// Whether it is like /tmp or a home directory.
+/// Whether the directory serves other purposes too, like /tmp or a home directory.
 bool servesOthers(const Path& directory) {
   using std::filesystem::perms;
   std::error_code failure;

@@ -5,9 +5,9 @@
 
 namespace gantry::store {
 
-/// While one lives, the store and the views of this process wait for a file descriptor rather than
-/// fail for want of one. Most of their opens cannot be refused: a record is half applied, or
-/// RocksDB would take the failure for a lasting one.
+/// While a DescriptorWait exists, the store and the views of this process wait for a file
+/// descriptor rather than fail for want of one. Most of their opens cannot be refused: a record is
+/// half applied, or RocksDB would take the failure for a lasting one.
 class DescriptorWait {
  public:
   /// `report` is told, on any thread, when such a wait begins and when it ends.

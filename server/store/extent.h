@@ -29,15 +29,15 @@ class ExtentFile {
 
   /// A part that is missing or damaged reads as 0.
   [[nodiscard]] Result<Extent> read() const;
-  /// Durably. No other thread may use the object meanwhile.
+  /// Writes the extent durably. No other thread may use the object meanwhile.
   Status save(const Extent& extent);
-  /// Durably.
+  /// Deletes the file durably.
   Status remove();
 
-  // These two follow a save() that has succeeded, and otherwise do nothing. They may run at once
+  // noteBegin() and noteSynced() do nothing unless a save() has succeeded. They may run at once
   // with each other. A failure leaves the file understating, so none is reported.
   void noteBegin(LogOffset begin);
-  /// It does not wait for the disk, so a power cut may undo it.
+  /// Does not sync the file, so a power cut may undo the update.
   void noteSynced(LogOffset synced);
 
  private:

@@ -54,10 +54,10 @@ class FileSystem {
   virtual Result<std::unique_ptr<File>> open(const Path& path, OpenMode mode) = 0;
   /// The names in `directory`, in no order.
   virtual Result<std::vector<std::string>> list(const Path& directory) = 0;
-  /// Creates it and its missing parents, durably.
+  /// Creates the directory and its missing parents, durably.
   virtual Status createDirectories(const Path& directory) = 0;
   virtual Status rename(const Path& from, const Path& to) = 0;
-  /// Takes a file or an empty directory. Succeeds if there is none.
+  /// Removes a file or an empty directory. Succeeds if there is none.
   virtual Status remove(const Path& path) = 0;
   /// Makes creates, renames and removes durable.
   virtual Status syncDirectory(const Path& directory) = 0;
@@ -67,7 +67,7 @@ class FileSystem {
   virtual Result<std::unique_ptr<Lock>> lock(const Path& directory) = 0;
 };
 
-/// The operating system's.
+/// The operating system's file system.
 FileSystem& posixFileSystem();
 
 }  // namespace gantry::store

@@ -37,14 +37,14 @@ struct SegmentHeader {
 };
 
 std::string encodeSegmentHeader(const SegmentHeader& header);
-/// `path` is for the error.
+/// `path` is used only in error messages.
 Result<SegmentHeader> decodeSegmentHeader(std::string_view bytes, const Path& path);
 
 struct RecordHeader {
   std::uint32_t size = 0;        ///< Of the whole record.
   std::uint32_t changeSize = 0;  ///< Zero in a marker.
   std::uint32_t changeChecksum = 0;
-  std::uint32_t bodyChecksum = 0;  ///< Goes on from the change's, over each entry's checksum.
+  std::uint32_t bodyChecksum = 0;  ///< Extends `changeChecksum` over the entries' checksums.
   std::int64_t timeMs = 0;
   LogOffset synced{};  ///< All before this was durable when the record was made.
 };
@@ -66,7 +66,7 @@ class RecordCodec {
   /// Writes the first kRecordHeaderBytes of the record at `offset`.
   void encodeHeader(LogOffset offset, const RecordHeader& header, char* out) const;
 
-  /// Finds nothing unless `bytes` starts with a header that was made for `offset`.
+  /// Returns nothing unless `bytes` starts with a header that was made for `offset`.
   [[nodiscard]] std::optional<RecordHeader> decodeHeader(LogOffset offset,
                                                          std::string_view bytes) const;
   [[nodiscard]] bool verifyChange(LogOffset offset, const RecordHeader& header,
@@ -77,7 +77,7 @@ class RecordCodec {
   /// Whether `bytes` is exactly the entry that was made for `offset`.
   [[nodiscard]] bool verifyEntry(LogOffset offset, std::string_view bytes) const;
 
-  // For what is left of a damaged record.
+  // The methods below salvage what is left of a damaged record.
   /// The entry that `bytes` start with, if they have the shape of one. It is not verified.
   static std::optional<Entry> peekEntry(LogOffset offset, std::string_view bytes);
   /// Makes `bytes` a whole entry again, if only its framing and one more bit are wrong.

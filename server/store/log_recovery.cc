@@ -32,7 +32,7 @@ Result<LogOffset> reachBefore(RecordReader& reader, LogOffset segment, LogOffset
   return walk->stopped;
 }
 
-/// Why no record can be copied from `from`. The offset is a slave's word, and may be wrong.
+/// Why no record can be copied from `from`. The offset comes from a slave, and may be wrong.
 Error explainBadStart(SegmentSet& segments, const RecordCodec& codec, const Segment& segment,
                       LogOffset from, LogOffset limit) {
   RecordReader reader(codec, segment, limit);
@@ -42,7 +42,8 @@ Error explainBadStart(SegmentSet& segments, const RecordCodec& codec, const Segm
   return {ErrorCode::kInvalidArgument, fmt::format("no record starts at log offset {}", raw(from))};
 }
 
-/// A record after `bad` which knew that the bytes there were synced. Its header is proof enough.
+/// Finds a record after `bad` whose header says that the bytes at `bad` were synced. The rest of
+/// that record need not be sound.
 Result<std::optional<LogOffset>> findWitness(RecordReader& reader, LogOffset bad, LogOffset limit) {
   std::optional<LogOffset> witness;
   const Status searched =

@@ -24,7 +24,7 @@ std::uint64_t leadingNumber(const Path& path) {
   return number;
 }
 
-/// The entries whose names start with a number, in the order of those and then of the names.
+/// The directory's entries whose names start with a number, sorted by number and then by name.
 std::vector<Path> numberedIn(FileSystem& files, const Path& directory) {
   std::vector<Path> paths;
   if (const auto names = files.list(directory)) {
@@ -188,7 +188,7 @@ void Quarantine::dropLog(const Path& log, bool onlyForRoom) {
     if (onlyForRoom && hasRoom(0)) return;
     drop(directory / segmentName(start), onlyForRoom ? kForRoom : "two later logs are kept");
   }
-  // These stay if an operator has put anything there.
+  // The directories stay if an operator has put anything there.
   for (const Path& empty : {directory, log}) static_cast<void>(files_.remove(empty));
 }
 

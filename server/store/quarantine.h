@@ -42,7 +42,7 @@ class Quarantine {
  private:
   [[nodiscard]] Result<Path> nextCutFile(LogOffset offset);
   Status copy(File& file, std::uint64_t position, std::uint64_t size, const SegmentHeader& header);
-  // Oldest first.
+  // Both lists are ordered oldest first.
   [[nodiscard]] std::vector<Path> cutFiles() const;
   [[nodiscard]] std::vector<Path> damagedLogs() const;
   [[nodiscard]] bool hasRoom(std::uint64_t bytes) const;

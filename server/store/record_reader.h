@@ -20,9 +20,9 @@ class RecordReader {
  public:
   struct Walk {
     LogOffset stopped{};                 ///< Before `until` if no valid record starts there.
-    LogOffset vouched{};                 ///< The most that any record passed knew to be synced.
-    LogOffset lastRecordEnd{};           ///< Of the last one that is no marker, else `from`.
-    std::optional<LogOffset> tolerated;  ///< The last that was visited without its entries.
+    LogOffset vouched{};                 ///< The highest synced offset in the headers passed.
+    LogOffset lastRecordEnd{};           ///< Markers do not count. `from` if there is no record.
+    std::optional<LogOffset> tolerated;  ///< The last record visited without its entries.
   };
   /// What makes a record valid. Under kChange, one with damaged entries is visited without any.
   enum class Demand { kWhole, kChange };
@@ -41,7 +41,7 @@ class RecordReader {
   /// valid until the next call.
   Result<std::string_view> fetch(LogOffset offset, std::size_t size, LogOffset until);
 
-  /// Where the read began that the disk has failed, if one has.
+  /// The offset of the read that the disk has failed, if any.
   [[nodiscard]] const std::optional<LogOffset>& unreadable() const { return unreadable_; }
 
   /// How much to ask of fetch() at a time.

@@ -49,7 +49,7 @@ Reserve::Reserve(FileSystem& files, Path file, std::uint64_t bytes)
     : files_(files), path_(std::move(file)), bytes_(bytes) {}
 
 void Reserve::adopt() {
-  // One that is busy with the file leaves the size up to date.
+  // A thread that holds the lock leaves the size up to date.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (lock && !file_ && bytes_ > 0) static_cast<void>(openFile(OpenMode::kExisting));
   if (lock && file_) measure();
@@ -98,7 +98,7 @@ Status Reserve::fillByWriting() {
   if (done) done = file_->sync();
   if (done) return {};
   const std::lock_guard lock(mutex_);
-  static_cast<void>(file_->truncate(std::min(before, held())));  // It is tried again.
+  static_cast<void>(file_->truncate(std::min(before, held())));  // A later fill() tries again.
   measure();
   return done;
 }

@@ -14,17 +14,17 @@ namespace gantry::store {
 /// The file in a data directory that holds a Reserve's space.
 inline constexpr std::string_view kReserveFileName = "reserve";
 
-/// A file system that keeps space of its own in a file, where no other program can take it. A write
-/// that finds the disk full is given a slice of that, and is made again. Unlike a sync, a write
-/// that was refused for space has lost nothing. It must outlive its files.
+/// A file system that keeps space of its own in a file, where no other program can take it. When a
+/// write finds the disk full, a slice of that space is released and the write is retried. Unlike a
+/// sync, a write that was refused for space has lost nothing. The reserve must outlive its files.
 class Reserve final : public FileSystem {
  public:
   /// With `bytes` of 0 it makes no file, and only draws on one that is there.
   Reserve(FileSystem& files, Path file, std::uint64_t bytes);
 
-  /// Takes over what an earlier run, or another that draws on the file, has left.
+  /// Measures the file as an earlier run, or another Reserve that draws on it, has left it.
   void adopt();
-  /// Makes up what is lacking. It waits for the disk.
+  /// Grows the file to its full size. It waits for the disk.
   Status fill();
   /// Gives the file system a slice of the space. False if there is none, or that fails.
   bool releaseSlice();
@@ -46,7 +46,7 @@ class Reserve final : public FileSystem {
   /// Repeats `attempt` while it fails for want of space and some can be given up.
   template <typename Attempt>
   auto drawing(const Attempt& attempt);
-  /// For a file system that cannot set space aside.
+  /// As fill(), for a file system that cannot set space aside.
   Status fillByWriting();
   // These need `mutex_`.
   Status openFile(OpenMode mode);

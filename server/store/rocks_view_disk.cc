@@ -196,23 +196,23 @@ class RocksViewDisk final : public ViewDisk {
       return opened;
     }
     rocksdb::WriteBatch batch(batchBytes(changes));
-    rocksdb::Status status;
     for (const Change& change : changes) {
-      status = change.value ? batch.Put(change.key, *change.value) : batch.Delete(change.key);
+      const rocksdb::Status status =
+          change.value ? batch.Put(change.key, *change.value) : batch.Delete(change.key);
       if (!status.ok()) return translate("write", status);
     }
     std::size_t singlyLeft = kSinglyDiscardedKeys;
     for (const KeyRange& range : discards) {
       if (Status added = discard(range, changes, singlyLeft, batch); !added) return added;
     }
-    if (batch.Count() == 0) return translate("write", status);
+    if (batch.Count() == 0) return {};
 
     // A batch lands in one memtable, and a memtable in one file, which is what makes this atomic.
     rocksdb::WriteOptions options;
     options.disableWAL = true;
     // A full disk leaves the database read-only. If it has to stay so, the write says why.
     db_->Resume().PermitUncheckedError();
-    if (status.ok()) status = db_->Write(options, &batch);
+    rocksdb::Status status = db_->Write(options, &batch);
     if (status.ok()) status = db_->Flush({});
     // RocksDB never resumes after an exceeded quota, so the next commit opens it anew.
     if (isFull(status) && !status.IsNoSpace()) {
@@ -276,7 +276,7 @@ class RocksViewDisk final : public ViewDisk {
     return translate("write", status);
   }
 
-  /// If this fails, readers keep what they have. So they do in openReadOnly().
+  /// If this or openReadOnly() cannot open the database, readers keep the one that they have.
   rocksdb::Status openForWriting() {
     OpenedDatabase db = nullptr;
     rocksdb::Status status = rocksdb::DB::Open(tunedOptions(), directory_, &db);
@@ -307,14 +307,14 @@ class RocksViewDisk final : public ViewDisk {
     while (db.use_count() > 1) std::this_thread::yield();
   }
 
-  /// Null while the views are empty, and the disk has no room to create them.
+  /// The database to read. Null while the views are empty, and the disk has no room to create them.
   Result<Database> reader() const {
     if (closed_) return closed();
     const std::lock_guard lock(mutex_);
     return db_;
   }
 
-  /// RocksDB checks its other files when it opens, but these only when it first reads them.
+  /// RocksDB checks its other files when it opens, but blob files only when it first reads them.
   [[nodiscard]] rocksdb::Status checkBlobFiles() const {
     rocksdb::ColumnFamilyMetaData files;
     db_->GetColumnFamilyMetaData(&files);
@@ -328,7 +328,7 @@ class RocksViewDisk final : public ViewDisk {
     return {};
   }
 
-  /// Returns the key at which to go on, if it is a briefRead() that has given up.
+  /// Returns the key at which to go on, if a scan with briefRead() options has given up.
   Result<std::optional<std::string>> iterate(const KeyRange& range, rocksdb::ReadOptions options,
                                              const KeyVisitor& visit) {
     const Result<Database> db = reader();

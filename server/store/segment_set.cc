@@ -256,7 +256,9 @@ Status SegmentSet::trim(LogOffset offset) {
     std::erase_if(recent_, std::not_fn(kept));
   }
   for (; !doomed_.empty(); doomed_.pop_front()) {
-    if (auto removed = remove(doomed_.front()); !removed) return removed;
+    if (auto removed = files_.remove(pathOf(doomed_.front())); !removed) return removed;
+    // Each removal is synced, since removals that a crash reordered would leave a gap.
+    if (auto synced = files_.syncDirectory(directory_); !synced) return synced;
   }
   return {};
 }
@@ -283,11 +285,6 @@ Status SegmentSet::startOver(std::uint64_t logId, LogOffset begin, Quarantine& q
   quarantine.makeRoom();
   logId_ = logId;
   return add(begin);
-}
-
-Status SegmentSet::remove(LogOffset start) {
-  if (auto removed = files_.remove(pathOf(start)); !removed) return removed;
-  return files_.syncDirectory(directory_);
 }
 
 Error SegmentSet::failedRead(LogOffset segment, LogOffset offset, const Error& failure) {

@@ -46,14 +46,15 @@ class SegmentSet {
   [[nodiscard]] Segment last() const;
   /// The segment that holds `offset`, or kNotFound if that is trimmed. A missing file is damage.
   Result<Segment> find(LogOffset offset);
-  /// The same, but leaves `file` null rather than open it.
+  /// As find(), but leaves `file` null rather than open it.
   Result<Segment> findIfOpen(LogOffset offset);
-  /// Notes damage if a segment's file has been deleted, which reads of an open one do not show.
+  /// Notes damage if a segment's file has been deleted, which reads of an open file do not show.
   void checkNames();
   /// The last of the segments whose files have been found missing.
   [[nodiscard]] std::optional<LogOffset> newestMissing() const;
 
-  /// Durably adds an empty segment. Its presence vouches for all before it, so that must be synced.
+  /// Durably adds an empty segment. Its presence vouches for all before it, so all that must be
+  /// synced first.
   Status add(LogOffset start);
   /// Durably adds an empty file.
   Status mark(const char* name);
@@ -61,13 +62,13 @@ class SegmentSet {
   Status settle();
   /// Deletes the segments that end at or before `offset`.
   Status trim(LogOffset offset);
-  /// As in CommitLog. The set is of no further use.
+  /// As CommitLog::cut() and startOver(). Afterwards the set is of no further use.
   Status cut(LogOffset end, Quarantine& quarantine);
   Status startOver(std::uint64_t logId, LogOffset begin, Quarantine& quarantine);
 
-  /// A kCorruption that says where. The first is kept.
+  /// Makes a kCorruption that names the place. The first such error becomes firstDamage().
   Error damage(LogOffset segment, LogOffset offset, std::string_view cause);
-  /// For a failure of readTwice(): damage if it blames the medium, and otherwise itself.
+  /// Turns a failure of readTwice() into damage() if it blames the medium, or else returns it.
   Error failedRead(LogOffset segment, LogOffset offset, const Error& failure);
   [[nodiscard]] const Error* firstDamage() const { return damaged_ ? &*firstDamage_ : nullptr; }
 
@@ -78,11 +79,9 @@ class SegmentSet {
   };
 
   [[nodiscard]] Path pathOf(LogOffset start) const;
-  /// As find() fails.
+  /// Fails in the same ways as find().
   Result<std::unique_ptr<File>> openSegment(LogOffset start);
   Error noteMissing(LogOffset start);
-  /// Durably, since removals that a crash reordered would leave a gap.
-  Status remove(LogOffset start);
   Status inspect(LogOffset start, std::optional<LogOffset> end);
   /// Needs `mutex_`. Returns the file that had to make room, to be closed outside the lock.
   std::shared_ptr<File> keepOpen(OpenFile open);

@@ -46,8 +46,8 @@ class ViewDisk {
     return std::nullopt;
   }
   /// Makes `changes`, which are sorted by key, and then empties `discards`, however many keys they
-  /// cover. Durable when it returns; a crash keeps all of it or none. One call at a time. One that
-  /// has failed with kResourceExhausted may be repeated.
+  /// cover. Durable when it returns; a crash keeps all of it or none. One call at a time. A commit
+  /// that has failed with kResourceExhausted may be repeated.
   virtual Status commit(const std::vector<Change>& changes,
                         const std::vector<KeyRange>& discards) = 0;
   /// Erases everything. Nothing else may use the disk meanwhile.
@@ -58,7 +58,8 @@ class ViewDisk {
 /// one, since the commit log can rebuild it. On a full disk it can be read, and commits fail until
 /// there is room.
 Result<std::unique_ptr<ViewDisk>> openRocksViewDisk(const Path& directory);
-/// The same for reading only. It changes no file, and fails if the database is missing or damaged.
+/// As openRocksViewDisk(), but for reading only. It changes no file, and fails if the database is
+/// missing or damaged.
 Result<std::unique_ptr<ViewDisk>> inspectRocksViewDisk(const Path& directory);
 
 }  // namespace gantry::store

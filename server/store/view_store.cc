@@ -33,7 +33,7 @@ class MergedSlots {
   MergedSlots(const Slots& newer, const Slots* older, const KeyRange& range)
       : newer_(newer, range), older_(older != nullptr ? Cursor(*older, range) : Cursor()) {}
 
-  /// Null at the end.
+  /// The next slot, or null at the end.
   [[nodiscard]] const Slots::value_type* peek() const {
     if (newer_.done()) return older_.done() ? nullptr : &*older_.at;
     return older_.done() || newer_.at->first <= older_.at->first ? &*newer_.at : &*older_.at;
@@ -46,11 +46,6 @@ class MergedSlots {
       if (!cursor->done() && cursor->at->first == key) ++cursor->at;
     }
     return slot.erased || visit(key, slot.value);
-  }
-
-  void visitRest(const KeyVisitor& visit) {
-    while (peek() != nullptr && visitNext(visit)) {
-    }
   }
 
  private:
@@ -71,7 +66,7 @@ class MergedSlots {
 }  // namespace
 
 struct ViewStore::Layer {
-  /// Creates it if need be, and says whether it did.
+  /// Creates the key's slot if need be, and says whether it did.
   std::pair<Slot&, bool> slotFor(std::string&& key) {
     const std::size_t keyBytes = key.size();
     const auto [at, added] = slots.try_emplace(std::move(key));
@@ -244,7 +239,9 @@ std::optional<std::string> ViewStore::scanLayers(const KeyRange& range, const Ke
 
 void ViewStore::scanRecent(const KeyRange& range, const KeyVisitor& visit) const {
   if (range.begin >= range.end) return;
-  MergedSlots(active_->slots, frozen_ ? &frozen_->slots : nullptr, range).visitRest(visit);
+  MergedSlots recent(active_->slots, frozen_ ? &frozen_->slots : nullptr, range);
+  while (recent.peek() != nullptr && recent.visitNext(visit)) {
+  }
 }
 
 ViewDisk& ViewStore::disk() const { return *disk_; }

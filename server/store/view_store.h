@@ -16,8 +16,8 @@ namespace gantry::store {
 /// The views as one ordered map: changes since the last checkpoint in memory, over a ViewDisk.
 /// The disk therefore never runs ahead of a checkpoint, and writing never waits for it.
 ///
-/// One thread uses it. A read that the disk fails finds nothing and sets health(); the owner must
-/// look at that before it acts on what it read.
+/// One thread uses the store. A read that the disk fails finds nothing and sets health(); the owner
+/// must look at that before it acts on what it read.
 class ViewStore {
  public:
   /// `disk` must outlive the store.

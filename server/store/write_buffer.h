@@ -34,7 +34,8 @@ class WriteBuffer {
 
   /// Fills `out` from one record, or returns false if that is not here.
   bool copy(LogOffset offset, std::span<char> out) const;
-  /// The records from `from` that lie together and end by `until`, or nothing if it is not here.
+  /// The records from `from` that lie together and end by `until`, or nothing if `from` is not
+  /// buffered.
   [[nodiscard]] std::optional<Stretch> copyRecords(LogOffset from, LogOffset until) const;
 
  private:

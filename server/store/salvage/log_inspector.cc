@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kBlockBytes = 4096;
 constexpr std::size_t kIdSearchBytes = 16 << 20;
 
-/// Reads zeros where the disk fails.
+/// A read-only file that reads zeros where the disk fails.
 class ForgivingFile final : public File {
  public:
   static Result<std::shared_ptr<ForgivingFile>> open(FileSystem& files, const Path& path) {
@@ -26,9 +26,10 @@ class ForgivingFile final : public File {
   ForgivingFile(std::unique_ptr<File> file, std::uint64_t size)
       : file_(std::move(file)), size_(size) {}
 
-  /// Fails once the medium has.
+  /// An error once a read has failed because of the medium.
   [[nodiscard]] const Status& medium() const { return medium_; }
-  /// Fails once a read has for another cause. Its zeros then stand for bytes that may be sound.
+  /// An error once a read has failed for another cause. The zeros then stand for bytes that may be
+  /// sound.
   [[nodiscard]] const Status& health() const { return health_; }
 
   Result<std::size_t> readAt(std::uint64_t position, std::span<char> out) override {
@@ -74,7 +75,7 @@ class SegmentWalk {
         synced_(segment.end.value_or(synced)),
         reader_(codec_, segment, limit_) {}
 
-  /// Nothing at the end. It is valid until the next call.
+  /// Returns nothing at the segment's end. The piece is valid until the next call.
   std::optional<Piece> pieceAt(LogOffset offset) {
     Piece piece{.segment = segment_.start, .offset = offset};
     piece.header = codec_.decodeHeader(offset, fetch(offset, kRecordHeaderBytes));
@@ -172,7 +173,7 @@ Result<LogInspector> LogInspector::open(FileSystem& files, Path directory, std::
     if (!log.segments_.empty()) log.segments_.back().end = start;
     log.segments_.push_back({.start = start});
   }
-  // As at a start, the newest says which log this is.
+  // As at a broker's start, the newest segment says which log this is.
   for (auto segment = log.segments_.rbegin(); segment != log.segments_.rend(); ++segment) {
     if (Status read = log.inspectHeader(*segment); !read) return read.error();
   }

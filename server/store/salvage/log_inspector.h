@@ -20,7 +20,7 @@ class LogInspector {
     LogOffset start{};
     std::optional<LogOffset> end;  ///< Absent for the last one.
     std::string fault;             ///< What is wrong with its header, or nothing.
-    bool foreign = false;          ///< It has a valid header, of another log or place.
+    bool foreign = false;          ///< Its header is valid, but of another log or offset.
   };
   /// The piece is valid during the call. A failure stops the walk and is passed on.
   using Visitor = std::function<Status(const Piece&)>;
@@ -29,7 +29,7 @@ class LogInspector {
   /// format, and with kNotFound if there is no segment. `files` must outlive the inspector.
   static Result<LogInspector> open(FileSystem& files, Path directory, std::uint64_t likelyId = 0);
 
-  /// 0 if nothing tells it.
+  /// The log's id, or 0 if nothing shows it.
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] const Path& directory() const { return directory_; }
   /// Oldest first.
@@ -38,7 +38,7 @@ class LogInspector {
   /// Visits pieces that leave no gap, up to the segment's end or a torn tail. The log is known to
   /// have been synced up to `synced`, besides what it shows itself.
   Status walk(const SegmentFile& segment, LogOffset synced, const Visitor& visit) const;
-  /// The bytes there, not verified, as far as the file has them.
+  /// The bytes at `location`, not verified, as far as the file has them.
   [[nodiscard]] Result<std::string> read(Location location) const;
 
  private:
@@ -48,7 +48,7 @@ class LogInspector {
   [[nodiscard]] Result<std::string> readFile(LogOffset segment, std::uint64_t position,
                                              std::size_t size) const;
   Status inspectHeader(SegmentFile& segment);
-  /// For a log with no valid segment header.
+  /// Works out the id of a log with no valid segment header.
   Status deduceId(std::uint64_t likelyId);
 
   FileSystem* files_;

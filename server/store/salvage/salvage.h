@@ -10,7 +10,8 @@
 
 namespace gantry::store {
 
-/// Bytes that hold no valid entry. The lost entry that a repair leaves has a time.
+/// A hole is a run of bytes that holds no valid entry. Unlike the placeholder that a repair leaves
+/// for a lost message, it has no store time.
 inline bool isHole(const Entry& entry) { return entry.lost() && entry.storeTimeMs == 0; }
 
 /// A record of the log, or a stretch in which no record can be made out.
@@ -18,9 +19,9 @@ struct Piece {
   LogOffset segment{};
   LogOffset offset{};
   LogOffset end{};
-  std::optional<RecordHeader> header;      ///< Absent unless it is known to be one record.
+  std::optional<RecordHeader> header;      ///< Absent unless the piece is surely one record.
   std::optional<std::string_view> change;  ///< Absent if it is lost. Empty in a marker.
-  /// Those that verify, and the holes between them, which may each have been several.
+  /// The entries that verify, and the holes between them. A hole may have been several entries.
   std::span<const Entry> entries;
 
   // Only for a damaged piece.
@@ -29,12 +30,12 @@ struct Piece {
   std::span<const Location> corrected;  ///< The entries that verify only after a correction.
 
   [[nodiscard]] bool damaged() const { return !cause.empty(); }
-  /// Whether it is, or has been corrected to be, just what was written.
+  /// Whether the piece is, or has been corrected to be, just what was written.
   [[nodiscard]] bool whole() const;
   [[nodiscard]] std::string_view foundAt(Location location) const;
 };
 
-/// Gets all that can be proved out of damaged bytes.
+/// Recovers from damaged bytes all that checksums can prove.
 class Salvage {
  public:
   explicit Salvage(const RecordCodec& codec) : codec_(codec) {}
@@ -44,11 +45,12 @@ class Salvage {
   void examine(Piece& piece);
 
  private:
-  /// Of the bytes from `from` on, which start with an entry if `aligned`.
+  /// Finds the entries in the bytes from `from` on, which start with an entry if `aligned`.
   void findEntries(std::size_t from, std::size_t size, bool aligned);
   void mendHole(std::size_t from, std::size_t until);
   [[nodiscard]] std::optional<Entry> entryAt(std::size_t at) const;
-  /// For a record whose header is beyond correction, but has kept its change's checksum.
+  /// Rebuilds the header of a record whose header is beyond correction, but has kept its change's
+  /// checksum.
   [[nodiscard]] std::optional<RecordHeader> rebuildHeader(std::size_t size) const;
 
   const RecordCodec& codec_;
