@@ -15,9 +15,9 @@
 
 namespace gantry::etcd {
 
-/// Where the broker pins what it wants stored, and the links to etcd's members pin what they have
-/// read. It makes one series of views out of their reports. For any thread, but to be destroyed on
-/// the broker's.
+/// Thread-safe exchange between the broker's thread and the links to etcd's members: pending writes
+/// go out, and snapshots come in. It merges the snapshots into one series of views. It must be
+/// destroyed on the broker's thread.
 class Board {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
@@ -32,18 +32,18 @@ class Board {
   [[nodiscard]] std::int64_t lease() const { return lease_; }
   void announce(const v1::Presence& presence);
   void withdraw();
-  /// What is to be stored, without a revision.
+  /// The presence that is to be stored, without a revision.
   [[nodiscard]] std::optional<Write> presence() const;
 
   void addSwap(std::int64_t revision, const v1::Roster& roster, std::function<void()> done,
                TimePoint deadline);
   /// Ends the swaps that have timed out, and returns the others, oldest first.
   std::vector<Swap> openSwaps(TimePoint now);
-  /// Comes after the report of the snapshot that came with the swap's answer.
+  /// Ends an answered swap. Call it after reporting the snapshot that came with the swap's answer.
   void endSwap(std::uint64_t id);
 
-  /// To be taken before a read, for its report. It tells a read that was overtaken from an etcd
-  /// that has gone back.
+  /// Take a ticket before a read, and pass it to report(). It tells a read that was overtaken from
+  /// an etcd that has gone back.
   [[nodiscard]] std::uint64_t ticket() const;
   void report(const std::string& member, std::uint64_t ticket, const Snapshot& snapshot);
   void reportLost(const std::string& member);
@@ -56,7 +56,7 @@ class Board {
 
   void publish();
   Result<ha::Coordinator::View> view() const;
-  /// Runs `task` on the broker's thread, unless this is gone by then.
+  /// Runs `task` on the broker's thread, unless the board is gone by then.
   void deliver(std::function<void(const ha::Coordinator::Observer&)> task);
   void endSwapsIf(const std::function<bool(const OpenSwap&)>& ended);
 
@@ -69,7 +69,7 @@ class Board {
   std::optional<Write> presence_;
   std::list<OpenSwap> swaps_;
   std::uint64_t lastSwap_ = 0;
-  std::map<std::string, std::uint64_t> clusters_;  ///< Of each member that is in contact.
+  std::map<std::string, std::uint64_t> clusters_;  ///< The cluster id of each member in contact.
   Snapshot latest_;
   std::uint64_t accepted_ = 0;
   std::optional<std::map<std::string, Entry>> published_;

@@ -30,7 +30,7 @@ class Client {
   Result<Snapshot> exchange(const std::optional<Write>& write);
   /// Succeeds too if the lease exists.
   Status grant(std::int64_t lease, std::chrono::seconds ttl);
-  /// These two succeed too if it does not.
+  /// renew() and revoke() succeed too if the lease does not exist.
   Status renew(std::int64_t lease);
   Status revoke(std::int64_t lease);
 
@@ -46,7 +46,7 @@ class Client {
   class Call;
 
   Status attempt(const std::function<grpc::Status(grpc::ClientContext*)>& rpc);
-  /// Takes up renewed TLS files. Ones that cannot be read may be half written, and change nothing.
+  /// Takes up renewed TLS files. Files that cannot be read may be half written, and change nothing.
   void reloadTlsFiles();
   grpc::Status authenticate();
   [[nodiscard]] Error explain(const grpc::Status& status) const;
@@ -57,7 +57,7 @@ class Client {
   std::shared_ptr<grpc::Channel> channel_;
   Clock::time_point nextReload_;
   bool authenticated_ = false;
-  /// What the last refused Authenticate said, and until when that stands for another.
+  /// What the last refused Authenticate said, and until when it is returned without a new call.
   grpc::Status refusal_;
   Clock::time_point refusedUntil_;
 

@@ -45,7 +45,7 @@ Result<std::vector<Endpoint>> endpointsOf(const Options& options) {
   if (options.username.empty() && !options.password.empty()) {
     return invalid("etcdPassword is set without etcdUsername");
   }
-  // Not quoted, for the password in it.
+  // The error does not quote the endpoints, which may hold a password.
   if (options.endpoints.find('@') != std::string::npos) {
     return invalid("etcdEndpoints cannot hold credentials. Set etcdUsername and etcdPassword");
   }

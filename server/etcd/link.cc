@@ -5,7 +5,7 @@
 namespace gantry::etcd {
 namespace {
 
-/// The least that etcd grants with its default election timeout.
+/// The shortest lease that etcd grants with its default election timeout.
 constexpr std::chrono::seconds kLeaseTtl(2);
 constexpr std::chrono::milliseconds kRenewalInterval(400);
 
@@ -66,7 +66,8 @@ void Link::watch() {
 }
 
 Status Link::round() {
-  // A member that does not answer ends the round. One that refuses a step may allow the others.
+  // A member that does not answer ends the round. A member that refuses a step may allow the
+  // others.
   Status trouble;
   const auto silent = [&](const Status& status) {
     if (!status) trouble = status;

@@ -16,8 +16,8 @@ namespace gantry::etcd {
 /// member has a link and all of them work at once, as everything that they do may be repeated. So a
 /// member that is dead, frozen or cut off delays nothing, and no timeout has to be short.
 ///
-/// A link reads the keys at each renewal of the lease. Its watch only makes it read sooner, so one
-/// that is stale or has been overtaken by compaction hides nothing.
+/// A link reads the keys at each renewal of the lease. Its watch only makes it read sooner, so a
+/// watch that is stale or has been overtaken by compaction hides nothing.
 class Link {
  public:
   /// `board` must outlive this. After leave(), `left` tells whether this link revoked the lease.
@@ -25,7 +25,7 @@ class Link {
   /// Cancels what is under way.
   ~Link();
 
-  /// The board has changed, or etcd has.
+  /// Starts a round at once, because the board or etcd has changed.
   void wake();
   /// Stops renewing the lease, and revokes it.
   void leave();

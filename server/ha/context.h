@@ -17,11 +17,11 @@ using store::LogOffset;
 
 /// Each end of a Follow stream is heard from this often.
 inline constexpr std::int64_t kHeartbeatMs = 200;
-/// How often the passing of time is looked at.
+/// How often a replica checks its timeouts.
 inline constexpr std::int64_t kTickMs = 50;
 /// A master whose thread or disk has been stuck for this long is replaced.
 inline constexpr std::int64_t kHungMs = 10'000;
-/// How long a master with a fixed role serves on the last word of a slave or of a name server. A
+/// How long a master with a fixed role serves after last hearing from a slave or a name server. A
 /// replica that is promoted in its place waits as long.
 inline constexpr std::int64_t kLeaseMs = 3000;
 /// A steady time before any other, from which lengths of time can still be counted.
@@ -43,7 +43,7 @@ struct Context {
   [[nodiscard]] broker::ReplicatedLog& replicatedLog() const { return broker.replica().log(); }
   [[nodiscard]] const broker::Storage& storage() const { return replicatedLog().storage(); }
   [[nodiscard]] const store::CommitLog& log() const { return journal().log(); }
-  /// The last one in the log.
+  /// The last epoch in the log.
   [[nodiscard]] const v1::Epoch& epoch() const { return journal().state().epoch(); }
   [[nodiscard]] bool logEmpty() const { return log().end() == log().begin(); }
   /// Whether the disk has records, even if they cannot be opened.

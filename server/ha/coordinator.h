@@ -17,7 +17,7 @@ class Coordinator {
   /// The group's keys at one moment.
   struct View {
     std::optional<v1::Roster> roster;
-    std::int64_t revision = 0;  ///< Of the roster's last change, or 0 if there is none.
+    std::int64_t revision = 0;  ///< Of the roster's last change, or 0 without a roster.
     std::vector<v1::Presence> present;
   };
   /// Gets the first view and each later one, in order, though it may miss some between. It gets

@@ -25,7 +25,7 @@ const v1::Roster::Member* findMember(const v1::Roster& roster, std::uint64_t id)
   return found == roster.members().end() ? nullptr : &*found;
 }
 
-/// Whether both are of one epoch, and `one` is the older.
+/// Whether both rosters are of one epoch, and `one` is the older.
 bool precedes(const v1::Roster& one, const v1::Roster& other) {
   // A roster that names a successor has no id.
   const bool sameEpoch =
@@ -126,7 +126,7 @@ void Election::judgeView() {
   }
 }
 
-// Following the wrong one is harmless, for a follower checks its master's epoch.
+// Following the wrong master is harmless, for a follower checks its master's epoch.
 void Election::saw(const std::vector<v1::Replica>& replicas) {
   fixed_.clear();
   std::uint64_t highest = settledEpoch_;
@@ -153,8 +153,6 @@ const v1::Presence* Election::presenceOf(std::uint64_t id) const {
   return found == view_->present.end() ? nullptr : &*found;
 }
 
-bool Election::present(std::uint64_t id) const { return view_ && presenceOf(id) != nullptr; }
-
 // A committed record is on every in-sync replica, and damage is taken to hit only one of them. A
 // power cut under ASYNC_FLUSH may hit any number.
 Election::Proof Election::proofOf(const v1::Presence& candidate) const {
@@ -167,7 +165,7 @@ Election::Proof Election::proofOf(const v1::Presence& candidate) const {
       if (!other->has_unproven() || rankOf(*other) > rankOf(candidate)) return Proof::kLacking;
       synced += other->unproven().unsynced() ? 0 : 1;
     } else {
-      // One that is back under another id has no log to compare with. Another member that has
+      // A member that is back under another id has no log to compare with. Another member that has
       // moved to its address is no sign of that.
       awaited |= std::ranges::none_of(view_->present, [&](const v1::Presence& up) {
         const v1::Roster::Member* known = findMember(*roster_, up.id());
@@ -216,7 +214,7 @@ std::optional<LeaderGrant> Election::claim(const Follower& follower, std::uint64
     forcedUntilMs_ = kLongAgo;
     return grant;
   }
-  if (maySwap() && present(self) && fixedMaster() == nullptr &&
+  if (maySwap() && presenceOf(self) != nullptr && fixedMaster() == nullptr &&
       (roster_ != nullptr ? maySucceed(follower) : mayFound(follower))) {
     bid(highestEpoch);
   }
@@ -227,7 +225,8 @@ bool Election::anyHasLog() const {
   return context_.hasLog() || std::ranges::any_of(view_->present, &v1::Presence::has_log);
 }
 
-// Without a roster, only a running master knows which logs are complete. It stores its own again.
+// Without a roster, only a running master knows which logs are complete. That master stores its own
+// roster again.
 bool Election::mayFound(const Follower& follower) const {
   if (context_.nowMs() < forcedUntilMs_) return true;
   return !follower.hasMaster() && !anyHasLog() && fixed_.empty() &&

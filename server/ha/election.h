@@ -8,8 +8,8 @@
 
 namespace gantry::ha {
 
-/// Elected roles: the roster in the coordinator names the master. It acts on views alone, never on
-/// what a swap was answered, and clocks decide only when to try.
+/// Elected roles: the roster in the coordinator names the master. An election acts on views alone,
+/// never on the answer to a swap, and clocks decide only when to try.
 class Election final : public LeaderPolicy {
  public:
   Election(const Context& context, Coordinator& coordinator, std::uint64_t seed);
@@ -18,7 +18,8 @@ class Election final : public LeaderPolicy {
   /// The name servers' list, which tells where the master is while there is no view, and shows
   /// replicas with fixed roles.
   void saw(const std::vector<v1::Replica>& replicas);
-  /// Keeps the presence in step with the replica. While it is `settled`, its log's end is no news.
+  /// Keeps the presence in step with the replica. While the replica is `settled`, a change of its
+  /// log's end is not announced.
   void announce(bool settled, std::uint64_t highestEpoch);
 
   std::optional<LeaderGrant> claim(const Follower& follower, std::uint64_t highestEpoch) override;
@@ -38,8 +39,8 @@ class Election final : public LeaderPolicy {
   /// What the other in-sync replicas show of a log that is unproven.
   enum class Proof {
     kLacking,   ///< Another log is better, or too few can be compared.
-    kSome,      ///< It is the best of enough logs, though not all are up.
-    kComplete,  ///< It is the best of all that are left.
+    kSome,      ///< The best of enough logs, though not all replicas are up.
+    kComplete,  ///< The best of all logs that are left.
   };
 
   /// Decides whether the view's roster counts, and what follows from it.
@@ -48,7 +49,6 @@ class Election final : public LeaderPolicy {
   [[nodiscard]] std::uint64_t knownEpoch() const;
   /// A master with a fixed role that is not behind this group's epochs, or null.
   [[nodiscard]] const v1::Replica* fixedMaster() const;
-  [[nodiscard]] bool present(std::uint64_t id) const;
   [[nodiscard]] const v1::Presence* presenceOf(std::uint64_t id) const;
   [[nodiscard]] bool inSync() const;
   [[nodiscard]] Proof proofOf(const v1::Presence& candidate) const;
@@ -65,9 +65,9 @@ class Election final : public LeaderPolicy {
   Coordinator& coordinator_;
   std::mt19937_64 random_;
   std::optional<Coordinator::View> view_;  ///< Absent while the coordinator is out of reach.
-  /// The view's, unless that is older than what replicas know: then etcd has been put back.
+  /// The view's roster. Null if that is older than what replicas know, as after a restore of etcd.
   const v1::Roster* roster_ = nullptr;
-  v1::Roster latest_;               ///< The last that has counted.
+  v1::Roster latest_;               ///< The last roster that was accepted.
   std::vector<v1::Replica> fixed_;  ///< Registered under this group's name, with fixed roles.
   bool settled_ = false;
   bool masterHasView_ = false;

@@ -48,8 +48,8 @@ void Feed::poll(bool inSync) {
       ship(std::move(stretch));
     }
   }
-  // When no more records follow to say so, the last commit goes out at once. A slave that stands in
-  // for this master shows only what it knows to be committed.
+  // When no more records follow to say so, the last commit goes out at once. A slave that loses
+  // this master shows only what it knows to be committed.
   const bool lastCommit = toldCommitted_ < shipped_ && context_.journal().committed() >= shipped_;
   if (open() && !peer_->backlogged() &&
       (lastCommit || context_.nowMs() - wroteMs_ >= kHeartbeatMs)) {
@@ -66,16 +66,12 @@ void Feed::welcome(LogOffset shippable) {
 
 void Feed::copyInBackground(LogOffset until) {
   copying_ = true;
-  const auto stretch = std::make_shared<std::optional<Result<store::Stretch>>>();
-  context_.background.run(
-      Background::Urgency::kNormal,
-      [stretch, &log = context_.log(), from = shipped_, until] {
-        stretch->emplace(log.copyRecords(from, until, true));
-      },
-      [stretch, self = shared_from_this()] {
-        self->copying_ = false;
-        if (self->open()) self->ship(std::move(**stretch));
-      });
+  context_.background.compute([&log = context_.log(), from = shipped_,
+                               until] { return log.copyRecords(from, until, true); },
+                              [self = shared_from_this()](Result<store::Stretch> stretch) {
+                                self->copying_ = false;
+                                if (self->open()) self->ship(std::move(stretch));
+                              });
 }
 
 void Feed::ship(Result<store::Stretch> stretch) {

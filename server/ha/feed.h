@@ -33,7 +33,7 @@ class Feed : public std::enable_shared_from_this<Feed> {
     return context_.nowMs() - heardMs_ <= context_.options.lagLimit.count();
   }
   [[nodiscard]] std::int64_t heardMs() const { return heardMs_; }
-  /// Absent until the slave has made its log fit.
+  /// How far the slave has confirmed the log. Absent until it has cut its own log to fit.
   [[nodiscard]] std::optional<LogOffset> confirmed() const { return confirmed_; }
   /// What the slave's disk will have left once it has the master's whole log.
   [[nodiscard]] broker::Room room() const {

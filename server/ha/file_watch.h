@@ -10,7 +10,7 @@ namespace gantry::ha {
 /// and makes the quarantine give way to a disk that runs short.
 class FileWatch {
  public:
-  /// No task of `background` may finish after it is destroyed.
+  /// No task of `background` may finish after the watch is destroyed.
   FileWatch(broker::Broker& broker, store::FileSystem& files, Background& background);
 
  private:

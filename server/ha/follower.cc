@@ -9,9 +9,9 @@
 namespace gantry::ha {
 namespace {
 
-/// After a failure that the next attempt would most likely meet again.
+/// The pause after a failure that the next attempt would most likely meet again.
 constexpr std::int64_t kLongPauseMs = 1000;
-/// Without the count of free bytes, which would make news of each attempt.
+/// Omits the count of free bytes, or each attempt would be logged as a new failure.
 constexpr const char* kDiskIsFull = "this replica's disk is full. Free some space";
 
 }  // namespace
@@ -29,7 +29,7 @@ void Follower::allowLoss() {
 }
 
 Status Follower::poll() {
-  // The terms on which it was welcomed were those for a sound log.
+  // Damage found since the welcome voids the alignment, which assumed a sound log.
   if (hasMaster() && context_.healing.damage() != nullptr && !(cut_ && cut_->setsAside)) {
     hangUp("", 0);
   }
@@ -137,7 +137,7 @@ Status Follower::makeLogFit() {
     }
     if (startsOver && hadRecords) {
       logWarning("this replica has dropped its log, and copies its master's afresh");
-      hangUp("", 0);  // The master knows it by its former id.
+      hangUp("", 0);  // The master knows this replica by its former id.
       return {};
     }
     if (cut_ && !startsOver) {
@@ -184,7 +184,8 @@ void Follower::append(const v1::FollowResponse::Records& records) {
     if (hadSegments && segments.front().log_offset() != oldest) journal.requestCheckpoint();
     if (!appended) return hangUp(appended.error().message(), kLongPauseMs);
   }
-  // No further: a later master's records may take the place of those that have yet to come.
+  // Commits stop at this log's end: a later master's records may take the place of those that have
+  // yet to come.
   context_.replicatedLog().limitCommits(
       std::min(LogOffset{records.committed()}, journal.log().end()));
 }

@@ -22,8 +22,7 @@ store::Path lostExtentPath(const broker::Broker& broker) {
 
 bool Healing::poll() {
   const bool damaged = damage() != nullptr;
-  const bool blank = broker_.replica().log().storage().blank;
-  const bool newlyBlank = !std::exchange(wasBlank_, blank) && blank;
+  const bool newlyBlank = !std::exchange(wasBlank_, blank()) && blank();
   if (newlyBlank) remains_ = readRemains();
   if (!std::exchange(reported_, damaged) && damaged) logError(trouble());
   return newlyBlank;
@@ -81,7 +80,7 @@ Healing::Remains Healing::readRemains() const {
 
 std::uint64_t Healing::logId() const {
   const store::CommitLog& log = broker_.journal().log();
-  if (broker_.replica().log().storage().blank) return remains_.logId;
+  if (blank()) return remains_.logId;
   return log.end() == log.begin() ? 0 : log.id();
 }
 
@@ -104,10 +103,10 @@ void Healing::openWithoutTail(std::uint64_t logId) {
   const bool noted = earlier && earlier->logId == logId && earlier->synced >= extent->synced;
   if ((!noted && !evidence.save(*extent)) || !file.save({logId, extent->begin})) return;
   const std::string lost = damage()->message();
-  if (broker_.replica().reopen(std::nullopt) && !broker_.replica().log().storage().blank) {
+  if (broker_.replica().reopen(std::nullopt) && !blank()) {
     logWarning(lost + ". This master waits for a slave to copy that back from");
   } else {
-    static_cast<void>(file.save(*extent));  // It has other damage, for which it is refused anyway.
+    static_cast<void>(file.save(*extent));  // The log has other damage, and is refused anyway.
   }
 }
 
@@ -138,7 +137,7 @@ std::uint64_t Healing::ownBytes() const {
 
 Status Healing::prepare(const v1::FollowResponse::Welcome& master) {
   if (damage() == nullptr) return {};
-  if (broker_.replica().log().storage().blank && !remains_.read) {
+  if (blank() && !remains_.read) {
     remains_ = readRemains();
     if (!remains_.read) return remains_.read;
   }
@@ -160,7 +159,7 @@ Status Healing::prepare(const v1::FollowResponse::Welcome& master) {
 Alignment Healing::align(const v1::FollowResponse::Welcome& master) const {
   const broker::LogCut startOver{store::LogOffset{master.log_begin()}, master.log_id(),
                                  /*setsAside=*/true};
-  if (!broker_.replica().log().storage().blank) {
+  if (!blank()) {
     return {startOver, ha::align(broker_.replica().log(), master).losesCommitted};
   }
   if (remains_.logId != 0 && remains_.logId != master.log_id()) return {startOver, true};

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "server/broker/broker.h"
+#include "server/broker/journal/journal.h"
+#include "server/broker/journal/replicated_log.h"
 #include "server/ha/file_watch.h"
 #include "server/ha/history.h"
 #include "server/ha/scrubber.h"
@@ -33,13 +35,13 @@ class Healing {
   /// Call it when the log has been cut.
   void cut() { scrubber_.restart(); }
 
-  /// Null if the log is not known to be damaged.
+  /// The log's damage, or null if none is known.
   [[nodiscard]] const Error* damage() const { return broker_.journal().log().damage(); }
-  /// Says that, and what becomes of it. Empty if there is no damage.
+  /// Describes the damage and its remedy. Empty if there is no damage.
   [[nodiscard]] std::string trouble() const;
-  /// Of the log on disk, blank or not. 0 if it is empty or nothing tells it.
+  /// The id of the log on disk, even if it cannot be opened. 0 if it is empty or the id is unknown.
   [[nodiscard]] std::uint64_t logId() const;
-  /// The last that a log which cannot be opened has. Its number is at least 1.
+  /// The last epoch of a log that cannot be opened. Its number is at least 1.
   [[nodiscard]] v1::Epoch lastEpoch() const;
   /// For a blank journal, of a master that will not lead before it has copied back from a slave. If
   /// commits waited for slaves, and the log with this id lacks only a tail that no checkpoint
@@ -57,21 +59,22 @@ class Healing {
  private:
   /// What can be read of a log that cannot be opened.
   struct Remains {
-    Status read;  ///< A failure that may pass has hidden some of it.
+    Status read;  ///< An error if a transient failure has hidden some of the log.
     std::uint64_t logId = 0;
     std::deque<v1::Epoch> epochs;
     /// The parts of the log in which `epochs` may lack some.
     std::vector<std::pair<store::LogOffset, store::LogOffset>> unread;
-    store::LogOffset begin{};  ///< Of the part that was read.
+    store::LogOffset begin{};  ///< The bounds of the part that was read.
     store::LogOffset end{};
     /// The end of the last record that clients may miss, committed or not, readable or not.
     store::LogOffset changedEnd{};
-    store::LogOffset
-        committed{};  ///< The end of the last committed record that clients would miss.
+    /// The end of the last committed record that clients would miss.
+    store::LogOffset committed{};
   };
 
+  [[nodiscard]] bool blank() const { return broker_.replica().log().storage().blank; }
   [[nodiscard]] Remains readRemains() const;
-  /// Of the log's segments, which the quarantine deletes if their copy needs the room.
+  /// The size of the log's segments, which the quarantine deletes if their copy needs the room.
   [[nodiscard]] std::uint64_t ownBytes() const;
 
   broker::Broker& broker_;

@@ -17,7 +17,7 @@ class Identity {
   Identity(store::FileSystem& files, store::Path directory, std::uint64_t seed)
       : files_(files), directory_(std::move(directory)), random_(seed) {}
 
-  /// 0 until it is loaded.
+  /// 0 until the id is loaded.
   [[nodiscard]] std::uint64_t id() const { return id_; }
 
   /// Takes the stored id if it belongs to this log, and otherwise a new one. A `fragile` replica
@@ -40,9 +40,9 @@ class Identity {
   /// Whether the log may have lost its end. That is so after every start, since a lost end can look
   /// like records that were never written.
   [[nodiscard]] bool unproven() const { return unproven_; }
-  /// Whether it is unproven after an unclean stop that may have taken confirmed records.
+  /// Whether the log is unproven after an unclean stop that may have taken confirmed records.
   [[nodiscard]] bool unsynced() const { return unsynced_; }
-  /// Call it whenever the log has been opened.
+  /// Looks for recovery's mark of a torn tail. Call it whenever the log has been opened.
   void noticeTear();
   /// Call it once the log is known to have all that is committed.
   void prove();

@@ -118,26 +118,23 @@ bool Inquiry::shownBy(std::uint64_t replica) const {
   });
 }
 
-const std::string* Inquiry::ahead() const {
+template <typename Value>
+const std::string* Inquiry::highest(Value Answer::*field, Value floor) const {
   const std::string* best = nullptr;
-  LogOffset end = context_.log().end();
   for (const auto& [address, peer] : peers_) {
-    if (!peer.answer || peer.answer->lostEnd <= end) continue;
+    if (!peer.answer || (*peer.answer).*field <= floor) continue;
     best = &address;
-    end = peer.answer->lostEnd;
+    floor = (*peer.answer).*field;
   }
   return best;
 }
 
+const std::string* Inquiry::ahead() const {
+  return highest(&Answer::lostEnd, context_.log().end());
+}
+
 const std::string* Inquiry::later() const {
-  const std::string* best = nullptr;
-  std::uint64_t epoch = context_.epoch().number();
-  for (const auto& [address, peer] : peers_) {
-    if (!peer.answer || peer.answer->epoch <= epoch) continue;
-    best = &address;
-    epoch = peer.answer->epoch;
-  }
-  return best;
+  return highest(&Answer::epoch, context_.epoch().number());
 }
 
 }  // namespace gantry::ha

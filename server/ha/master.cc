@@ -118,7 +118,7 @@ Result<std::shared_ptr<Feed>> Master::admit(const v1::FollowRequest::Hello& hell
   if (slave.feed) slave.feed->end(farewell("the slave has connected again"));
   slave.address = hello.address();
   slave.forgotten = slave.trusted = false;
-  slave.confirmed = {};  // It may have lost some since.
+  slave.confirmed = {};  // The slave may have lost records since.
   slave.feed = std::make_shared<Feed>(context_, std::move(peer));
   slave.formatLevel = formatLevel;
   slave.seenMs = slave.heardMs = context_.nowMs();
@@ -266,7 +266,7 @@ void Master::reviewFormat() const {
   if (context_.journal().state().formatLevel() >= broker::kNewestFormatLevel) return;
   broker::FormatObstacle obstacle{olderPresent_, context_.nowMs() < gatheringUntilMs_};
   for (const auto& [id, slave] : slaves_) {
-    // One that is away may be having its upgrade undone.
+    // A slave that is away may be having its upgrade undone.
     const bool reads = slave.connected() && slave.formatLevel >= broker::kNewestFormatLevel;
     const bool givenUp = !slave.inSync && context_.nowMs() - slave.seenMs >= kGivenUpMs;
     if (reads || givenUp) continue;
@@ -335,13 +335,12 @@ void Master::reviewStall() {
     return fences(entry.second) || (pinned(entry.second) && overdue(entry.second));
   });
   if (std::ranges::none_of(slaves_, [this](auto& entry) { return overdue(entry.second); })) {
-    stalledSinceMs_.reset();
-    return;
+    return stalledSinceMs_.reset();
   }
   if (!stalledSinceMs_) stalledSinceMs_ = context_.nowMs();
   if (!context_.elects || !canStore_ || context_.nowMs() - *stalledSinceMs_ < kResignMs) return;
   for (const auto& [id, slave] : slaves_) {
-    // One that is still working through the log is only slow.
+    // A slave that is still working through the log is only slow.
     const bool heard = slave.connected() && slave.feed->heard();
     if (slave.inSync && slave.present && !heard && overdue(slave)) successor_ = id;
   }
@@ -512,7 +511,7 @@ void Master::describe(v1::DescribeReplicaResponse& response) const {
     v1::DescribeReplicaResponse::Slave& described = *response.add_slaves();
     described.set_address(slave.address);
     described.set_connected(slave.connected());
-    // One that is kept in the set only for want of another is no copy to rely on.
+    // A slave that is kept in the in-sync set only for want of another is no copy to rely on.
     described.set_in_sync(slave.inSync && slave.connected() && keepsUp(slave) &&
                           slave.feed->confirmed());
     if (slave.connected()) described.set_lag_bytes(context_.log().end() - slave.confirmed);

@@ -13,9 +13,10 @@
 
 namespace gantry::ha {
 
-/// One epoch of this replica: its slaves, which of them are in sync, and so what is committed.
+/// This replica as the master of one epoch: its slaves, which of them are in sync, and so what is
+/// committed.
 ///
-/// It changes the roster only by proposing another and waiting until one is stored. Meanwhile
+/// A master changes the roster only by proposing another and waiting until one is stored. Meanwhile
 /// commits wait for the slaves of both, since either may be the one that picks the next master.
 ///
 /// With fixed roles an operator may have promoted any slave that is silent, which a name server
@@ -34,17 +35,18 @@ class Master {
                                       std::shared_ptr<Feed::Writer> peer);
   /// Looks at the slaves, and may make a proposal.
   void review();
-  /// Commits what the slaves allow, and ships. Call it once the broker's duty fits the roster.
+  /// Commits what the slaves allow, and ships. Call it once the broker's serving mode fits the
+  /// roster.
   void advance();
 
   [[nodiscard]] const v1::Roster& roster() const { return roster_; }
-  /// It stays the same until stored() is called.
+  /// The roster that waits to be stored, if any. It stays the same until stored() is called.
   [[nodiscard]] const std::optional<v1::Roster>& proposal() const { return proposal_; }
   /// The stored roster has changed, so that the proposal can no longer take effect.
   void stored(v1::Roster roster);
   /// Who is alive, or null while rosters cannot be stored. Only for a group that elects.
   void sawPresent(const std::vector<v1::Presence>* present);
-  /// As in Node.
+  /// As Node::needsNameServer() and Node::heardNameServer().
   [[nodiscard]] bool needsNameServer() const;
   void heardNameServer(std::int64_t askedMs);
   /// An operator's word that no slave has been promoted. It holds until that slave or a name server
@@ -55,7 +57,7 @@ class Master {
   [[nodiscard]] Result<std::uint64_t> chooseSuccessor(const std::string& address) const;
   /// Whether every slave that keeps up has confirmed the whole log.
   [[nodiscard]] bool slavesHaveAll() const;
-  /// Whether this one has.
+  /// Whether this slave has confirmed the whole log.
   [[nodiscard]] bool hasAll(std::uint64_t slave) const;
   /// Proposes a roster that names `successor`.
   void offer(std::uint64_t successor) { successor_ = successor; }
@@ -74,7 +76,7 @@ class Master {
     return stalledSinceMs_.has_value() || fenced_ || !context_.journal().space().lastWrite();
   }
   [[nodiscard]] bool takesSends() const { return alone_ || inSync_ >= minInSync_; }
-  /// Why it is stalled or takes no sends, or nothing.
+  /// Why the master is stalled or takes no sends, or an empty string.
   [[nodiscard]] std::string trouble() const;
   void describe(v1::DescribeReplicaResponse& response) const;
 
@@ -86,7 +88,7 @@ class Master {
     std::int64_t caughtUpMs = kLongAgo;
     std::int64_t seenMs = 0;        ///< When it was last connected, or else when this epoch began.
     std::int64_t heardMs = 0;       ///< When it last spoke, or else when this epoch began.
-    std::uint32_t formatLevel = 0;  ///< The highest that it said it can read.
+    std::uint32_t formatLevel = 0;  ///< The highest level that it can read.
     bool inSync = false;            ///< In the stored roster.
     bool joining = false;           ///< It keeps up, and is waited for so that it can be added.
     bool awaited = false;
@@ -100,11 +102,11 @@ class Master {
   [[nodiscard]] bool synchronous() const { return context_.epoch().synchronous(); }
   [[nodiscard]] bool keepsUp(const Slave& slave) const;
   [[nodiscard]] bool overdue(const Slave& slave) const;
-  /// Whether it is silent, and only a name server can tell that it has not been promoted.
+  /// Whether the slave is silent, and only a name server can tell that it has not been promoted.
   [[nodiscard]] bool suspect(const Slave& slave) const;
-  /// Whether commits must wait for it until a name server has answered.
+  /// Whether commits must wait for the slave until a name server has answered.
   [[nodiscard]] bool pinned(const Slave& slave) const;
-  /// Whether it is suspect, and no name server has answered lately.
+  /// Whether the slave is suspect, and no name server has answered lately.
   [[nodiscard]] bool fences(const Slave& slave) const;
   void listen(Slave& slave) const;
   void reviewStall();
@@ -117,8 +119,8 @@ class Master {
   [[nodiscard]] v1::Roster wishedRoster() const;
   void chooseAwaited();
   void redirectReads() const;
-  /// Keeps the log within the disks of the slaves that commits cannot do without. One that had to
-  /// refuse a record would never get the trim behind it.
+  /// Keeps the log within the disks of the slaves that commits cannot do without. A slave that had
+  /// to refuse a record would never get the trim behind it.
   void keepWithinSlaves() const;
 
   const Context& context_;
@@ -132,15 +134,15 @@ class Master {
   bool canStore_ = true;
   bool alone_ = false;
   bool fenced_ = false;
-  std::int64_t nameServerMs_ = kLongAgo;  ///< When the last question that one answered was asked.
+  std::int64_t nameServerMs_ = kLongAgo;  ///< When the last answered ping was sent.
   std::uint64_t successor_ = 0;
   std::size_t inSync_ = 1;
   std::size_t minInSync_ = 1;
   std::optional<std::int64_t> stalledSinceMs_;
   LogOffset flushed_{};
-  std::int64_t diskAliveMs_;  ///< When the disk was last seen to be idle, or to get on.
+  std::int64_t diskAliveMs_;  ///< When the disk was last seen to be idle, or to make progress.
   std::int64_t reviewedMs_;
-  /// Until then the set keeps its minimum, also with fixed roles.
+  /// Until then the in-sync set keeps its minimum, also with fixed roles.
   std::int64_t waryUntilMs_ = kLongAgo;
   std::int64_t reviewDueMs_ = kLongAgo;
 };

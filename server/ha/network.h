@@ -17,7 +17,7 @@ class Network {
     virtual ~Link() = default;
     virtual void write(v1::FollowRequest request) = 0;
   };
-  /// They run on the broker's thread, never within a call, and may destroy their link.
+  /// The handlers run on the broker's thread, never within a call, and may destroy their link.
   struct Handlers {
     std::function<void(const v1::FollowResponse&)> onMessage;
     std::function<void(const std::string& why)> onClosed;

@@ -17,9 +17,10 @@ namespace {
 
 using broker::ServingMode;
 
-/// How long a slave is without a master before it lends messages. An election is given time.
-constexpr std::int64_t kStandInMs = 1000;
-constexpr std::int64_t kElectedStandInMs = 5000;
+/// How long a slave is without a master before it delivers messages itself. An election is given
+/// time.
+constexpr std::int64_t kMasterlessAfterMs = 1000;
+constexpr std::int64_t kElectedMasterlessAfterMs = 5000;
 constexpr std::int64_t kHandoverMs = 3000;
 constexpr std::int64_t kPromotionMs = 6000;
 constexpr std::int64_t kForgettingMs = 6000;
@@ -30,7 +31,8 @@ void answer(const Reply<v1::Done>& reply, const Status& status) {
   if (reply) reply(status ? v1::Done() : wire::refusal<v1::Done>(status.error()));
 }
 
-/// At any time it has a master, a follower, or a mandate that waits for the broker to be reopened.
+/// At any time a node has a Master, a Follower, or a LeaderGrant that waits for the broker to be
+/// reopened.
 class ReplicaNode final : public Node {
  public:
   ReplicaNode(const Options& options, Environment environment)
@@ -63,7 +65,7 @@ class ReplicaNode final : public Node {
 
   Status loadIdentity() { return identity_.load(context_.log().id(), fragile()); }
 
-  /// For a blank journal, which it may open after all. The node is then of no further use.
+  /// Tries to open a blank journal's log without its lost tail. The node is then of no further use.
   void openWithoutTail() {
     const std::uint64_t logId = staticLeader_ ? staticLeader_->rosterFile().crashedWithSlave() : 0;
     if (logId != 0) healing_.openWithoutTail(logId);
@@ -85,7 +87,7 @@ class ReplicaNode final : public Node {
   }
 
   std::int64_t poll() override {
-    steer();  // Before, so that what slaves have confirmed is delivered in this round.
+    steer();  // First, so that what slaves have confirmed is delivered in this round.
     broker_.poll();
     steer();
     if (!health()) return kNever;
@@ -254,7 +256,7 @@ class ReplicaNode final : public Node {
     describeSelf();
   }
 
-  /// Whether this master has been promoted, and the lease of the one before may not have ended.
+  /// Whether this master has been promoted, and its predecessor's lease may not have ended.
   [[nodiscard]] bool awaitsPredecessor() const { return master_ && servesFromMs_.has_value(); }
 
   [[nodiscard]] bool fragile() const {
@@ -299,12 +301,12 @@ class ReplicaNode final : public Node {
   void steerMaster() {
     if (handover_) steerHandover();
     // Twice: the master must see the latest roster first, and its proposal should not wait.
-    bool upheld = leaderPolicy_->renew(*master_);
-    if (upheld) {
+    bool renewed = leaderPolicy_->renew(*master_);
+    if (renewed) {
       master_->review();
-      upheld = leaderPolicy_->renew(*master_);
+      renewed = leaderPolicy_->renew(*master_);
     }
-    if (!upheld) stepDown();
+    if (!renewed) stepDown();
   }
 
   void steerHandover() {
@@ -340,10 +342,7 @@ class ReplicaNode final : public Node {
     if (leaving_) return;
     highestEpoch_ = std::max(highestEpoch_, leaderPolicy_->settledEpoch());
     if (!context_.storage().blank) grant_ = leaderPolicy_->claim(*follower_, highestEpoch_);
-    if (grant_) {
-      follower_.reset();
-      return;
-    }
+    if (grant_) return follower_.reset();
     follower_->aim(leaderPolicy_->masterAddress());
     if (ticked_) broker_.replica().redirectReads(address_, raw(context_.journal().committed()));
   }
@@ -412,14 +411,15 @@ class ReplicaNode final : public Node {
                         "slave until another has caught up. See `gantry cluster show`"));
   }
 
-  /// Answers a master that checks its log. Only a log that stands still is lent.
+  /// Answers a master that checks its log. Records are sent only while this replica is no master
+  /// and has none, so that its log stands still.
   Result<std::shared_ptr<Feed>> lend(std::shared_ptr<Feed::Writer> peer) {
     if (context_.logEmpty()) return Error(ErrorCode::kUnavailable, "it has no log to show");
     auto feed = std::make_shared<Feed>(context_, std::move(peer));
     if (settled()) {
       feed->end(welcomeOf(context_));
     } else {
-      if (loan_) loan_->end(welcomeOf(context_));  // There is one at a time.
+      if (loan_) loan_->end(welcomeOf(context_));  // Only one master copies at a time.
       loan_ = feed;
     }
     return feed;
@@ -443,10 +443,11 @@ class ReplicaNode final : public Node {
       if (leaving_) return ServingMode::kReplica;
       return master_->takesSends() ? ServingMode::kMaster : ServingMode::kMasterNoSends;
     }
-    const bool standsIn = follower_ && !follower_->hasMaster() && !follower_->diverged() &&
-                          !context_.logEmpty() && !leaderPolicy_->checking() &&
-                          follower_->silenceMs() >= (election_ ? kElectedStandInMs : kStandInMs);
-    return standsIn ? ServingMode::kMasterless : ServingMode::kReplica;
+    const bool masterless =
+        follower_ && !follower_->hasMaster() && !follower_->diverged() && !context_.logEmpty() &&
+        !leaderPolicy_->checking() &&
+        follower_->silenceMs() >= (election_ ? kElectedMasterlessAfterMs : kMasterlessAfterMs);
+    return masterless ? ServingMode::kMasterless : ServingMode::kReplica;
   }
 
   void applyMode() {
@@ -462,7 +463,7 @@ class ReplicaNode final : public Node {
 
   [[nodiscard]] std::string obstacle() const {
     const bool lasting =
-        follower_ && !follower_->hasMaster() && follower_->silenceMs() >= kStandInMs;
+        follower_ && !follower_->hasMaster() && follower_->silenceMs() >= kMasterlessAfterMs;
     return lasting ? leaderPolicy_->obstacle() : "";
   }
 
@@ -477,8 +478,8 @@ class ReplicaNode final : public Node {
     if (handover_) return fmt::format("the master at {} is handing over to a slave", address_);
     if (awaitsPredecessor()) return fmt::format("{} is about to become the master", address_);
     if (master_) return master_->trouble();
-    if (!settled() && follower_) return fmt::format("{} is not a master: {}", address_, trouble());
     if (!follower_) return fmt::format("{} is about to become the master", address_);
+    if (!settled()) return fmt::format("{} is not a master: {}", address_, trouble());
     return fmt::format("{} is a slave of the master at {}", address_,
                        wire::quoted(follower_->master()));
   }
@@ -536,7 +537,7 @@ class ReplicaNode final : public Node {
   std::optional<Handover> handover_;
   std::optional<Promotion> promotion_;
   std::optional<Forgetting> forgetting_;
-  std::shared_ptr<Feed> loan_;  ///< To a master that copies back what it has lost.
+  std::shared_ptr<Feed> loan_;  ///< Feeds a master that copies back what it has lost.
   bool leaving_ = false;
   std::int64_t nextYieldMs_ = kLongAgo;
   std::optional<std::int64_t> servesFromMs_;
@@ -567,7 +568,7 @@ Result<std::unique_ptr<Node>> Node::start(const Options& options, Environment en
   }
   if (!fit) return fit.error();
   node->poll();
-  return std::unique_ptr<Node>(std::move(node));
+  return node;
 }
 
 }  // namespace gantry::ha

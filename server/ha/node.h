@@ -18,11 +18,11 @@
 namespace gantry::ha {
 
 /// One replica of a broker group, which may be its only one. It decides whether its broker leads or
-/// follows, and gives it the duty that fits. It is free of any transport, and used on the broker's
-/// thread. Each call means what its namesake in proto/gantry/v1 does.
+/// follows, and sets the serving mode that fits. It is free of any transport, and used on the
+/// broker's thread. Each call means what its namesake in proto/gantry/v1 does.
 class Node {
  public:
-  /// All of it must outlive the node.
+  /// What it refers to must outlive the node.
   struct Environment {
     broker::Broker& broker;
     store::FileSystem& files;
@@ -41,19 +41,20 @@ class Node {
   /// Does what is due, in the broker too, and returns how many milliseconds may pass before the
   /// next call. Call it after every event.
   virtual std::int64_t poll() = 0;
-  /// Includes the broker's. Once this fails, the replica must be stopped.
+  /// The health of the node and of its broker. Once this fails, the replica must be stopped.
   [[nodiscard]] virtual const Status& health() const = 0;
-  /// Whether it leads or follows.
+  /// Whether the replica is a master or has one.
   [[nodiscard]] virtual bool settled() const = 0;
 
-  /// Fails, with the cause, unless it is a master that takes sends, or a slave that is in sync and
-  /// could take over. So once a restarted replica is ready, the next may stop.
+  /// Fails, with the cause, unless the replica is a master that takes sends, or a slave that is in
+  /// sync and could take over. So once a restarted replica is ready, the next may stop.
   [[nodiscard]] virtual Status checkReady() const = 0;
 
   /// Begins a clean stop: a slave hangs up. A master finishes its calls, and hands over if its
   /// group elects.
   virtual void leave() = 0;
-  /// Whether that is over, which takes a few seconds at most. The coordinator is then not used.
+  /// Whether leave() has finished, which takes a few seconds at most. The coordinator is then not
+  /// used.
   [[nodiscard]] virtual bool left() const = 0;
   /// Closes the broker.
   virtual Status close() = 0;
@@ -62,12 +63,12 @@ class Node {
   virtual void sawView(const std::optional<Coordinator::View>& view) = 0;
   /// The group's replicas, as the name servers that are in reach have them.
   virtual void sawReplicas(const std::vector<v1::Replica>& replicas) = 0;
-  /// Whether the name servers should be asked now if they are in reach.
+  /// Whether the name servers should be pinged now.
   [[nodiscard]] virtual bool needsNameServer() const = 0;
-  /// One has answered a question that was asked at this steady time, and sawReplicas() has been
-  /// given all that it said before.
+  /// A name server has answered a ping that was sent at this steady time, and sawReplicas() has
+  /// been given all that it said before.
   virtual void heardNameServer(std::int64_t askedMs) = 0;
-  /// What to register with them.
+  /// What to register with the name servers.
   [[nodiscard]] virtual const v1::Replica& replica() const = 0;
   /// Adds who is master to a route that the broker has given.
   virtual void locate(v1::Route& route) const = 0;

@@ -15,9 +15,9 @@ class RosterFile {
   RosterFile(const Context& context, store::FileSystem& files);
 
   [[nodiscard]] const v1::Roster& roster() const { return stored_.roster(); }
-  /// Whether it names a slave, or cannot be read and may have.
+  /// Whether the file names a slave, or cannot be read and may have.
   [[nodiscard]] bool hasSlaves() const { return unreadable_ || roster().members_size() > 1; }
-  /// Whether the master that wrote it stopped cleanly.
+  /// Whether the master that wrote the file stopped cleanly.
   [[nodiscard]] bool stopped() const { return stored_.stopped(); }
   /// The id of the log whose master stopped uncleanly with a slave in sync, or 0. It is known even
   /// if that log cannot be opened.
@@ -26,7 +26,7 @@ class RosterFile {
   void store(const v1::Roster& roster);
   /// Tries a failed store() again. A master goes on meanwhile, also with a full disk.
   void poll();
-  /// For a master, once all of its log is synced.
+  /// Records a clean stop. A master calls it once all of its log is synced.
   void close();
 
  private:

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "server/base/logging.h"
 #include "server/broker/journal/journal.h"
@@ -26,8 +25,6 @@ Scrubber::Scrubber(broker::Broker& broker, Background& background, std::uint64_t
   if (bytesPerSecond > 0) beginPass(broker.steadyMs() + kFirstPassMs);
 }
 
-void Scrubber::restart() { next_ = {}; }
-
 void Scrubber::beginPass(std::int64_t timeMs) {
   next_ = {};
   alarm_.armNoLaterThan(passStartMs_ = timeMs);
@@ -40,21 +37,19 @@ void Scrubber::step() {
   if (from >= end || log.damage() != nullptr) {
     return beginPass(std::max(passStartMs_ + kPassIntervalMs, broker_.steadyMs() + kFirstPassMs));
   }
-  const auto reached = std::make_shared<Result<store::LogOffset>>(from);
-  background_.run(
-      Background::Urgency::kNormal,
-      [&log, from, reached, until = std::min(end, from + kScrubStepBytes)] {
-        *reached = log.scan(from, until, [](const auto&) { return Status(); });
+  background_.compute(
+      [&log, from, until = std::min(end, from + kScrubStepBytes)] {
+        return log.scan(from, until, [](const auto&) { return Status(); });
       },
-      [this, from, reached] {
+      [this, from](const Result<store::LogOffset>& reached) {
         // The log keeps any damage, and the next step starts past a trim.
-        if (!*reached && reached->error().code() != ErrorCode::kCorruption &&
-            reached->error().code() != ErrorCode::kNotFound) {
+        if (!reached && reached.error().code() != ErrorCode::kCorruption &&
+            reached.error().code() != ErrorCode::kNotFound) {
           logWarning(fmt::format("the scrub tries log offset {} again in a minute: {}", raw(from),
-                                 reached->error().message()));
+                                 reached.error().message()));
           return alarm_.armNoLaterThan(broker_.steadyMs() + kRetryMs);
         }
-        next_ = *reached ? **reached : from;
+        next_ = reached ? *reached : from;
         const std::uint64_t bytes = std::max(next_ - from, kScrubStepBytes);
         alarm_.armNoLaterThan(broker_.steadyMs() + 1 +
                               static_cast<std::int64_t>(bytes * 1000 / bytesPerSecond_));

@@ -8,15 +8,15 @@
 
 namespace gantry::ha {
 
-/// Reads the log slowly, over and over, so that it meets its damage while another replica can
-/// still make that good. A slave reads next to nothing otherwise.
+/// Reads the log slowly, over and over, so that damage is found while another replica can still
+/// heal it. A slave reads next to nothing otherwise.
 class Scrubber {
  public:
-  /// No task of `background` may finish after it is destroyed.
+  /// No task of `background` may finish after the scrubber is destroyed.
   Scrubber(broker::Broker& broker, Background& background, std::uint64_t bytesPerSecond);
 
   /// Starts a new pass. Call it when the log may have been cut, which moves its records.
-  void restart();
+  void restart() { next_ = {}; }
 
  private:
   void step();

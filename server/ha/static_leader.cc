@@ -29,7 +29,7 @@ StaticLeader::StaticLeader(const Context& context, store::FileSystem& files, std
 void StaticLeader::saw(const std::vector<v1::Replica>& replicas) {
   if (!replicas.empty()) uninformedSinceMs_.reset();
   others_ = replicas;
-  // Including what an earlier run of this process has left there.
+  // Drops this replica's own entries, also those that an earlier run has left.
   std::erase_if(others_, [&](auto& replica) { return replica.address() == context_.address; });
   const v1::Replica* best = nullptr;
   for (const v1::Replica& replica : others_) {
@@ -39,7 +39,8 @@ void StaticLeader::saw(const std::vector<v1::Replica>& replicas) {
       best = &replica;
     }
   }
-  // Otherwise the last one known stays: it is the name servers that may have lost sight of it.
+  // With no master listed, the last known one stays: it is the name servers that may have lost
+  // sight of it.
   if (best != nullptr) masterAddress_ = best->address();
 }
 

@@ -28,7 +28,7 @@ class StaticLeader final : public LeaderPolicy {
   /// For a master that has just admitted a slave: the epoch that it must begin in order to wait for
   /// slaves, if any. Until then a master with no role has none of the costs of that.
   std::optional<v1::Epoch> epochForSlaves();
-  /// For a master, once all of its log is synced.
+  /// Records a clean stop. A master calls it once all of its log is synced.
   void close() { file_.close(); }
   [[nodiscard]] const RosterFile& rosterFile() const { return file_; }
 
@@ -48,8 +48,8 @@ class StaticLeader final : public LeaderPolicy {
 
  private:
   [[nodiscard]] bool entitled() const;
-  /// Whether it has led since the process started. An epoch does not count whose record was dropped
-  /// unwritten, as by a rebuild of the views: no other replica has heard of it.
+  /// Whether this replica has led since the process started. An epoch does not count if its record
+  /// was dropped unwritten, as by a rebuild of the views: no other replica has heard of it.
   [[nodiscard]] bool hasLed() const;
   /// Another replica that has, or has seen, a better claim than that of `epoch`.
   [[nodiscard]] const v1::Replica* rival(std::uint64_t epoch) const;
@@ -80,12 +80,12 @@ class StaticLeader final : public LeaderPolicy {
   std::string masterAddress_;
   std::uint64_t heardOf_ = 0;
   LogOffset lostEnd_{};  ///< As Healing::readLostEnd() gives it.
-  /// Since when it has waited for a name server's first answer.
+  /// Since when this replica has waited for a name server's first answer.
   std::optional<std::int64_t> uninformedSinceMs_;
   std::int64_t yieldingUntilMs_ = kLongAgo;
   /// Whatever its `brokerRole`, a replica that has had a master does not replace it unasked.
   bool followed_ = false;
-  std::uint64_t ownEpoch_ = 0;  ///< The last that it has begun since the process started.
+  std::uint64_t ownEpoch_ = 0;  ///< The last epoch that this process has begun.
   bool handedOver_ = false;
   bool forced_ = false;
 };

@@ -18,13 +18,13 @@ struct Changes {
 
 /// The replicas that share a `brokerName`: who is their master, and which topics they have.
 ///
-/// The topics are the master's. Without one they are the last master's, and those that slaves
+/// The topics are the master's. Without a master they are the last master's, and those that slaves
 /// report: a slave may be new or behind, so what it lacks proves nothing.
 class BrokerGroup {
  public:
   BrokerGroup(const std::string& name, Changes& changes);
 
-  /// Adds it, or notes a change of its `replica` or `topicsComplete`.
+  /// Adds the member, or notes a change of its `replica` or `topicsComplete`.
   void review(Registrant& member);
   void remove(const Registrant& member);
   /// Notes that the member has defined or deleted a topic.
@@ -32,10 +32,10 @@ class BrokerGroup {
 
   /// Whether any replica is registered.
   [[nodiscard]] bool present() const { return !members_.empty(); }
-  /// Null if there is none.
+  /// The group's master, or null.
   [[nodiscard]] Registrant* master() const { return master_; }
   [[nodiscard]] const v1::RegisterRequest::Terms& terms() const { return terms_; }
-  /// With no queues.
+  /// The group's route, without any topic's queues.
   [[nodiscard]] const v1::Route& route() const { return route_; }
   [[nodiscard]] const Definitions& topics() const { return topics_; }
   /// Whether a master has ever sent all of its topics.
@@ -60,7 +60,7 @@ class BrokerGroup {
   const Registrant* source_ = nullptr;  ///< The master, once it has sent all of its topics.
   v1::RegisterRequest::Terms terms_;
   v1::Route route_;
-  std::string told_;  ///< The last list of replicas that they got.
+  std::string told_;  ///< The serialised list of replicas that the members last got.
   Definitions topics_;
   bool listed_ = false;
 };

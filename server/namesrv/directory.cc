@@ -185,8 +185,6 @@ Directory::Directory(const Clock& clock, bool guarded)
       table_(alarmQueue_, clock),
       warmUp_(alarmQueue_, Timeline::kSteady, [this] { endWarmUp(); }) {}
 
-Directory::~Directory() = default;
-
 void Directory::open() {
   if (!std::exchange(open_, true)) warmUp_.armNoLaterThan(steadyMs() + kWarmUpMs);
 }
@@ -269,7 +267,7 @@ void Directory::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteR
     return reply(refusal(valid.error()));
   }
   if (!warm_) {
-    // Nothing tells how many groups have a group's topic.
+    // A retry or dead-letter topic has no placement that tells how many broker groups have it.
     RouteTable::Routes routes = table_.routes(topic);
     if (routes.empty() || std::ranges::any_of(routes, &v1::Route::masterless) ||
         wire::isGroupTopic(topic) || answeredEarly_.size() >= kMaxEarlyTopics) {

@@ -23,7 +23,6 @@ class Directory {
 
   /// `guarded` says that its callers have passed an ACL, which its orders then attest.
   explicit Directory(const Clock& clock, bool guarded = false);
-  ~Directory();
 
   /// Starts the warm-up. The first registration does that too.
   void open();
@@ -45,7 +44,7 @@ class Directory {
   /// Passes it on to the master of the broker group that the handle names.
   void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
               const v1::OnBehalf& onBehalf = {});
-  /// Only the group's settings, from the first master that has it.
+  /// Replies with only the consumer group's settings, from the first master that has it.
   void describeGroup(const std::string& name, Reply<v1::GroupResponse> reply);
   /// The broker groups that have a registered replica, by name.
   [[nodiscard]] RouteTable::Routes brokers() const { return table_.brokers(); }
@@ -74,7 +73,8 @@ class Directory {
   bool warm_ = false;
   Alarm warmUp_;
   std::deque<std::function<void()>> held_;
-  std::set<std::string> answeredEarly_;  ///< Topics, whose routes may have grown since.
+  /// Topics looked up during the warm-up, whose routes may have grown since.
+  std::set<std::string> answeredEarly_;
   std::list<Watch*> watches_;
 };
 

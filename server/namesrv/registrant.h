@@ -33,9 +33,10 @@ class Registrant {
   /// CODE_UNAVAILABLE.
   void ask(Order order, std::function<void(const Outcome&)> then);
   void answered(const Outcome& outcome);
-  /// For when no answers will come.
+  /// Fails all open orders, when no answers will come.
   void abandonOrders();
-  /// It has kept an order waiting, as a frozen broker does, and has answered none since.
+  /// Whether the replica has kept an order waiting, as a frozen broker does, and has answered none
+  /// since.
   [[nodiscard]] bool stalled() const;
 
   v1::Replica replica;

@@ -13,7 +13,7 @@ namespace gantry::namesrv {
 /// committed, and carries out the orders of name servers.
 class Reporter {
  public:
-  /// Gets each change of topics(), for every name server that has had the earlier ones.
+  /// Gets each change of the topics, for every name server that has had the earlier ones.
   using Publish = std::function<void(const v1::RegisterRequest&)>;
 
   Reporter(broker::Broker& broker, Publish publish);
@@ -45,7 +45,8 @@ class Reporter {
   bool complete_ = false;
   v1::BrokerNames knownBrokers_;  ///< As published.
   std::optional<v1::BrokerNames> met_;
-  std::optional<std::uint64_t> version_;  ///< Of the broker's topics, if `topics_` reflects one.
+  /// The broker's topicsVersion() that `topics_` reflects, if any.
+  std::optional<std::uint64_t> version_;
   /// Lives while a scan awaits its commit, and dies with it if the broker drops that.
   std::weak_ptr<Delta> scanned_;
   std::uint64_t singleReports_ = 0;

@@ -268,8 +268,8 @@ RouteTable::PendingCommand RouteTable::pendingFor(const v1::GetRouteRequest& req
   }
   for (const auto& [name, group] : groups_) {
     if (group.master() == nullptr || group.topic(topic) != nullptr) continue;
-    // A group that missed a topic's creation gets it now. One that has deleted it is ahead of the
-    // others, and keeps it deleted unless it is asked for anew.
+    // A group that missed a topic's creation gets it now. A group that has deleted it is ahead of
+    // the others, and keeps it deleted unless it is asked for anew.
     if (completes && (!lists(rule->settings().placement(), name) ||
                       (!creates && group.deleted.contains(topic)))) {
       continue;
@@ -280,7 +280,7 @@ RouteTable::PendingCommand RouteTable::pendingFor(const v1::GetRouteRequest& req
   if (completes || creates) {
     *pending.order.mutable_create() = completes ? *rule : newTopic(request);
   } else {
-    pending.order.set_find(topic);  // Its creator may have been told before this server.
+    pending.order.set_find(topic);  // The topic's creator may have been told before this server.
   }
   return pending;
 }

@@ -33,16 +33,16 @@ class RouteTable {
   Status apply(Registrant& member, const v1::RegisterRequest& request);
   void remove(const Registrant& member);
 
-  /// Those that have a registered replica, by name.
+  /// The broker groups that have a registered replica, by name.
   [[nodiscard]] Routes brokers() const;
   [[nodiscard]] bool knowsBrokers() const;
-  /// Empty if no group has the topic.
+  /// The topic's routes. Empty if no broker group has it.
   [[nodiscard]] Routes routes(const std::string& topic) const;
-  /// Null if the group has none, or is unknown.
+  /// The broker group's master. Null if the group has none, or is unknown.
   [[nodiscard]] Registrant* master(const std::string& broker) const;
   /// Tells each master which groups are registered.
   void introduceBrokers() const;
-  /// What stands between the request and a full answer.
+  /// What masters must do before the request can be answered in full.
   [[nodiscard]] PendingCommand pendingFor(const v1::GetRouteRequest& request) const;
 
   [[nodiscard]] Changes takeChanges() { return std::exchange(changes_, {}); }

@@ -41,7 +41,7 @@ struct Registrar::Link {
   bool reached = false;
   bool introduced = false;
   std::vector<v1::Replica> replicas;  ///< Not empty once it has the registration.
-  std::int64_t dueMs = 0;             ///< Of the heartbeat, or of the next stream.
+  std::int64_t dueMs = 0;             ///< When the next heartbeat or stream is due.
   std::string trouble;                ///< As last logged.
 };
 
@@ -65,7 +65,7 @@ void Registrar::withdraw() {
 void Registrar::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply) {
   v1::RegisterRequest::Question question;
   *question.mutable_route() = request;
-  // All of them, so that a frozen one costs no time.
+  // Asks all name servers, so that a frozen one costs no time.
   ask(std::move(question), links_.size(),
       [reply = std::move(reply)](const Answer& answer) { reply(answer.route()); });
 }

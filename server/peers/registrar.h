@@ -24,9 +24,10 @@ class Registrar {
   ~Registrar();
 
   void connect(GrpcLoop& loop, const std::string& nameServer);
-  /// Takes the broker out of all routes. It must come before the port is shut down.
+  /// Takes the broker out of all routes. Call it before the port is shut down.
   void withdraw();
-  /// Nothing is registered before the first call. It is cheap if nothing has changed.
+  /// Sets what is registered. Nothing is registered before the first call. It is cheap if nothing
+  /// has changed.
   void announce(const v1::Replica& replica);
   /// As last announced.
   [[nodiscard]] std::string address() const { return replica_ ? replica_->address() : ""; }
@@ -40,8 +41,8 @@ class Registrar {
   /// given all that this name server said before.
   void ping(std::function<void(std::int64_t askedMs)> then);
 
-  /// These ask the name servers, so they cover the whole cluster. A master's address is never
-  /// empty.
+  /// getRoute() and recall() ask the name servers, so they cover the whole cluster. A master's
+  /// address is never empty.
   void getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResponse> reply);
   void recall(const v1::RecallRequest& request, Reply<v1::RecallResponse> reply,
               const v1::OnBehalf& onBehalf);
@@ -49,7 +50,8 @@ class Registrar {
   /// Call it after each of the broker's polls. Returns how many milliseconds may pass before the
   /// next one.
   std::int64_t poll();
-  /// Every name server has the registration, or the wait for the others has become pointless.
+  /// Whether every name server has the registration, or the wait for the others has become
+  /// pointless.
   [[nodiscard]] bool settled() const;
 
  private:
@@ -63,7 +65,7 @@ class Registrar {
 
   void open(Link& link);
   void hear(Link& link, const v1::RegisterResponse& response);
-  /// Asks at most `servers` of them, and replies with the first answer that is no error.
+  /// Asks at most `servers` name servers, and replies with the first answer that is no error.
   void ask(v1::RegisterRequest::Question question, std::size_t servers, Reply<Answer> reply);
   void takeAnswer(const Link& link, Answer answer);
   void lose(Link& link, const std::string& why);
@@ -74,7 +76,7 @@ class Registrar {
 
   broker::Broker& broker_;
   namesrv::Reporter reporter_;
-  std::vector<std::unique_ptr<Link>> links_;  ///< The one that has spoken last is last.
+  std::vector<std::unique_ptr<Link>> links_;  ///< The most recently heard comes last.
   std::optional<v1::Replica> replica_;
   GroupObserver observer_;
   bool groupStale_ = false;
@@ -83,7 +85,7 @@ class Registrar {
   std::map<std::uint64_t, Question> questions_;  ///< By id, so the oldest is first.
   std::uint64_t lastQuestion_ = 0;
   bool pinging_ = false;
-  std::function<void()> pong_;  ///< For the next poll().
+  std::function<void()> pong_;  ///< The answered ping's callback, for the next poll().
 };
 
 }  // namespace gantry::rpc

@@ -10,8 +10,9 @@
 #include "wire/rules.h"
 
 namespace gantry::rpc {
+namespace {
 
-class Replica::GrpcNetwork final : public ha::Network {
+class GrpcNetwork final : public ha::Network {
  public:
   explicit GrpcNetwork(GrpcLoop& loop) : loop_(loop) {}
 
@@ -39,8 +40,7 @@ class Replica::GrpcNetwork final : public ha::Network {
   GrpcLoop& loop_;
 };
 
-Replica::Replica() = default;
-Replica::~Replica() = default;
+}  // namespace
 
 Status Replica::start(const config::ServerOptions& options, Environment environment) {
   GrpcLoop& loop = environment.loop;

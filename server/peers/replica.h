@@ -12,11 +12,11 @@ namespace gantry::rpc {
 
 class GrpcLoop;
 
-/// Gives a broker's ha::Node the real world: its master over gRPC, and etcd. It lives on the loop's
-/// thread.
+/// Runs a broker's ha::Node over the real transports: gRPC to its master, and etcd. It lives on the
+/// loop's thread.
 class Replica {
  public:
-  /// All of it must outlive the replica.
+  /// What it refers to must outlive the replica.
   struct Environment {
     broker::Broker& broker;
     Background& background;
@@ -25,11 +25,8 @@ class Replica {
     std::string address;  ///< As advertised.
   };
 
-  Replica();
-  ~Replica();
-
   Status start(const config::ServerOptions& options, Environment environment);
-  /// From start() until close().
+  /// Valid from start() until close().
   [[nodiscard]] ha::Node& node() { return *node_; }
   /// Lets go of the master and of etcd, where the group sees at once that this replica has gone.
   /// The node is not polled again.
@@ -38,9 +35,7 @@ class Replica {
   Status close();
 
  private:
-  class GrpcNetwork;
-
-  std::unique_ptr<GrpcNetwork> network_;
+  std::unique_ptr<ha::Network> network_;
   std::unique_ptr<ha::Coordinator> coordinator_;
   std::unique_ptr<ha::Node> node_;
 };
