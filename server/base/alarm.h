@@ -16,20 +16,21 @@ enum class Timeline { kSteady, kCalendar };
 
 class Alarm;
 
-/// All that the broker will do unprompted, by time.
+/// The timers of one thread, ordered by due time.
 class AlarmQueue {
  public:
   explicit AlarmQueue(const Clock& clock) : clock_(clock), slice_(clock) {}
 
-  /// Rings the alarms that are due. Those set meanwhile wait for the next call, and so do those
-  /// that find the slice spent, so that requests get their turn.
+  /// Rings the alarms that are due. Alarms that are set meanwhile, or that find the slice spent,
+  /// wait for the next call, so that requests get their turn.
   void fireDue();
-  /// For an alarm as it rings. The alarms of one timeline share it, so that many cost no more than
-  /// one, and each finds it unspent.
+  /// The work budget of the alarm that is ringing. The alarms of one timeline share it, so that
+  /// many cost no more than one, and each finds it unspent.
   [[nodiscard]] Slice& slice() { return slice_; }
-  /// While it is held, fireDue() rings none.
+  /// While the queue is held, fireDue() rings no alarm.
   void hold(bool held) { held_ = held; }
-  /// 0 if an alarm is due. At most a second, which bounds the harm of a calendar jump.
+  /// The time until the next alarm, or 0 if one is due. At most a second, which bounds the harm of
+  /// a calendar jump.
   [[nodiscard]] std::int64_t msUntilNext() const;
   /// When the first alarm of the calendar is due, or kNever.
   [[nodiscard]] std::int64_t nextCalendarMs() const;
@@ -52,7 +53,7 @@ class AlarmQueue {
   bool held_ = false;
 };
 
-/// Rings once for each time that it is set. Destroying it, even as it rings, cancels it.
+/// A one-shot timer, which may be set again. Destroying it, even as it rings, cancels it.
 class Alarm {
  public:
   Alarm(AlarmQueue& alarms, Timeline timeline, std::function<void()> fire)
@@ -61,7 +62,7 @@ class Alarm {
   Alarm& operator=(const Alarm&) = delete;
   ~Alarm() { cancel(); }
 
-  /// Keeps an earlier setting.
+  /// Sets the alarm, unless it is already set for an earlier time.
   void armNoLaterThan(std::int64_t timeMs);
   void armNow() { armNoLaterThan(0); }
   void cancel();

@@ -9,8 +9,8 @@
 
 namespace gantry::inline base {
 
-/// Runs `question` on the loop, for another thread, and waits for its Result or Status. It may
-/// still run after this has given up, so it must own what it uses of the caller's.
+/// Runs `question` on the loop, for another thread, and waits for its Result or Status. `question`
+/// may still run after the wait has timed out, so it must own all that it captures.
 template <typename Question, typename Answer = std::invoke_result_t<Question>>
 Answer askLoop(EventLoop& loop, Question question) {
   constexpr std::chrono::seconds kPatience{5};

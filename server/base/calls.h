@@ -7,8 +7,8 @@
 /// of the protocol's functions may call back into the broker before it returns.
 namespace gantry::inline base {
 
-/// Called at most once, perhaps before the call that took it returns. A broker that stops or
-/// fails first just destroys it.
+/// Delivers a call's response. Called at most once, perhaps before the call that took it returns. A
+/// broker that stops or fails first just destroys it.
 template <typename Response>
 using Reply = std::function<void(Response)>;
 
@@ -41,7 +41,7 @@ class StreamHandler {
   virtual void drained() = 0;
 };
 
-/// For a stream that was closed as soon as it opened.
+/// The handler of a stream that was closed as soon as it opened.
 template <typename Request>
 class EndedStream final : public StreamHandler<Request> {
  public:

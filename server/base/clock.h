@@ -12,7 +12,7 @@ inline constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
 /// A calendar that jumps by more than this has made a step. Smaller jumps are simply followed.
 inline constexpr std::int64_t kClockStepMs = 10 * 60'000L;
 
-/// As `record::ClockReading`.
+/// The fields of `record::ClockReading`.
 struct ClockReading {
   std::uint64_t bootId = 0;
   std::int64_t leadMs = 0;
@@ -24,21 +24,21 @@ struct ClockReading {
 class Clock {
  public:
   virtual ~Clock() = default;
-  /// Since the Unix epoch. It may jump.
+  /// Wall-clock time since the Unix epoch. It may jump.
   [[nodiscard]] virtual std::chrono::microseconds calendar() const = 0;
   [[nodiscard]] virtual std::int64_t steadyMs() const = 0;
-  /// The steady clock, as finely as it goes. It is for measurements, and for any thread.
+  /// The steady clock, at full resolution, for measurements. Any thread may call it.
   [[nodiscard]] virtual std::chrono::microseconds stopwatch() const {
     return std::chrono::milliseconds(steadyMs());
   }
-  /// What the calendar is checked against. It cannot be set, and counts while the machine sleeps.
-  /// Nothing for a calendar that is moved on purpose, whose jumps are never steps.
+  /// The boot clock, against which the calendar is checked. It cannot be set, and counts while the
+  /// machine sleeps. Nothing for a calendar that is moved on purpose, whose jumps are never steps.
   [[nodiscard]] virtual std::optional<std::chrono::microseconds> sinceBoot() const {
     return std::nullopt;
   }
-  /// The same for all processes whose sinceBoot() counts from the same moment. 0 if not known.
+  /// An id shared by all processes whose sinceBoot() counts from the same moment. 0 if not known.
   [[nodiscard]] virtual std::uint64_t bootId() const { return 0; }
-  /// Nothing unless the calendar is being checked against the boot clock.
+  /// The calendar's standing against the boot clock, or nothing if that is not being checked.
   [[nodiscard]] virtual std::optional<ClockReading> reading() const { return std::nullopt; }
 
   [[nodiscard]] std::int64_t nowMs() const {

@@ -9,11 +9,11 @@ struct LogOptions {
   enum class Level { kDebug, kInfo, kWarning, kError };
   enum class Format { kText, kJson };
 
-  Level level = Level::kInfo;  ///< The lowest that is written.
+  Level level = Level::kInfo;  ///< The lowest level that is written.
   Format format = Format::kText;
 };
 
-/// Lines go to spdlog's default logger, unless this has named another taker.
+/// Sends log lines to `write` instead of spdlog's default logger.
 void divertLog(void (*write)(LogOptions::Level level, std::string_view text));
 
 void logDebug(std::string_view text);

@@ -7,16 +7,18 @@
 
 namespace gantry::inline base {
 
-/// What the state thread may do before it turns to requests again. A loop spends its work here,
-/// takes at least one step, and stops once the slice is spent, to go on from an alarm.
+/// A budget for the work that the state thread may do before it turns to requests again. A loop
+/// spends its work here, takes at least one step, and stops once the slice is spent, to go on from
+/// an alarm.
 ///
-/// It ends after so much work or so much time, whichever comes first. A simulated clock stands
+/// A slice ends after so much work or so much time, whichever comes first. A simulated clock stands
 /// still meanwhile, so there a slice always ends at the same step.
 class Slice {
  public:
   static constexpr std::chrono::microseconds kTime{5000};
   static constexpr std::size_t kBytes = 4 << 20;
-  /// A small step, such as a look at an index entry or a change to a map, counts as this many.
+  /// A small step, such as a look at an index entry or a change to a map, counts as this many
+  /// bytes.
   static constexpr std::size_t kBytesPerStep = 256;
   static constexpr std::size_t kSteps = kBytes / kBytesPerStep;
 
@@ -28,7 +30,7 @@ class Slice {
     used_ += steps * kBytesPerStep + bytes;
     spent_ = used_ >= kBytes || clock_->stopwatch() >= end_;
   }
-  /// For work that has to wait for the disk.
+  /// Spends the whole slice, for work that has to wait for the disk.
   void end() { spend(0, kBytes); }
   [[nodiscard]] bool spent() const { return spent_; }
 

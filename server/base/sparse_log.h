@@ -9,10 +9,11 @@
 
 namespace gantry::inline base {
 
-/// For warnings that strangers can cause at will: one a minute of each kind. For any thread.
+/// A rate-limited log for warnings that strangers can cause at will: one line a minute of each
+/// kind. Thread-safe.
 class SparseLog {
  public:
-  /// There must be few kinds.
+  /// Every `kind` is remembered for good, so there must be few.
   void warn(const std::string& kind, std::string_view text);
 
  private:

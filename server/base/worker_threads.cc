@@ -11,7 +11,7 @@ WorkerThreads::WorkerThreads(Post post) : post_(std::move(post)) {
     threads_.emplace_back([this, &served] { work(served); });
     pthread_setname_np(threads_.back().native_handle(), name);
   };
-  // One can write while the other syncs.
+  // Two commit threads, so that one can write while the other syncs.
   for (int i = 0; i < 2; ++i) start(pool(Urgency::kCommit), "gantry-commit");
   // A checkpoint, a retention scan and a segment's preparation must leave a thread for cold reads.
   for (unsigned i = 0; i < std::clamp(wire::usableCores(), 4U, 16U); ++i) {

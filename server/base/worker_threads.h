@@ -26,7 +26,7 @@ class WorkerThreads final : public Background {
 
   void run(Urgency urgency, std::function<void()> work, std::function<void()> then) override;
   [[nodiscard]] bool busy() const override { return pool(Urgency::kNormal).unfinished > 0; }
-  /// An Offload.
+  /// Runs `work` on the decompression thread. Fits the Offload type.
   void expand(std::function<void()> work, std::function<void()> then) {
     add(pools_.back(), {std::move(work), std::move(then)});
   }
@@ -54,7 +54,7 @@ class WorkerThreads final : public Background {
   void work(Pool& pool);
 
   Post post_;
-  mutable std::array<Pool, 3> pools_;  ///< By urgency, and then that of expand().
+  mutable std::array<Pool, 3> pools_;  ///< One for each urgency, then one for expand().
   std::vector<std::thread> threads_;
 };
 

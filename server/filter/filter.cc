@@ -20,7 +20,6 @@ using Compiled = Result<std::shared_ptr<const Filter>>;
 class EveryMessage final : public Filter {
  public:
   [[nodiscard]] bool takesAll() const override { return true; }
-  [[nodiscard]] bool mayMatch(std::uint32_t /*tagHash*/) const override { return true; }
   [[nodiscard]] std::optional<bool> advance(const wire::MessageView& /*message*/,
                                             Bookmark& /*bookmark*/,
                                             std::size_t& /*effort*/) const override {
@@ -49,7 +48,6 @@ class TagFilter final : public Filter {
     return filter;
   }
 
-  [[nodiscard]] bool takesAll() const override { return false; }
   [[nodiscard]] bool mayMatch(std::uint32_t tagHash) const override {
     return std::ranges::binary_search(hashes_, tagHash);
   }
@@ -85,8 +83,6 @@ class SqlFilter final : public Filter {
     return filter;
   }
 
-  [[nodiscard]] bool takesAll() const override { return false; }
-  [[nodiscard]] bool mayMatch(std::uint32_t /*tagHash*/) const override { return true; }
   [[nodiscard]] std::optional<bool> advance(const wire::MessageView& message, Bookmark& bookmark,
                                             std::size_t& effort) const override {
     const std::optional<sql::Truth> truth = evaluateSql(*condition_, message, bookmark, effort);

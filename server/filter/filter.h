@@ -29,9 +29,9 @@ class Filter {
   virtual ~Filter() = default;
 
   /// True if every message matches, so none needs parsing.
-  [[nodiscard]] virtual bool takesAll() const = 0;
+  [[nodiscard]] virtual bool takesAll() const { return false; }
   /// False only if no message with this hashTag() can match, so it need not be read.
-  [[nodiscard]] virtual bool mayMatch(std::uint32_t tagHash) const = 0;
+  [[nodiscard]] virtual bool mayMatch(std::uint32_t /*tagHash*/) const { return true; }
   /// Tests the message for well under a millisecond. If that is not enough it returns nothing, and
   /// goes on in the next call with the same message and `bookmark`. It adds its work to `effort`,
   /// as the bytes that could have been copied meanwhile.
@@ -43,7 +43,7 @@ class Filter {
                                                   std::size_t& effort, std::size_t limit) const;
   /// Tests the message in one go, which can take over 100 ms.
   [[nodiscard]] bool matches(const wire::MessageView& message) const;
-  /// About how much memory it takes.
+  /// About how much memory the filter takes.
   [[nodiscard]] virtual std::size_t bytes() const = 0;
 };
 

@@ -25,7 +25,7 @@ class LikePattern {
   static Result<LikePattern> compile(std::string_view pattern, std::string_view escape);
 
   [[nodiscard]] bool matches(std::string_view text) const;
-  /// About how much memory it owns.
+  /// About how much memory the pattern owns.
   [[nodiscard]] std::size_t bytes() const;
 
  private:
@@ -33,7 +33,7 @@ class LikePattern {
 
   struct Run {
     std::u32string characters;
-    /// The same as bytes, if there is no `_`.
+    /// The characters as bytes, if there is no `_`.
     std::optional<std::string> literal = "";
     /// Between two `%`s and with a `_`: where in the run each character may stand.
     std::map<char32_t, Places> placesOf;

@@ -37,7 +37,7 @@ class Evaluator {
   Evaluator(const wire::MessageView& message, Bookmark& bookmark)
       : message_(message), frames_(bookmark.frames) {}
 
-  /// The result means nothing once it has paused.
+  /// The result means nothing once the evaluator has paused.
   Truth truth(const Node& node) {
     effort_ += kEffortPerNode;
     return std::visit([this](const auto& form) { return this->test(form); }, node.form);

@@ -55,7 +55,7 @@ struct Term {
   NodePtr node;
   Type type;
   std::size_t offset;
-  bool quotedName = false;  ///< It is a name in double quotes, with no parentheses around it.
+  bool quotedName = false;  ///< A name in double quotes, with no parentheses around it.
 };
 
 template <typename Form>

@@ -11,7 +11,7 @@
 
 namespace gantry::inline model {
 
-/// For the name of a broker group or of a cluster.
+/// Checks the name of a broker group or of a cluster.
 inline Status checkBrokerName(std::string_view name) {
   constexpr std::size_t kMaxBytes = 127;
   const auto allowed = [](char c) {

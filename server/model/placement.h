@@ -14,11 +14,11 @@ inline constexpr int kMaxBrokerGroups = 256;
 
 [[nodiscard]] bool lists(const v1::Placement& placement, const std::string& broker);
 
-/// For one that a request gives. It may leave out all but the brokers.
+/// Checks a placement that a request gives. It may leave out all but the brokers.
 Status checkPlacement(const v1::Placement& given, const std::string& holder);
 
-/// Fills in what is left out. One that does not list its holder, which has been renamed since,
-/// becomes that of the holder alone.
+/// Fills in what is left out. A placement that does not list its holder, which has been renamed
+/// since, becomes that of the holder alone.
 v1::Placement completePlacement(v1::Placement placement, const std::string& holder,
                                 std::int64_t nowMs);
 
