@@ -16,6 +16,11 @@ std::string Arguments::text(std::string_view name) const {
   return found == values_.end() ? "" : found->second.back();
 }
 
+std::string Arguments::nonEmptyText(std::string_view name) const {
+  if (has(name) && text(name).empty()) throw UsageError(fmt::format("{} is empty", name));
+  return text(name);
+}
+
 std::vector<std::string> Arguments::list(std::string_view name) const {
   const auto found = values_.find(name);
   return found == values_.end() ? std::vector<std::string>() : found->second;
@@ -65,19 +70,14 @@ void Arguments::requireOneOf(std::initializer_list<std::string_view> names) cons
 }
 
 std::string Arguments::endpoint() const {
-  if (has("--namesrv")) {
-    // An unset shell variable must not lead to the default broker.
-    if (text("--namesrv").empty()) throw UsageError("--namesrv is empty");
-    return text("--namesrv");
-  }
+  if (has("--namesrv")) return nonEmptyText("--namesrv");
   const char* variable = std::getenv("NAMESRV_ADDR");
   return variable != nullptr && *variable != '\0' ? variable : kDefaultAddress;
 }
 
 void Arguments::applyConnection(ClientOptions& options) const {
   const auto value = [&](const char* name, const char* variable) -> std::string {
-    if (has(name) && text(name).empty()) throw UsageError(fmt::format("{} is empty", name));
-    if (has(name)) return text(name);
+    if (has(name)) return nonEmptyText(name);
     const char* const inherited = std::getenv(variable);
     return inherited == nullptr ? "" : inherited;
   };

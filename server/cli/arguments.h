@@ -26,6 +26,8 @@ class Arguments {
   [[nodiscard]] bool has(std::string_view name) const { return values_.contains(name); }
   /// Empty if the option is absent.
   [[nodiscard]] std::string text(std::string_view name) const;
+  /// As text(), but throws UsageError if the option is given empty, as by an unset shell variable.
+  [[nodiscard]] std::string nonEmptyText(std::string_view name) const;
   /// Each value of a repeated option.
   [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
   [[nodiscard]] std::optional<std::int64_t> integer(std::string_view name, std::int64_t min,

@@ -27,6 +27,20 @@ std::string joinedKeys(const ReceivedMessage& message) {
   return fmt::format("{}", fmt::join(message.keys(), ","));
 }
 
+Table describeMessage(const ReceivedMessage& message) {
+  Table table({"id", std::string(message.id())});
+  table.add({"topic", std::string(message.topic())});
+  table.add({"broker", std::string(message.broker())});
+  table.add({"stored", formatTime(message.storeTime())});
+  table.add({"tag", std::string(message.tag())});
+  table.add({"keys", joinedKeys(message)});
+  table.add({"message group", std::string(message.messageGroup())});
+  for (const auto& [name, value] : message.properties()) {
+    table.add({"property", fmt::format("{}={}", name, value)});
+  }
+  return table;
+}
+
 Result<bool> isSubscribed(AdminClient& admin, const std::string& group, const std::string& topic) {
   Coverage ignored;
   const auto found = admin.describeGroup(group, &ignored);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/cli/command.h"
+#include "server/cli/output.h"
 #include "server/reports/coverage.h"
 #include "server/reports/json.h"
 #include "server/reports/objects.h"
@@ -23,6 +24,8 @@ Command adminCommand(Command command);
 AdminClient connectAdmin(const Arguments& arguments);
 
 std::string joinedKeys(const ReceivedMessage& message);
+/// A table of names and values for one message, without its body. The caller adds its own rows.
+Table describeMessage(const ReceivedMessage& message);
 
 /// Whether the group consumes the topic, on the broker groups that answer.
 Result<bool> isSubscribed(AdminClient& admin, const std::string& group, const std::string& topic);

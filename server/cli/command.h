@@ -9,7 +9,7 @@
 #include "server/cli/arguments.h"
 
 // To add a command, write a function that returns its Command, declare it at the end of this file
-// and list it in main.cc. Every .cc file in this folder is compiled into the program.
+// and list it in main.cc. CMake finds new .cc files in client_commands/ and server_commands/.
 //
 //   Command pingCommand() {
 //     return clientCommand({.name = "ping",

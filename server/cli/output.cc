@@ -103,8 +103,7 @@ void Table::add(std::vector<std::string> cells) {
 void Table::print(std::string_view indent) const {
   const std::size_t belowHeadings = rows_.size() - 1;
   if (!outputIsTerminal() || belowHeadings <= kMaxTerminalRows) {
-    printFirst(rows_.size(), indent);
-    return;
+    return printFirst(rows_.size(), indent);
   }
   printFirst(1 + kRowsOfCutTable, indent);
   printLine(fmt::format("{}... and {} more. A pipe, a file or --json gets all", indent,

@@ -21,7 +21,7 @@ constexpr Text kLettersOfKeys = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTU
 constexpr Text kLiteral =
     "Quotes, and a # with what follows it, are part of a value: a comment needs its own line";
 
-/// Ours come first.
+/// All known keys. GantryMQ's settings come first, and so win ties in nearestName().
 const std::vector<Text>& knownKeys() {
   static const std::vector<Text> kKeys = [] {
     std::vector<Text> keys;
@@ -44,11 +44,12 @@ bool isKnown(Text name) {
 /// A key that is neither a setting nor one of RocketMQ's.
 struct UnknownKey {
   std::string cause;
-  /// It is well-formed, and like no key that has an effect here.
+  /// The key is well-formed, and resembles no key that has an effect here.
   bool harmless = false;
 };
 
-/// Unless it is `assigned` a value and has no foreign sign in it, the "name" may hold a password.
+/// Quotes `name` only if it is `assigned` a value and well-formed. Otherwise it may hold a
+/// password.
 UnknownKey judgeKey(Text name, bool assigned) {
   const Text word = name.substr(0, name.find_first_not_of(kLettersOfKeys));
   const Spelling nearest = nearestName(word, knownKeys());
@@ -65,7 +66,7 @@ UnknownKey judgeKey(Text name, bool assigned) {
           !(nearest.close && matters)};
 }
 
-/// Whether it has what other formats, but not this one, would leave out of a value.
+/// Whether `value` has quotes or a trailing comment, which Java properties keep as part of it.
 bool looksDecorated(Text value) {
   return value.starts_with('"') || value.starts_with('\'') || value.find(" #") != Text::npos ||
          value.find("\t#") != Text::npos;

@@ -38,7 +38,7 @@ std::string unescape(std::string_view text) {
   return plain;
 }
 
-/// Whether it begins with `name=`.
+/// Whether `line` begins with `name=`.
 bool looksLikeEntry(std::string_view line) {
   const auto nameBytes = std::ranges::find_if_not(line, absl::ascii_isalnum) - line.begin();
   return nameBytes > 0 && skipBlanks(line.substr(nameBytes)).starts_with('=');

@@ -19,8 +19,8 @@ using PropertyVisitor = std::function<void(const Property&)>;
 /// line. Unlike Java it drops the spaces after a value, as RocketMQ does, and takes a
 /// no-break or ideographic space for a plain one.
 ///
-/// A UsageError, from here or from `visit`, gets the place put in front. One from here repeats
-/// no value, which may be a password.
+/// A UsageError, from here or from `visit`, gets the place put in front. The parser's own errors
+/// repeat no value, which may be a password.
 void readProperties(std::string_view file, std::string_view text, const PropertyVisitor& visit);
 
 }  // namespace gantry::config

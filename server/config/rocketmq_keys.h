@@ -10,7 +10,7 @@ namespace gantry::config {
 
 class Configuration;
 
-/// To ignore some of its values would leave a server less safe than its operator believes.
+/// A key with values that, if ignored, would leave a server less safe than its operator believes.
 struct RiskyKey {
   std::string_view name;
   std::string_view when;  ///< What isRefused() looks for, in Markdown.
@@ -20,7 +20,7 @@ struct RiskyKey {
   bool forNameServer = false;
 };
 
-/// It is ignored, and something else does a like job.
+/// A key that is ignored, and whose job another setting or option does.
 struct ReplacedKey {
   std::string_view name;
   std::string_view replacement;
@@ -29,7 +29,7 @@ struct ReplacedKey {
 std::span<const RiskyKey> riskyKeys();
 const RiskyKey* findRiskyKey(std::string_view name);
 std::span<const ReplacedKey> replacedKeys();
-/// All the others.
+/// The keys that are ignored and have no replacement.
 const std::vector<std::string>& ignoredKeys();
 
 }  // namespace gantry::config

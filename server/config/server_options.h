@@ -19,10 +19,10 @@ namespace gantry::config {
 struct ServerOptions {
   broker::Options broker;
   std::string listen = "127.0.0.1:8081";  ///< Port 0 takes a free one.
-  /// As `host:port`. With none, it is a name server itself, for any broker that registers.
+  /// As `host:port`. With none, the broker is a name server itself, for any broker that registers.
   std::vector<std::string> nameServers;
-  /// Where clients and slaves reach it: `host:port`, else this host with the port that was bound,
-  /// else where it listens.
+  /// Where clients and slaves reach the broker: `host:port`, else this host with the port that was
+  /// bound, else where it listens.
   std::string advertiseAddress;
   std::string advertiseHost;
   std::string clusterName = "DefaultCluster";
@@ -31,7 +31,7 @@ struct ServerOptions {
   access::AccessOptions access;
   /// Threads that take polling and large reads off the broker's own. Unset: by the core count.
   std::optional<std::uint32_t> ioThreads;
-  /// For whoever serves HTTP in front of it.
+  /// Settings of the console's HTTP port.
   struct Http {
     std::vector<std::string> hosts;
     bool tls = false;
@@ -41,7 +41,7 @@ struct ServerOptions {
   std::optional<std::int64_t> manualClockMs;
   std::optional<Error> sendRefusal;  ///< For tests: the answer to every send, from the start.
 
-  /// Whether it cannot work without other servers.
+  /// Whether the broker cannot work without other servers.
   [[nodiscard]] bool clustered() const {
     return !nameServers.empty() || !etcd.endpoints.empty() ||
            replication.role.value_or(ha::Role::kAsyncMaster) != ha::Role::kAsyncMaster;

@@ -25,7 +25,7 @@ std::string parseBrokerName(Text text) {
   return std::string(text);
 }
 
-/// One that others dial.
+/// Parses an address that others dial, so it needs a real host and port.
 std::string parseAddress(Text text) {
   const std::optional<wire::Address> address = wire::Address::parse(text);
   if (!address || address->port == 0) {
@@ -37,12 +37,15 @@ std::string parseAddress(Text text) {
   return address->text();
 }
 
+std::vector<std::string> splitList(Text text) {
+  return absl::StrSplit(std::string(text), absl::ByAnyChar(";, "), absl::SkipEmpty());
+}
+
 std::vector<std::string> parseAddresses(Text text) {
   constexpr std::size_t kMaxAddresses = 64;
   std::vector<std::string> addresses;
-  for (const absl::string_view part : absl::StrSplit(absl::string_view(text.data(), text.size()),
-                                                     absl::ByAnyChar(";, "), absl::SkipEmpty())) {
-    std::string address = parseAddress({part.data(), part.size()});
+  for (const std::string& part : splitList(text)) {
+    std::string address = parseAddress(part);
     if (std::ranges::count(addresses, address) == 0) addresses.push_back(std::move(address));
     if (addresses.size() > kMaxAddresses) {
       throw UsageError(fmt::format("it lists more than {} addresses", kMaxAddresses));
@@ -71,7 +74,7 @@ std::filesystem::path parsePath(Text text) {
   return text;
 }
 
-/// The error does not repeat it, since a secret key may have been given by mistake.
+/// The error does not repeat `text`, since a secret key may have been given by mistake.
 std::string parseAccessKey(Text text) {
   if (!wire::isAccessKey(text)) {
     throw UsageError("an access key is 1 to 255 ASCII characters, without spaces");
@@ -93,12 +96,6 @@ std::vector<milliseconds> parseDelayLevels(Text text) {
     }
   }
   return levels;
-}
-
-std::string formatDelayLevels(const std::vector<milliseconds>& levels) {
-  std::vector<std::string> texts(levels.size());
-  std::ranges::transform(levels, texts.begin(), formatDuration);
-  return fmt::format("{}", fmt::join(texts, " "));
 }
 
 /// How values of one kind are described, read and written.
@@ -144,6 +141,12 @@ Syntax<std::filesystem::path> path(Text values) {
 Syntax<bool> boolean() { return {"`true`, `false`", parseBoolean}; }
 Syntax<std::string> text(Text values, std::string (*parse)(Text) = parseText) {
   return {std::string(values), parse};
+}
+
+/// A list of texts, shown with `;` between them.
+Syntax<std::vector<std::string>> list(Text values, std::vector<std::string> (*parse)(Text)) {
+  return {std::string(values), parse,
+          [](const auto& all) { return fmt::to_string(fmt::join(all, ";")); }};
 }
 
 /// RocketMQ's files leave some values empty to mean that they are not set.
@@ -236,7 +239,7 @@ std::vector<Setting> messageSettings() {
       setting<kBroker, &Broker::delayLevels>(
           "messageDelayLevel",
           Syntax<std::vector<milliseconds>>{"Durations up to `400d`", parseDelayLevels,
-                                            formatDelayLevels},
+                                            formatDurations},
           "The delays that levels 1, 2 and so on stand for"),
       setting<kBroker, &Broker::transactionTimeout>(
           "transactionTimeOut", millisecondsUpToADay(),
@@ -285,9 +288,7 @@ std::vector<Setting> limitSettings() {
 }
 
 std::vector<Setting> clusterSettings() {
-  const Syntax<std::vector<std::string>> addresses{
-      "Up to 64 of `HOST:PORT`, joined by `;`", parseAddresses,
-      [](const auto& values) { return fmt::to_string(fmt::join(values, ";")); }};
+  const auto addresses = list("Up to 64 of `HOST:PORT`, joined by `;`", parseAddresses);
   return {
       setting<kBroker, &Broker::brokerName>(
           "brokerName", text(kName, parseBrokerName),
@@ -348,8 +349,7 @@ std::vector<Setting> electionSettings() {
 }
 
 std::vector<std::string> parseHosts(Text text) {
-  std::vector<std::string> hosts =
-      absl::StrSplit(std::string(text), absl::ByAnyChar(";, "), absl::SkipEmpty());
+  std::vector<std::string> hosts = splitList(text);
   for (std::string& host : hosts) host = parseHost(host);
   return hosts;
 }
@@ -392,10 +392,7 @@ std::vector<Setting> accessSettings() {
           "tlsBetweenServers", boolean(),
           "Dial name servers and other brokers by TLS. Unset: only under `tlsMode=required`"),
       setting<&ServerOptions::http, &ServerOptions::Http::hosts>(
-          "httpHosts",
-          Syntax<std::vector<std::string>>{
-              "Host names, joined by `;`", parseHosts,
-              [](const auto& names) { return fmt::to_string(fmt::join(names, ";")); }},
+          "httpHosts", list("Host names, joined by `;`", parseHosts),
           "Names under which `--http` is reached, besides IP addresses, `localhost` and the "
           "machine's"),
       setting<&ServerOptions::http, &ServerOptions::Http::tls>(

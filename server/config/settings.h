@@ -15,11 +15,11 @@ enum class ServerKind { kBroker, kNameServer };
 
 struct Setting {
   std::string_view name;
-  std::string values;     ///< What it takes, in Markdown.
+  std::string values;     ///< The values that it accepts, in Markdown.
   std::string_view help;  ///< In Markdown.
   /// Throws UsageError for a bad value.
   std::function<void(std::string_view value, ServerOptions& options)> parse;
-  /// Empty if it is unset.
+  /// Returns the setting's value, or "" if it is unset.
   std::function<std::string(const ServerOptions& options)> show;
   bool secret = false;  ///< Neither show() nor an error gives its value.
 };
@@ -35,7 +35,7 @@ struct SettingGroup {
 };
 
 const std::vector<SettingGroup>& settingGroups();
-/// Null if such a server has none of that name.
+/// Null if a server of this `kind` has no setting of that name.
 const Setting* findSetting(std::string_view name, ServerKind kind = ServerKind::kBroker);
 
 /// Every setting with its default and meaning, for --help.

@@ -29,7 +29,7 @@ using Request = HttpRequest;
 using Response = HttpResponse;
 using Json = nlohmann::json;
 
-/// Another site's script cannot set it without asking first, and no such question is answered.
+/// CSRF defence: another site can set this header only after a CORS preflight, which is refused.
 constexpr const char* kScriptHeader = "x-gantry-console";
 constexpr std::size_t kMaxBodyBytes = 8 << 20;
 constexpr std::size_t kMaxFormBytes = 16 << 10;
@@ -115,7 +115,7 @@ class HttpConsole final : public Console {
  private:
   [[nodiscard]] bool secure() const { return !options_.certificateFile.empty(); }
 
-  /// Forms are split into objects, and a stranger has nothing long to say.
+  /// Forms get the small limit because they are parsed into a map, and so do callers with no login.
   std::size_t maxBodyBytesOf(const Request& request) {
     const bool form =
         request.header("content-type").starts_with("application/x-www-form-urlencoded");
@@ -129,7 +129,7 @@ class HttpConsole final : public Console {
       return Error(ErrorCode::kPermissionDenied, std::move(why));
     };
     if (request.probes()) return {};
-    // Any site can point a name of its own at this address, but cannot come as a bare address.
+    // DNS rebinding: any site can point its own name at this address, but cannot use a bare IP.
     const std::string authority = request.header("host");
     const std::string host = hostOf(authority);
     if (!isNumeric(host) && !hosts_.contains(host)) {
@@ -262,7 +262,7 @@ class HttpConsole final : public Console {
   Options options_;
   Backend backend_;
   Sessions sessions_;
-  /// Calls wait for other servers, and must leave threads for the pages and for metrics.
+  /// API calls wait for other servers, and must leave threads for the pages and for metrics.
   std::counting_semaphore<> apiPlaces_{12};
   std::set<std::string> hosts_;
   std::string url_;

@@ -17,9 +17,9 @@ namespace gantry::console {
 
 struct Options {
   std::string listen = "127.0.0.1:8082";  ///< Port 0 takes a free one.
-  /// Names under which browsers may reach it, besides IP addresses, localhost and the machine's.
+  /// Host names that browsers may use, besides IP addresses, localhost and the machine's.
   std::vector<std::string> hosts;
-  /// With these it serves HTTPS.
+  /// With these two files, the port serves HTTPS.
   std::filesystem::path certificateFile;
   std::filesystem::path keyFile;
   bool needsLogin = false;
@@ -35,11 +35,11 @@ struct ApiCall {
   Credentials credentials;  ///< Of whoever is logged in.
 };
 
-/// These are called on several threads at once.
+/// What the console asks of its server. The functions are called on several threads at once.
 struct Backend {
   /// Returns JSON.
   std::function<Result<std::string>(const ApiCall&)> api;
-  /// Returns whether the account is an admin. The credentials `ofSession` have been right before.
+  /// Returns whether the account is an admin. `ofSession` marks an existing login's credentials.
   std::function<Result<bool>(const Credentials&, const std::string& address, bool ofSession)> logIn;
   /// `named` includes the series that name topics and groups.
   std::function<Result<std::string>(bool named)> metrics;

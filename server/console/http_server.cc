@@ -95,7 +95,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                           });
   }
 
-  /// Closes the connection unless its request is being served, and returns whether it has.
+  /// Closes the connection unless its request is being served. Returns whether it was closed.
   bool makeWay() {
     if (!place_) socket_.close();
     return !place_;
@@ -216,7 +216,7 @@ class BeastServer final : public HttpServer {
     const auto found = tcp::resolver(io_).resolve(std::string(listen.host),
                                                   std::string(listen.port), tcp::resolver::passive);
     acceptor_ = tcp::acceptor(io_, found.begin()->endpoint());
-    // A silent connection takes no place for a second, so few that will speak wait among them.
+    // The kernel holds a silent connection for a second, so it seldom displaces a real client.
     const int seconds = 1;
     setsockopt(acceptor_.native_handle(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof seconds);
   }
@@ -257,7 +257,7 @@ class BeastServer final : public HttpServer {
       return;
     connections_.remove_if([](const auto& each) { return each.expired(); });
     for (auto each = connections_.begin(); connections_.size() >= kMaxConnections;) {
-      // The pools have fewer places than there are connections, so one makes way.
+      // The pools have fewer places than there are connections, so one connection can be closed.
       each = each->lock()->makeWay() ? connections_.erase(each) : std::next(each);
     }
     socket.set_option(tcp::no_delay(true));

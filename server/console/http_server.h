@@ -22,7 +22,7 @@ struct HttpRequest {
 
   [[nodiscard]] bool reads() const { return method == "GET" || method == "HEAD"; }
   [[nodiscard]] bool probes() const { return reads() && (path == "/healthz" || path == "/readyz"); }
-  /// These return "" for one that is missing.
+  /// header() and parameter() return "" for a missing name.
   [[nodiscard]] std::string header(const std::string& name) const;
   [[nodiscard]] std::string parameter(const std::string& name) const;
 };
@@ -38,8 +38,8 @@ struct HttpResponse {
 /// for one request: a head of 32 KiB within 2 s, and 10 s each to send the body and to read the
 /// answer.
 ///
-/// One thread does all input and output, so a slow client holds up no other, and makes way when
-/// there are too many. Probes, other reads and changes are answered by three pools of threads.
+/// One thread does all input and output, so a slow client holds up no other, and is disconnected
+/// when there are too many. Probes, other reads and changes are answered by three pools of threads.
 class HttpServer {
  public:
   struct Handler {

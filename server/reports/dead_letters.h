@@ -7,7 +7,7 @@
 /// Finds a group's dead letters, for `gantry dlq` and the console.
 namespace gantry::inline reports {
 
-/// Visits those with this `id`, or all if it is empty.
+/// Visits the dead letters with this `id`, or all if it is empty.
 Status visitDeadLetters(AdminClient& admin, const std::string& group, const std::string& id,
                         const Visitor<FoundMessage>& visit, Coverage& coverage,
                         bool awaitingOnly = false,
@@ -18,8 +18,9 @@ struct Unresent {
   std::uint64_t passedOver = 0;  ///< Ids all of whose letters have been resent before.
 };
 
-/// Without `ids`, all that await handling. Otherwise those of each id that do, or else its last
-/// one if that was dismissed or consumed. Each id must exist.
+/// Finds the dead letters to resend or dismiss. Without `ids`, all that await handling. Otherwise,
+/// for each id, its letters that await handling, or else its last letter if that was dismissed or
+/// consumed. Each id must exist.
 Result<Unresent> findUnresent(AdminClient& admin, const std::string& group,
                               const std::set<std::string>& ids, Coverage& coverage);
 

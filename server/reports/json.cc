@@ -120,11 +120,9 @@ class MessageReader final : public Json::json_sax_t {
   bool binary(Json::binary_t& /*bytes*/) override { wrongShape(); }
 
   bool start_object(std::size_t /*size*/) override {
-    if (depth_ == 0) {
-      depth_ = 1;
-      return true;
-    }
-    return open(Shape::kObject);
+    if (depth_ != 0) return open(Shape::kObject);
+    depth_ = 1;
+    return true;
   }
   bool start_array(std::size_t /*size*/) override {
     open(Shape::kStrings);

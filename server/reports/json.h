@@ -39,6 +39,14 @@ class JsonObject {
   std::string fields_;
 };
 
+/// The objects that `describe` makes of `items`, for JsonObject::add().
+std::vector<JsonObject> jsonArray(const auto& items, const auto& describe) {
+  std::vector<JsonObject> objects;
+  objects.reserve(items.size());
+  for (const auto& item : items) objects.push_back(describe(item));
+  return objects;
+}
+
 /// Reads one line of `send --jsonl`. What the line gives replaces that part of `defaults`. Fields
 /// that tell of an exported message's past cannot be sent, and their names are added to
 /// `passedOver`.

@@ -30,18 +30,15 @@ void addCounts(const SubscriptionInfo& counts, JsonObject& object) {
   object.add("passed_over", counts.passedOver).add("holds_log", counts.holdsLog);
 }
 
-std::vector<JsonObject> filtersJson(const std::vector<AbsentFilter>& filters) {
-  std::vector<JsonObject> objects;
-  for (const AbsentFilter& filter : filters) {
-    JsonObject& entry = objects.emplace_back();
-    if (filter.sql.empty()) {
-      entry.add("tags", filter.tags.empty() ? "*" : filter.tags);
-    } else {
-      entry.add("sql", filter.sql);
-    }
-    if (filter.droppedTime) entry.add("dropped_time_ms", epochMs(*filter.droppedTime));
+JsonObject filterJson(const AbsentFilter& filter) {
+  JsonObject object;
+  if (filter.sql.empty()) {
+    object.add("tags", filter.tags.empty() ? "*" : filter.tags);
+  } else {
+    object.add("sql", filter.sql);
   }
-  return objects;
+  if (filter.droppedTime) object.add("dropped_time_ms", epochMs(*filter.droppedTime));
+  return object;
 }
 
 void addDetail(const SubscriptionInfo& subscription, JsonObject& object) {
@@ -96,12 +93,8 @@ JsonObject& addContent(const ReceivedMessage& message, JsonObject& object,
     body = body.substr(0, maxBodyBytes);
     while (isText && !wire::isUtf8(body)) body.remove_suffix(1);
   }
-  if (isText) {
-    object.add("body", body);
-  } else {
-    object.add("body_base64", absl::Base64Escape({body.data(), body.size()}));
-  }
-  return object;
+  if (isText) return object.add("body", body);
+  return object.add("body_base64", absl::Base64Escape({body.data(), body.size()}));
 }
 
 JsonObject messageJson(const ReceivedMessage& message, std::size_t maxBodyBytes) {
@@ -132,12 +125,14 @@ JsonObject heldJson(const HeldMessage& held) {
   return object;
 }
 
+std::string transactionState(const HeldMessage& held) {
+  if (held.rolledBack) return "rolled_back";
+  return held.abandoned ? "abandoned" : "open";
+}
+
 JsonObject transactionJson(const HeldMessage& held) {
-  const char* undecided = held.abandoned ? "abandoned" : "open";
-  return heldJson(held)
-      .add("state", held.rolledBack ? "rolled_back" : undecided)
-      .add("producer_group", held.producerGroup)
-      .add("checks", held.checks);
+  JsonObject object = heldJson(held).add("state", transactionState(held));
+  return object.add("producer_group", held.producerGroup).add("checks", held.checks);
 }
 
 JsonObject recallJson(std::string_view handle, RecallOutcome outcome) {
@@ -201,7 +196,7 @@ JsonObject subscriptionJson(const SubscriptionInfo& subscription, bool detailed)
   JsonObject object;
   addCounts(subscription, object.add("topic", subscription.topic));
   object.add("filters_differ", subscription.filtersDiffer);
-  object.add("absent_filters", filtersJson(subscription.absentFilters));
+  object.add("absent_filters", jsonArray(subscription.absentFilters, filterJson));
   if (detailed) addDetail(subscription, object);
   return object;
 }
@@ -223,12 +218,8 @@ JsonObject groupJson(const GroupInfo& group, const std::vector<JsonObject>& subs
 }
 
 JsonObject groupJson(const GroupInfo& group, bool detailed) {
-  std::vector<JsonObject> subscriptions;
-  subscriptions.reserve(group.subscriptions.size());
-  for (const SubscriptionInfo& subscription : group.subscriptions) {
-    subscriptions.push_back(subscriptionJson(subscription, detailed));
-  }
-  return groupJson(group, subscriptions);
+  const auto describe = [&](const auto& each) { return subscriptionJson(each, detailed); };
+  return groupJson(group, jsonArray(group.subscriptions, describe));
 }
 
 JsonObject moveJson(const ResetPlan::Move& move, bool dryRun) {
@@ -249,7 +240,7 @@ JsonObject resetJson(const ResetPlan& plan) {
       .add("upper_bound", plan.upperBound)
       .add("retries", plan.retries)
       .add("drops_retries", plan.dropsRetries)
-      .add("dropped_filters", filtersJson(plan.droppedFilters))
+      .add("dropped_filters", jsonArray(plan.droppedFilters, filterJson))
       .add("subscribes", plan.subscribes);
 }
 

@@ -10,11 +10,12 @@ namespace gantry::inline reports {
 /// What `consume`, `query` and `dlq` print, and `send --jsonl` reads. A longer body than
 /// `maxBodyBytes` is cut, and marked so.
 JsonObject messageJson(const ReceivedMessage& message, std::size_t maxBodyBytes = SIZE_MAX);
-/// All of that but queue, offset and attempt.
+/// Adds all of messageJson() but queue, offset and attempt.
 JsonObject& addContent(const ReceivedMessage& message, JsonObject& object,
                        std::size_t maxBodyBytes = SIZE_MAX);
 JsonObject deadLetterJson(const FoundMessage& found, std::size_t maxBodyBytes = SIZE_MAX);
 JsonObject heldJson(const HeldMessage& held);
+std::string transactionState(const HeldMessage& held);
 JsonObject transactionJson(const HeldMessage& held);
 JsonObject recallJson(std::string_view handle, RecallOutcome outcome);
 JsonObject decisionJson(std::string_view transactionId, bool committed);

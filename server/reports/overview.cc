@@ -43,12 +43,6 @@ std::span<const GroupInfo> laggingIn(const Overview& overview) {
   return std::span(overview.groups).first(std::min(behind, kMaxLagging));
 }
 
-std::vector<JsonObject> replicasJson(const Overview& overview) {
-  std::vector<JsonObject> replicas(overview.replicas.size());
-  std::ranges::transform(overview.replicas, replicas.begin(), replicaJson);
-  return replicas;
-}
-
 Result<Overview> readOverview(AdminClient& admin, Coverage& coverage) {
   Coverage partly;
   auto replicas = admin.describeCluster(&partly);
@@ -72,10 +66,7 @@ Result<Overview> readOverview(AdminClient& admin, Coverage& coverage) {
 }
 
 JsonObject overviewJson(const Overview& overview) {
-  std::vector<JsonObject> lagging;
-  for (const GroupInfo& group : laggingIn(overview)) {
-    lagging.push_back(groupJson(group, /*detailed=*/false));
-  }
+  const auto summary = [](const GroupInfo& group) { return groupJson(group, /*detailed=*/false); };
   JsonObject object;
   object.add("time_ms", epochMs(overview.time)).add("topics", overview.topics);
   object.add("groups", overview.groups.size()).add("messages", overview.messages);
@@ -83,7 +74,8 @@ JsonObject overviewJson(const Overview& overview) {
   object.add("retrying", overview.retrying).add("dead_letters", overview.deadLetters);
   object.add("timers", overview.timers).add("open_transactions", overview.openTransactions);
   object.add("subscriptions", overview.subscriptions);
-  return object.add("lagging", lagging).add("replicas", replicasJson(overview));
+  object.add("lagging", jsonArray(laggingIn(overview), summary));
+  return object.add("replicas", jsonArray(overview.replicas, replicaJson));
 }
 
 }  // namespace gantry::inline reports

@@ -15,7 +15,7 @@ namespace gantry::inline reports {
 struct Overview {
   Time time;
   std::vector<ReplicaInfo> replicas;
-  std::vector<GroupInfo> groups;  ///< Those with the most lag first.
+  std::vector<GroupInfo> groups;  ///< Most lag first.
   std::uint64_t topics = 0;
   std::uint64_t messages = 0;
   std::uint64_t lag = 0;
@@ -26,13 +26,12 @@ struct Overview {
   /// Running totals, which fall when a topic is deleted or a group is reset.
   std::uint64_t sent = 0;
   std::uint64_t consumed = 0;
-  std::uint64_t subscriptions = 0;  ///< `consumed` jumps with it, by what a new one starts after.
+  std::uint64_t subscriptions = 0;  ///< A new one adds the messages before its start to `consumed`.
 };
 
 /// Succeeds with the replicas alone if no master answers. `coverage` tells what is not counted.
 Result<Overview> readOverview(AdminClient& admin, Coverage& coverage);
 JsonObject overviewJson(const Overview& overview);
-std::vector<JsonObject> replicasJson(const Overview& overview);
 
 std::uint64_t lagOf(const GroupInfo& group);
 /// The consumer groups with the most lag, ten at most.

@@ -75,10 +75,7 @@ JsonObject traceJson(const MessageTrace& trace, std::size_t maxBodyBytes) {
   addIfAny(object, "reason", trace.reason);
   JsonObject groups;
   for (const GroupTrace& group : trace.groups) groups.add(group.group, stateJson(group));
-  std::vector<JsonObject> timeline;
-  timeline.reserve(trace.timeline.size());
-  for (const TraceEvent& event : trace.timeline) timeline.push_back(eventJson(event));
-  object.add("groups", groups).add("timeline", timeline);
+  object.add("groups", groups).add("timeline", jsonArray(trace.timeline, eventJson));
   if (trace.truncated) object.add("truncated", true);
   return object;
 }

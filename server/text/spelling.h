@@ -12,12 +12,11 @@ std::string trimmed(std::string_view text);
 
 struct Spelling {
   std::string_view name;
-  bool close = false;  ///< A slip of the hand would explain the difference.
+  bool close = false;  ///< A typo would explain the difference.
 };
 
-/// The one of `names` that the fewest edits make of `written`, whatever the letter case and any
-/// `_`,
-/// `-` or `.` between its words. The first wins a tie.
+/// The name with the least edit distance from `written`, ignoring letter case and any `_`, `-` or
+/// `.` in `written`. The first wins a tie.
 Spelling nearestName(std::string_view written, std::span<const std::string_view> names);
 
 /// Joins the first hundred of a file's `findings`, and counts the rest.

@@ -1,6 +1,7 @@
 #include "server/text/values.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 #include <fmt/format.h>
@@ -154,6 +155,12 @@ std::string formatDuration(milliseconds duration) {
     duration %= unit.length;
   }
   return text.empty() ? "0s" : text;
+}
+
+std::string formatDurations(const std::vector<milliseconds>& durations) {
+  std::vector<std::string> texts(durations.size());
+  std::ranges::transform(durations, texts.begin(), formatDuration);
+  return absl::StrJoin(texts, " ");
 }
 
 std::string formatTime(std::chrono::system_clock::time_point time) {

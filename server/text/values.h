@@ -53,8 +53,9 @@ StartPosition parsePosition(std::string_view text, Time now);
 
 Time currentTime();
 std::int64_t epochMs(std::chrono::system_clock::time_point time);
-/// Both give text that the parsers above read back.
+/// The formatters give text that the parsers above read back.
 std::string formatDuration(std::chrono::milliseconds duration);
+std::string formatDurations(const std::vector<std::chrono::milliseconds>& durations);
 std::string formatTime(std::chrono::system_clock::time_point time);
 
 }  // namespace gantry::inline text

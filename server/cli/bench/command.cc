@@ -97,10 +97,7 @@ Command verb(const Workload& workload) {
     print(arguments, workload.name, *std::move(outcome));
     return flushOutput();
   };
-  return clientCommand({.name = workload.name,
-                        .summary = workload.summary,
-                        .options = workload.options,
-                        .run = run});
+  return clientCommand({workload.name, workload.summary, workload.options, run});
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::system_clock;
 
-/// The number that MessageSource gave it, or the largest if it is a stranger's.
+/// The number that MessageSource gave the message, or UINT64_MAX for another sender's.
 std::uint64_t numberOf(const ReceivedMessage& message) {
   std::uint64_t number = UINT64_MAX;
   const std::string_view key = message.key();
@@ -42,7 +42,7 @@ struct Expected {
   std::uint64_t count = 0;
   /// Gives a message's place in the set, or any larger number.
   std::function<std::uint64_t(const ReceivedMessage&)> place = numberOf;
-  /// If set, it is told of each place the first time that its message comes.
+  /// If set, called with a message's place on its first delivery.
   std::function<void(std::uint64_t)> arrived;
   ConsumeStatus verdict = ConsumeStatus::kSuccess;
 };
@@ -66,8 +66,6 @@ class Receiver {
           return expected_.verdict;
         }));
   }
-  Receiver(const Receiver&) = delete;
-  Receiver& operator=(const Receiver&) = delete;
   ~Receiver() {
     consumer_.shutdown();
     static_cast<void>(admin_.deleteGroup(group_));  // A failed run may not have created it.
@@ -126,8 +124,7 @@ class Receiver {
 
  private:
   [[nodiscard]] ConsumerOptions options(const Job& job) const {
-    ConsumerOptions options;
-    static_cast<ClientOptions&>(options) = job.connection;
+    ConsumerOptions options{{job.connection}};
     options.requestTimeout = kPatience;
     options.group = group_;
     options.messageModel = MessageModel::kBroadcasting;
@@ -169,7 +166,8 @@ class Receiver {
   Expected expected_;
   AdminClient admin_;
   std::string group_;
-  std::string progressGroup_;  ///< The member's own, which the broker deletes when it leaves.
+  std::string
+      progressGroup_;  ///< The broadcast member's group, which the broker deletes when it leaves.
   std::mutex mutex_;
   std::condition_variable done_;
   NumberSet seen_;
@@ -293,7 +291,7 @@ Result<Outcome> filtered(const Job& job) {
                           .count = matches,
                           .place = place});
   if (auto started = receiver.start(); !started) return started.error();
-  // The last match does not end it: the group has yet to pass over what follows.
+  // The last match does not end the run: the group has yet to pass over what follows.
   const auto received = receiver.catchUp();
   if (!received) return received.error();
   if (matches == 0 || *received != matches || unwanted > 0) {

@@ -14,7 +14,7 @@ class NumberSet {
   NumberSet(const NumberSet&) = delete;
   NumberSet& operator=(const NumberSet&) = delete;
 
-  /// Returns whether `number` is new. One that follows the last needs no search.
+  /// Returns whether `number` is new. A number that follows the previous one needs no search.
   bool insert(std::uint64_t number) {
     if (runs_.empty() || latest_->second != number) {
       next_ = runs_.upper_bound(number);

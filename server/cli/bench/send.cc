@@ -30,7 +30,8 @@ Status expectEqualShares(const TopicInfo& before, const TopicInfo& after, std::u
   return expectCount("queues with an equal share", queues, fair);
 }
 
-/// Runs `load` on the topic, and checks that this gained exactly what it reports.
+/// Runs `load` on the topic, and checks that the topic gained exactly the messages that `load`
+/// reports.
 Result<Outcome> verified(const Job& job, DefaultMQProducer& producer,
                          const std::function<Result<Outcome>(const TopicInfo&)>& load) {
   AdminClient admin = adminClient(job);

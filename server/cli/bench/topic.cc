@@ -27,24 +27,21 @@ Message& MessageSource::numbered(std::uint64_t number) {
 }
 
 ProducerOptions producerOptions(const Job& job) {
-  ProducerOptions options;
-  static_cast<ClientOptions&>(options) = job.connection;
-  options.group = "gantry-bench";
+  ProducerOptions options{job.connection, "gantry-bench"};
   options.requestTimeout = kPatience;
   options.sendTimeout = kPatience;
   return options;
 }
 
 AdminClient adminClient(const Job& job) {
-  AdminOptions options;
-  static_cast<ClientOptions&>(options) = job.connection;
+  AdminOptions options{job.connection};
   options.requestTimeout = std::chrono::seconds(10);  // Also how soon a wrong address shows.
   return AdminClient(options);
 }
 
 Result<TopicInfo> openTopic(AdminClient& admin, const Job& job) {
   const auto created = admin.createTopic(job.topic, {.queues = job.queues});
-  // Only an admin creates, but one may have done so.
+  // Only an admin may create a topic, but it may exist already.
   if (!created && created.error().code() != ErrorCode::kPermissionDenied) return created.error();
   return admin.describeTopic(job.topic);
 }

@@ -50,7 +50,7 @@ Result<Outcome> filtered(const Job& job);
 /// Like drain(), but every message fails and must end up waiting for its retry.
 Result<Outcome> retries(const Job& job);
 Result<Outcome> timers(const Job& job);
-/// Sends on a fixed schedule. A send that is held up still counts from its place in that.
+/// Sends on a fixed schedule. A send that is held up still counts from its scheduled time.
 Result<Outcome> latency(const Job& job);
 
 }  // namespace gantry::cli::bench

@@ -20,7 +20,7 @@ Status show(const Arguments& arguments) {
                  replica.reachable ? std::to_string(replica.epoch) : "",
                  replica.reachable ? idOf(replica) : "", replica.trouble});
   }
-  // What is down is what this command reports, so it is no failure.
+  // This command exists to report broker groups that are down, so they are no failure.
   for (const auto& [broker, cause] : coverage.missing) {
     printNotice(fmt::format("broker group {} is down: {}", wire::quoted(broker), cause.message()));
   }
@@ -39,13 +39,9 @@ Status printMaster(const Arguments& arguments, const Result<ReplicaInfo>& master
 }
 
 Status transfer(const Arguments& arguments) {
-  for (const std::string_view name : {"BROKER", "--to"}) {
-    if (arguments.has(name) && arguments.text(name).empty()) {
-      throw UsageError(fmt::format("{} is empty", name));
-    }
-  }
-  return printMaster(arguments, connectAdmin(arguments).transferMaster(arguments.text("BROKER"),
-                                                                       arguments.text("--to")));
+  const std::string broker = arguments.nonEmptyText("BROKER");
+  const std::string to = arguments.nonEmptyText("--to");
+  return printMaster(arguments, connectAdmin(arguments).transferMaster(broker, to));
 }
 
 Status promote(const Arguments& arguments) {
@@ -69,24 +65,21 @@ Status rejoin(const Arguments& arguments) {
   return {};
 }
 
-Status forgetBroker(const Arguments& arguments, const std::string& name) {
-  const std::string action =
-      fmt::format("stop waiting for broker group {}, and let its topics be created anew", name);
-  if (Status confirmed = confirm(arguments, action); !confirmed) return confirmed;
-  if (Status forgot = connectAdmin(arguments).forgetBroker(name); !forgot) return forgot;
-  printResult(arguments, JsonObject().add("broker", name).add("forgotten", true),
-              name + " is forgotten");
-  return {};
-}
-
+/// The operand is a replica's address, or else a broker group's name.
 Status forget(const Arguments& arguments) {
-  const std::string address = arguments.text("ADDRESS");
-  if (address.find(':') == std::string::npos) return forgetBroker(arguments, address);
-  const std::string action = fmt::format("stop counting {} as a replica of its group", address);
+  const std::string name = arguments.text("ADDRESS");
+  const bool isReplica = name.find(':') != std::string::npos;
+  const std::string action =
+      isReplica ? fmt::format("stop counting {} as a replica of its group", name)
+                : fmt::format(
+                      "stop waiting for broker group {}, and let its topics be created anew", name);
   if (Status confirmed = confirm(arguments, action); !confirmed) return confirmed;
-  if (Status forgot = connectAdmin(arguments).forgetReplica(address); !forgot) return forgot;
-  printResult(arguments, JsonObject().add("address", address).add("forgotten", true),
-              address + " is forgotten");
+  AdminClient admin = connectAdmin(arguments);
+  Status forgot = isReplica ? admin.forgetReplica(name) : admin.forgetBroker(name);
+  if (!forgot) return forgot;
+  printResult(arguments,
+              JsonObject().add(isReplica ? "address" : "broker", name).add("forgotten", true),
+              name + " is forgotten");
   return {};
 }
 

@@ -63,8 +63,7 @@ class Consumption {
   using Listener = std::function<Verdict(const std::vector<ReceivedMessage>&, ConsumeContext&)>;
 
   static ConsumerOptions optionsFrom(const Reading& reading) {
-    ConsumerOptions options;
-    static_cast<GroupOptions&>(options) = reading.options;
+    ConsumerOptions options{reading.options};
     options.concurrency = 1;
     options.maxMessages = reading.max;
     options.drainTimeout = reading.timeout;

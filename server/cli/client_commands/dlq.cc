@@ -4,7 +4,6 @@
 #include <set>
 
 #include "server/cli/client.h"
-#include "server/cli/client_commands/message_report.h"
 #include "server/cli/output.h"
 #include "server/reports/dead_letters.h"
 #include "wire/rules.h"
@@ -24,7 +23,7 @@ Result<std::map<std::string, std::uint64_t>> countAwaiting(AdminClient& admin, C
   if (!groups) return groups.error();
   std::map<std::string, std::uint64_t> counts;
   for (const GroupInfo& group : *groups) counts[group.name] = group.deadLetters;
-  Coverage same;  // It would name the missing broker groups again.
+  Coverage same;  // Discarded: `coverage` already names the missing broker groups.
   const auto topics = admin.listTopics(&same);
   if (!topics) return topics.error();
   for (const TopicInfo& topic : *topics) {
@@ -95,8 +94,7 @@ void printDeadLetter(const FoundMessage& found) {
 /// A message that died again after a resend has a letter for each time.
 Status show(const Arguments& arguments) {
   const std::string group = arguments.text("--group");
-  const std::string id = arguments.text("ID");
-  if (id.empty()) throw UsageError("ID is empty");
+  const std::string id = arguments.nonEmptyText("ID");
   bool any = false;
   const auto print = [&](const FoundMessage& found) {
     if (arguments.json()) {
@@ -122,7 +120,7 @@ Status exportAll(const Arguments& arguments) {
   std::uint64_t count = 0;
   Status readable;
   const auto print = [&](const FoundMessage& found) {
-    if (!found.bodyError.empty()) {  // Exported without its body, it could be sent again so.
+    if (!found.bodyError.empty()) {  // An export could be resent without the body.
       readable = Error(ErrorCode::kCorruption, found.bodyError + ". It was not exported");
       return true;
     }
@@ -140,7 +138,7 @@ Status exportAll(const Arguments& arguments) {
 /// What differs between resending and dismissing.
 struct Handling {
   Result<DeadLetterCounts> (AdminClient::*call)(std::string_view, const std::vector<QueueOffset>&);
-  /// These take the letters in words, and the group.
+  /// `action` and `result` are format strings that take the count of dead letters and the group.
   const char* action;
   const char* result;
   const char* field;

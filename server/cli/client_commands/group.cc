@@ -24,7 +24,7 @@ GroupSettings settingsFrom(const Arguments& arguments) {
   return settings;
 }
 
-/// Where a terminal gets only the first queues, those are the ones furthest behind.
+/// A terminal shows only the first rows of a long table, so put the queues with most lag there.
 void putLaggingQueuesFirst(GroupInfo& group) {
   for (SubscriptionInfo& subscription : group.subscriptions) {
     if (subscription.queues.size() <= Table::kMaxTerminalRows) continue;
@@ -95,8 +95,7 @@ QueueOffset parsePlace(const std::string& text) {
 GroupReset resetFrom(const Arguments& arguments) {
   arguments.requireOneOf({"--to", "--offset"});
   GroupReset reset{.position = arguments.position("--to").value_or(StartPosition()),
-                   .broker = arguments.text("--broker")};
-  if (arguments.has("--broker") && reset.broker.empty()) throw UsageError("--broker is empty");
+                   .broker = arguments.nonEmptyText("--broker")};
   for (const std::string& text : arguments.list("--offset")) {
     const QueueOffset place = parsePlace(text);
     if (std::ranges::count(reset.offsets, place.queue, &QueueOffset::queue) > 0) {
@@ -159,10 +158,9 @@ Status reset(const Arguments& arguments) {
   Status listed = printMoves(arguments, admin, *plan);
   if (arguments.json()) return listed;
   if (plan->subscribes) {
-    printLine(fmt::format("{} {}", dryRun ? "dry run: would subscribe" : "subscribed", newcomer));
+    printLine((dryRun ? "dry run: would subscribe " : "subscribed ") + newcomer);
   } else {
-    printLine(
-        fmt::format("{} {}", dryRun ? "dry run: would move" : "moved", describeEffect(*plan)));
+    printLine((dryRun ? "dry run: would move " : "moved ") + describeEffect(*plan));
   }
   return listed;
 }
@@ -180,8 +178,7 @@ Result<std::vector<std::string>> topicsToSearch(const Arguments& arguments, Admi
 
 Status skip(const Arguments& arguments) {
   const std::string group = arguments.text("NAME");
-  const std::string id = arguments.text("--id");
-  if (id.empty()) throw UsageError("--id is empty");
+  const std::string id = arguments.nonEmptyText("--id");
   std::optional<QueueOffset> place;
   if (arguments.has("--offset")) {
     place = parsePlace(arguments.text("--offset"));
@@ -218,7 +215,7 @@ Status unsubscribe(const Arguments& arguments, AdminClient& admin, const GroupIn
   const std::string subject =
       fmt::format("the subscription of group {} to topic {}", group.name, wire::escaped(topic));
   const auto own = std::ranges::find(group.subscriptions, topic, &SubscriptionInfo::topic);
-  // Without one, its broadcast members may have theirs.
+  // A group without a subscription may still have broadcast members that have their own.
   const std::uint64_t unfinished = own == group.subscriptions.end() ? 0 : own->lag + own->retrying;
   const std::string action =
       fmt::format("delete {}, with {}{}", subject, countOf(unfinished, "unfinished message"),

@@ -1,9 +1,6 @@
 #include "server/cli/client_commands/group_report.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <algorithm>
 
 #include "server/cli/output.h"
 #include "wire/rules.h"
@@ -34,10 +31,8 @@ std::vector<std::string> groupRow(const GroupInfo& group) {
 }
 
 void printSettings(const GroupSettings& settings) {
-  std::vector<std::string> delays(settings.retryDelays.size());
-  std::ranges::transform(settings.retryDelays, delays.begin(), formatDuration);
   printLine(fmt::format("retries: at most {}, after {}", settings.maxRetries.value_or(0),
-                        fmt::join(delays, " ")));
+                        formatDurations(settings.retryDelays)));
   printLine(fmt::format("when ordered: by {}, at the consumer's own interval, {}",
                         settings.queueOrder.value_or(false) ? "queue" : "message group",
                         settings.deadLetterOrdered.value_or(false)

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "server/cli/client.h"
-#include "server/cli/client_commands/message_report.h"
 #include "server/cli/output.h"
 #include "wire/rules.h"
 
@@ -25,12 +24,11 @@ Status listTimers(const Arguments& arguments) {
   return listing.finish(checkCoverage(coverage, listed), "there are no delayed messages");
 }
 
-/// The one in a list whose `handle`, or else whose message id, is the operand ID.
+/// The held message in `list` whose `handle`, or else whose message id, is the operand ID.
 Result<HeldMessage> findHeld(const Arguments& arguments, decltype(&AdminClient::listTimers) list,
                              std::string HeldMessage::*handle, std::string_view what) {
   constexpr std::size_t kMaxNamesakes = 10;
-  const std::string id = arguments.text("ID");
-  if (id.empty()) throw UsageError("ID is empty");
+  const std::string id = arguments.nonEmptyText("ID");
   std::vector<HeldMessage> found;
   const auto look = [&](const HeldMessage& held) {
     if (held.*handle == id) {
@@ -83,11 +81,6 @@ Status recall(const Arguments& arguments) {
   printResult(arguments, recallJson(handle, *outcome), recalled ? "recalled" : "already delivered");
   if (recalled) return {};
   return Error(ErrorCode::kConflict, "the message fell due before the recall");
-}
-
-std::string transactionState(const HeldMessage& held) {
-  if (held.rolledBack) return "rolled_back";
-  return held.abandoned ? "abandoned" : "open";
 }
 
 Status listTransactions(const Arguments& arguments) {

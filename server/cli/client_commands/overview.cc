@@ -88,9 +88,9 @@ void printTables(const Interval& interval, const Coverage& coverage) {
 void printObject(const Interval& interval, const Coverage& coverage) {
   if (!anyMasterAnswered(interval.now, coverage)) {
     JsonObject known;
-    known.add("time_ms", epochMs(interval.now.time)).add("replicas", replicasJson(interval.now));
-    printLine(addMissing(coverage, known));
-    return;
+    known.add("time_ms", epochMs(interval.now.time));
+    known.add("replicas", jsonArray(interval.now.replicas, replicaJson));
+    return printLine(addMissing(coverage, known));
   }
   JsonObject object = addMissing(coverage, overviewJson(interval.now));
   if (interval.comparable) object.add("sent_per_second", interval.rate(&Overview::sent));

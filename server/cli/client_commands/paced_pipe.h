@@ -9,7 +9,7 @@ namespace gantry::cli {
 /// Writes to a pipe at the pace of its reader, and so knows which lines the reader has taken.
 ///
 /// A reader such as `head` takes all that is in a pipe at once, and discards what it does not need.
-/// So there is never more than one line's end in this one.
+/// So there is never more than one line's end in this pipe.
 class PacedPipe {
  public:
   static bool isPipe(int descriptor);
@@ -31,7 +31,7 @@ class PacedPipe {
   void shrink() const;
 
   int descriptor_;
-  int capacity_;  ///< As it was found, for whoever writes to the pipe next.
+  int capacity_;  ///< The pipe's original size, which is restored for the next writer.
 };
 
 }  // namespace gantry::cli

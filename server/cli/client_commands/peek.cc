@@ -22,8 +22,7 @@ constexpr std::size_t kPollMessages = 1024;
 constexpr std::chrono::seconds kSurveyInterval(5);
 
 PullConsumerOptions pullOptions(const Reading& reading) {
-  PullConsumerOptions options;
-  static_cast<GroupOptions&>(options) = reading.options;
+  PullConsumerOptions options{reading.options};
   options.requestTimeout = reading.timeout;
   options.autoCommit = false;
   options.maxPollMessages =
@@ -47,7 +46,7 @@ class Peek {
  public:
   explicit Peek(const Reading& reading)
       : reading_(reading),
-        left_(reading.max.value_or(UINT64_MAX)),
+        max_(reading.max.value_or(UINT64_MAX)),
         consumer_(pullOptions(reading)) {}
 
   Status run(const StopSignal& stop) {
@@ -55,7 +54,7 @@ class Peek {
     if (Status assigned = assignAll(); !assigned) return assigned;
     Progress progress(!outputIsTerminal());
     Clock::time_point quietSince = Clock::now();
-    while (left_ > 0 && !waitReadable({stop.descriptor()}, std::chrono::milliseconds(0))[0]) {
+    while (count_ < max_ && !waitReadable({stop.descriptor()}, std::chrono::milliseconds(0))[0]) {
       const bool quiet = reading_.idle && Clock::now() - quietSince >= *reading_.idle;
       // Silence means the end only from a broker that answers.
       if (quiet || Clock::now() - surveyed_ >= kSurveyInterval) {
@@ -95,16 +94,15 @@ class Peek {
 
   Status print(const std::vector<ReceivedMessage>& messages) {
     for (const ReceivedMessage& message : messages) {
-      if (left_ == 0) break;
+      if (count_ == max_) break;
       printLine(reading_.lineOf(message));
-      --left_;
       ++count_;
     }
     return flushOutput();
   }
 
   const Reading& reading_;
-  std::uint64_t left_;
+  std::uint64_t max_;
   std::uint64_t count_ = 0;
   std::set<MessageQueue> assigned_;
   Clock::time_point surveyed_;

@@ -20,16 +20,11 @@ std::vector<Option> searchOptions(Option topic) {
 MessageQuery queryFrom(const Arguments& arguments) {
   arguments.allowOneOf({"--key", "--id"});
   MessageQuery query{.topic = arguments.text("--topic"),
-                     .id = arguments.text("--id"),
-                     .key = arguments.text("--key"),
                      .since = arguments.time("--since"),
                      .until = arguments.time("--until")};
   // To the broker, an empty key or id would mean every message.
-  for (const std::string_view name : {"--key", "--id"}) {
-    if (arguments.has(name) && arguments.text(name).empty()) {
-      throw UsageError(fmt::format("{} is empty", name));
-    }
-  }
+  query.key = arguments.nonEmptyText("--key");
+  query.id = arguments.nonEmptyText("--id");
   if (query.id.empty() && query.key.empty() && !query.since) {
     throw UsageError("one of --key, --id, --since is required");
   }

@@ -10,7 +10,7 @@
 /// How `query` and `trace` say which messages they mean.
 namespace gantry::cli {
 
-/// `topic`, and then those that the functions below read.
+/// Returns `topic`, followed by the options that queryFrom() and maxFrom() read.
 std::vector<Option> searchOptions(Option topic);
 MessageQuery queryFrom(const Arguments& arguments);
 std::int64_t maxFrom(const Arguments& arguments);

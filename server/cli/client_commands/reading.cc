@@ -32,9 +32,8 @@ Reading::Reading(const Arguments& arguments)
       timeout(arguments.timeout().value_or(kDefaultTimeout)) {
   arguments.applyConnection(options);
   options.requestTimeout = std::min(timeout, options.requestTimeout);
-  options.group = arguments.text("--group");
   // An unset variable in `-g "$GROUP"` must not turn consuming into peeking.
-  if (arguments.has("--group") && options.group.empty()) throw UsageError("--group is empty");
+  options.group = arguments.nonEmptyText("--group");
   options.startPosition = arguments.position("--from").value_or(StartPosition::last());
   options.enableMsgTrace = arguments.has("--trace");
 }

@@ -15,7 +15,7 @@ namespace gantry::cli {
 
 /// What `consume` is asked to read and print, with or without --peek.
 struct Reading {
-  /// How often the main thread looks up from waiting, to show progress or to notice a lost broker.
+  /// How often the main thread wakes to show progress or to notice a lost broker.
   static constexpr std::chrono::milliseconds kGlance{100};
 
   /// Throws UsageError.

@@ -207,9 +207,8 @@ class LineSender {
     if (size < 0) {
       if (errno == EINTR || errno == EAGAIN) return;
       const std::string cause = std::generic_category().message(errno);
-      refuse(lines_.lineNumber() + 1,
-             {ErrorCode::kIoError, "cannot read standard input: " + cause});
-      return;
+      return refuse(lines_.lineNumber() + 1,
+                    {ErrorCode::kIoError, "cannot read standard input: " + cause});
     }
     lines_.append({piece_.data(), static_cast<std::size_t>(size)});
     if (size == 0) lines_.close();
@@ -244,8 +243,7 @@ class LineSender {
         jsonLines_ ? parse(line) : Message(defaults_).setBody(std::string(line));
     if (!message) {
       reading_ = false;
-      answer(pending, message.error());
-      return;
+      return answer(pending, message.error());
     }
     const Status accepted =
         producer_.sendAsync(*message, [this, &pending](const Result<SendResult>& result) {
@@ -352,7 +350,7 @@ class LineSender {
   std::uint64_t duplicates_ = 0;
   std::uint64_t failures_ = 0;
   std::uint64_t inDoubt_ = 0;
-  std::vector<std::string> causes_;  ///< Why it stopped before the end of its input.
+  std::vector<std::string> causes_;  ///< Why sending stopped before the end of its input.
   UnsentLines unsent_;
   std::set<std::string_view> passedOver_;
   std::set<std::pair<ErrorCode, bool>> told_;

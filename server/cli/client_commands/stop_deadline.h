@@ -8,13 +8,11 @@
 
 namespace gantry::cli {
 
-/// Keeps SIGINT and SIGTERM effective around calls that may block. If it still lives `grace` after
-/// the signal, it prints `notice` and ends the process with a failure.
+/// Keeps SIGINT and SIGTERM effective around calls that may block. If this object still exists
+/// `grace` after the signal, it prints `notice` and ends the process with a failure.
 class StopDeadline {
  public:
   StopDeadline(const StopSignal& stop, std::chrono::milliseconds grace, std::string notice);
-  StopDeadline(const StopDeadline&) = delete;
-  StopDeadline& operator=(const StopDeadline&) = delete;
   ~StopDeadline() { done_.signal(); }
 
  private:

@@ -18,7 +18,7 @@ namespace {
 int appendTo(const std::string& file, std::string_view text) {
   std::FILE* const stream = std::fopen(file.c_str(), "ae");
   if (stream == nullptr) return errno;
-  // EINVAL: it is a pipe or a device, which has nothing to sync.
+  // EINVAL means a pipe or a device, which has nothing to sync.
   const bool written = std::fwrite(text.data(), text.size(), 1, stream) == 1 &&
                        std::fflush(stream) == 0 && (fsync(fileno(stream)) == 0 || errno == EINVAL);
   const int error = written ? 0 : errno;

@@ -11,11 +11,11 @@ namespace gantry::cli {
 class UnsentLines {
  public:
   void addLine(std::string_view line);
-  /// What was read and never looked at. It may end within a line.
+  /// Adds input that was read and never parsed, which may end within a line.
   void addRest(std::string_view text);
 
   [[nodiscard]] std::uint64_t count() const;
-  /// Appends them to `file`. Without one, or if that fails, they go to standard error. Returns
+  /// Appends the lines to `file`. Without one, or if that fails, they go to standard error. Returns
   /// where they are, as in "above".
   [[nodiscard]] std::string writeOut(const std::string& file) const;
 

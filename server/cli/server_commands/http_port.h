@@ -12,8 +12,8 @@ namespace gantry::cli {
 
 Option httpOption(config::ServerKind kind);
 
-/// Null if there is to be none. Without --http, a taken port is only warned of, since several
-/// brokers may share a machine.
+/// Binds the HTTP port, or returns null if the server is to have none. Without --http, a taken port
+/// is only warned of, since several brokers may share a machine.
 Result<std::unique_ptr<console::Console>> bindHttp(const Arguments& arguments,
                                                    config::ServerKind kind,
                                                    const config::ServerOptions& options);

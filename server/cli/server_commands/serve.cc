@@ -62,7 +62,7 @@ Status runOnce(const Arguments& arguments, config::ServerKind kind,
   const auto started = start();
   if (!started) return started.error();
   app::Server& server = **started;
-  const std::unique_ptr<console::Console> http = std::move(*bound);  // It must end first.
+  const std::unique_ptr<console::Console> http = std::move(*bound);  // Ends before the server.
   if (http) serveHttp(*http, server, kind, options);
   if (Status told = onReady(server.address()); !told) return told;
 
@@ -82,8 +82,8 @@ Status runOnce(const Arguments& arguments, config::ServerKind kind,
 }
 
 /// A server that fails for want of disk space or file descriptors is started again, since only
-/// recovery can tell what a failed sync has left. One that is told to stop may do so without
-/// either.
+/// recovery can tell what a failed sync has left. If it was told to stop, such a failure counts as
+/// a clean exit.
 Status runServer(const Arguments& arguments, config::ServerKind kind,
                  const config::ServerOptions& options, const std::vector<std::string>& warnings,
                  const Starter& start) {

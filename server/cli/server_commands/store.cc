@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <random>
 
+#include "server/cli/client.h"
 #include "server/cli/output.h"
 #include "server/repair/repair.h"
 #include "server/store/data_directory.h"
@@ -96,17 +97,13 @@ void print(const Arguments& arguments, const Casualty& casualty) {
   printResult(arguments, object, wire::escaped(describe(casualty)));
 }
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 Status verify(const Arguments& arguments) {
   const auto directory = LockedDirectory::open(arguments);
   if (!directory) return directory.error();
   const Result<repair::Findings> findings = repair::verify(directory->data());
   if (!findings) return findings.error();
   for (const repair::Damage& damage : findings->damage) print(arguments, damage);
-  const std::string places = counted(findings->damage.size(), "damaged place");
+  const std::string places = countOf(findings->damage.size(), "damaged place");
   printResult(arguments,
               JsonObject()
                   .add("kind", "summary")
@@ -114,8 +111,8 @@ Status verify(const Arguments& arguments) {
                   .add("records", findings->records)
                   .add("bytes", findings->bytes)
                   .add("damaged_places", findings->damage.size()),
-              fmt::format("{}, {}, {}: {}", counted(findings->segments, "segment"),
-                          counted(findings->records, "record"), counted(findings->bytes, "byte"),
+              fmt::format("{}, {}, {}: {}", countOf(findings->segments, "segment"),
+                          countOf(findings->records, "record"), countOf(findings->bytes, "byte"),
                           findings->damage.empty() ? "sound" : places));
   if (Status flushed = flushOutput(); !flushed || findings->damage.empty()) return flushed;
   return Error(ErrorCode::kCorruption,
@@ -158,8 +155,8 @@ Status runRepair(const Arguments& arguments) {
     printResult(arguments, summary, "the commit log is sound");
     return {};
   }
-  const std::string places = counted(report.damage.size(), "damaged place");
-  const std::string messages = counted(setAside, "message");
+  const std::string places = countOf(report.damage.size(), "damaged place");
+  const std::string messages = countOf(setAside, "message");
   Status agreed = flushOutput();
   if (agreed) {
     agreed = confirm(arguments, fmt::format("repair {} and set aside {}", places, messages));

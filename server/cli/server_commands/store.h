@@ -4,7 +4,7 @@
 
 namespace gantry::cli {
 
-/// It links the broker, so it is not among the commands that unit tests link.
+/// `gantry store` links the broker, so it is not among the commands that unit tests link.
 Command storeCommand();
 
 }  // namespace gantry::cli

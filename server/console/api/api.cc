@@ -23,7 +23,7 @@ namespace {
 constexpr std::size_t kMaxPage = 200;
 constexpr std::size_t kPreviewBytes = 1024;
 
-/// Its parsers throw UsageError.
+/// One API call's parameters and its admin client. The getters throw UsageError for a bad value.
 class ApiRequest {
  public:
   ApiRequest(const ClientOptions& connection, const ApiCall& call)
@@ -43,7 +43,8 @@ class ApiRequest {
   [[nodiscard]] std::uint64_t number(const std::string& name) const {
     return about(name, [&] { return parseInteger(text(name), 0, INT64_MAX); });
   }
-  /// What a time such as "15m" counts back from. A page sends that of its first answer again.
+  /// What a time such as "15m" counts back from. When paging, the browser repeats the first
+  /// answer's `now`.
   [[nodiscard]] Time now() const {
     if (text("now").empty()) return began_;
     return about("now", [&] { return parseTime(text("now"), began_); });
@@ -102,14 +103,6 @@ class ApiRequest {
 
 using Answer = Result<JsonObject>;
 
-template <typename Item>
-std::vector<JsonObject> each(const std::vector<Item>& items, const auto& describe) {
-  std::vector<JsonObject> objects;
-  objects.reserve(items.size());
-  for (const Item& item : items) objects.push_back(describe(item));
-  return objects;
-}
-
 JsonObject groupSummary(const GroupInfo& group) { return groupJson(group, /*detailed=*/false); }
 
 Answer overview(ApiRequest& asked) {
@@ -126,7 +119,7 @@ Answer topics(ApiRequest& asked) {
     return !asked.matches(topic.name) || (wire::isGroupTopic(topic.name) && !ofGroups);
   });
   const std::size_t total = asked.page(*all);
-  return JsonObject().add("total", total).add("items", each(*all, topicJson));
+  return JsonObject().add("total", total).add("items", jsonArray(*all, topicJson));
 }
 
 /// Adds the topic's groups with the most lag and how many it has, or why they are not known.
@@ -154,7 +147,7 @@ void addConsumers(ApiRequest& asked, const TopicInfo& topic, JsonObject& object)
                            [](const Consumer& consumer) { return consumer.second->lag; });
   object.add("group_total", consumers.size());
   consumers.resize(std::min(consumers.size(), kMaxPage));
-  object.add("groups", each(consumers, [](const Consumer& consumer) {
+  object.add("groups", jsonArray(consumers, [](const Consumer& consumer) {
                const auto& [name, own] = consumer;
                JsonObject counts;
                counts.add("name", name).add("lag", own->lag).add("retrying", own->retrying);
@@ -167,7 +160,7 @@ Answer topic(ApiRequest& asked) {
   if (!found) return found.error();
   const std::size_t total = asked.page(found->queues);
   JsonObject object = topicJson(*found);
-  object.add("queue_total", total).add("offsets", each(found->queues, queueJson));
+  object.add("queue_total", total).add("offsets", jsonArray(found->queues, queueJson));
   addConsumers(asked, *found, object);
   return object;
 }
@@ -179,7 +172,7 @@ Answer groups(ApiRequest& asked) {
     return !asked.matches(group.name) || (dead && group.deadLetters == 0);
   });
   const std::size_t total = asked.page(*all);
-  return JsonObject().add("total", total).add("items", each(*all, groupSummary));
+  return JsonObject().add("total", total).add("items", jsonArray(*all, groupSummary));
 }
 
 Answer group(ApiRequest& asked) {
@@ -190,7 +183,7 @@ Answer group(ApiRequest& asked) {
     subscription.members.resize(std::min(subscription.members.size(), kMaxPage));
     return subscriptionJson(subscription, /*detailed=*/true).add("queue_total", total);
   };
-  return groupJson(*found, each(found->subscriptions, cut))
+  return groupJson(*found, jsonArray(found->subscriptions, cut))
       .add("time_ms", currentTime().time_since_epoch().count());
 }
 
@@ -229,7 +222,7 @@ void addLetterCount(ApiRequest& asked, const std::string& group, JsonObject& pag
   const auto letters = asked.admin.describeTopic(deadLetterTopic(group), &partial);
   if (!letters) return;
   page.add("total", counted->deadLetters);
-  page.add("ends", each(letters->queues, [](const TopicInfo::Queue& queue) {
+  page.add("ends", jsonArray(letters->queues, [](const TopicInfo::Queue& queue) {
              JsonObject end;
              return end.add("broker", queue.broker).add("queue", queue.id).add("offset", queue.end);
            }));
@@ -274,22 +267,18 @@ Answer skip(ApiRequest& asked) {
 
 Answer timers(ApiRequest& asked) {
   KeyedPage page = asked.keyedPage();
-  const Status listed = asked.admin.listTimers(
-      asked.text("topic"),
-      [&](const HeldMessage& held) { return page.offer(timerKeyOf(held), heldJson(held)); },
-      &asked.coverage);
+  const auto offer = [&](const auto& held) { return page.offer(timerKeyOf(held), heldJson(held)); };
+  const Status listed = asked.admin.listTimers(asked.text("topic"), offer, &asked.coverage);
   if (!listed) return listed.error();
   return page.finish();
 }
 
 Answer transactions(ApiRequest& asked) {
   KeyedPage page = asked.keyedPage();
-  const Status listed = asked.admin.listTransactions(
-      asked.text("topic"),
-      [&](const HeldMessage& held) {
-        return page.offer(transactionKeyOf(held), transactionJson(held));
-      },
-      &asked.coverage);
+  const auto offer = [&](const auto& held) {
+    return page.offer(transactionKeyOf(held), transactionJson(held));
+  };
+  const Status listed = asked.admin.listTransactions(asked.text("topic"), offer, &asked.coverage);
   if (!listed) return listed.error();
   return page.finish();
 }
@@ -328,7 +317,7 @@ Answer previewReset(ApiRequest& asked) {
   JsonObject object = resetJson(*plan);
   if (to != "first" && to != "last") object.add("time_ms", epochMs(parseTime(to, asked.now())));
   object.add("now_ms", epochMs(asked.now()));
-  return object.add("moves", each(plan->moves, [](const ResetPlan::Move& move) {
+  return object.add("moves", jsonArray(plan->moves, [](const ResetPlan::Move& move) {
                       return moveJson(move, /*dryRun=*/true);
                     }));
 }

@@ -40,7 +40,7 @@ class KeyedPage {
   std::size_t limit_;
   Ties ties_;
   std::size_t offered_ = 0;
-  /// One more than the page has, which shows that there is a next.
+  /// Holds up to one row more than the page, which shows that another page follows.
   std::multimap<std::string, JsonObject> rows_;
 };
 
