@@ -11,7 +11,7 @@
 
 namespace gantry::access {
 
-/// What the requests of all protocols on one port are checked against. It must outlive them.
+/// The ACL and the limits that all protocols on one port share. Must outlive their requests.
 struct AccessControl {
   /// Fails if the ACL file or the list of load balancers cannot be used.
   static Result<std::unique_ptr<AccessControl>> open(const AccessOptions& options,

@@ -32,8 +32,8 @@ class Authenticator {
   [[nodiscard]] const Account* clusterAccount() const;
 
   /// Checks a secret that a user of the console has typed, and returns whether the account is an
-  /// admin. Wrong secrets are limited by `address`. Credentials `ofSession` have been right before,
-  /// and are checked whatever else that address has tried.
+  /// admin. Wrong secrets are limited by `address`. With `ofSession`, the credentials belong to a
+  /// session that has logged in, and are checked whatever else that address has tried.
   Result<bool> logIn(const Credentials& credentials, std::string_view address, bool ofSession);
   void noteDenial(std::string_view address, std::string_view method, std::string_view why);
   [[nodiscard]] std::uint64_t denials() const { return denials_; }

@@ -8,7 +8,8 @@
 
 namespace gantry::access {
 
-// Unforeseeable, so that no one can collect proofs for challenges that are yet to come.
+// A challenge is unpredictable, so that no one can collect proofs for challenges that are yet to
+// come.
 std::string Challenges::textOf(std::uint64_t serial) const {
   const std::string number = std::to_string(serial);
   return fmt::format("{}.{:.24}", number, wire::hmac(wire::Digest::kSha256, secret_, number));

@@ -8,8 +8,8 @@
 
 namespace gantry::access {
 
-/// Issues challenges, and takes each count under each of them at most once. A challenge costs
-/// memory only once an account has used it.
+/// Replay protection: issues challenges, and accepts each pair of challenge and count at most once.
+/// A challenge costs memory only once an account has used it.
 class Challenges {
  public:
   static constexpr std::size_t kWindow = 1024;  ///< How far calls may overtake each other.
@@ -34,7 +34,7 @@ class Challenges {
   std::string secret_;
   std::size_t capacity_;
   std::uint64_t issued_ = 0;
-  std::uint64_t forgotten_ = 0;  ///< Up to this serial number.
+  std::uint64_t forgotten_ = 0;  ///< Challenges up to this serial number are refused.
   std::map<std::uint64_t, Use> uses_;
 };
 

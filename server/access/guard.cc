@@ -51,7 +51,7 @@ Status checkTopic(const Account& account, Need::Kind kind, std::string_view topi
   return lacks(account, fmt::format("{} on topic {}", text, wire::quoted(topic)));
 }
 
-// Many files let every account use any group. That must not open other teams' dead letters.
+// Many ACL files let every account use any group. That must not open other teams' dead letters.
 Status checkGroupTopic(const Account& account, const Need& need, std::string_view group) {
   if (need.kind == Need::kPublish) return lacks(account, "PUB on topic " + wire::quoted(need.name));
   if (Status member = checkGroup(account, group); !member) return member;
@@ -131,7 +131,7 @@ Status Guard::authorize(const Identity& identity, const Need& need) const {
   if (need.kind == Need::kAdmin) return lacks(*account, "`admin: true`");
   if (need.kind == Need::kGroup) return checkGroup(*account, need.name);
   if (need.name == wire::kTraceTopic && !account->topics.contains(need.name)) {
-    // It tells of every topic, so no default opens it.
+    // The trace topic has data about every topic, so no default permission opens it.
     return lacks(*account, fmt::format("a topicPerms entry for {}", wire::kTraceTopic));
   }
   const std::optional<std::string_view> group = groupOf(need.name);

@@ -17,12 +17,12 @@ namespace gantry::access {
 /// A right that a request needs.
 struct Need {
   enum Kind : std::uint8_t {
-    kAccount,  ///< Any.
+    kAccount,  ///< Any account will do.
     kAdmin,
     kPublish,  ///< To the topic `name`.
     kSubscribe,
-    kKnow,     ///< Either of those.
-    kInspect,  ///< kSubscribe, or the group of a group's topic. The answer must then be censored.
+    kKnow,     ///< kPublish or kSubscribe.
+    kInspect,  ///< kSubscribe, or the group of a group's topic. The answer must then be redacted.
     kGroup,    ///< To consume as the group `name`.
   };
 
@@ -30,7 +30,7 @@ struct Need {
   std::string name;
 };
 
-/// What a call shows at its start.
+/// The credentials and origin that a call presents, before they are verified.
 struct Claim {
   enum class Scheme : std::uint8_t { kGantry, kRocketMq };
 
@@ -38,35 +38,35 @@ struct Claim {
   std::string_view method;
   std::string_view address;     ///< Numeric, without a port.
   std::string_view connection;  ///< Differs between open connections.
-  bool strict = false;          ///< It passes no address list.
+  bool strict = false;          ///< The ACL's address lists do not apply.
   std::string_view authorization;
-  std::string_view date;  ///< Of kRocketMq.
+  std::string_view date;  ///< The signed date, for kRocketMq.
 };
 
-/// What a call has proved. It is judged by the policy of the moment, so it can lapse.
+/// An authenticated caller. Each check uses the current policy, so a reload can revoke it.
 struct Identity {
   std::string address;
   std::string accessKey;
-  std::string secretKey;  ///< The one that it has signed with, if it had to.
+  std::string secretKey;  ///< The key that signed the call, if a signature was needed.
 };
 
 struct Unproven {
   std::string why;
-  bool stale = false;      ///< It may succeed with a new challenge.
-  bool postponed = false;  ///< It was not checked, and may succeed later.
+  bool stale = false;      ///< The call may succeed with a new challenge.
+  bool postponed = false;  ///< The secret was not checked. A later call may succeed.
 };
 
-/// Decides who a caller is and what it may do. No text of its own shows a secret, or an access key
-/// that no account has, since that may be a secret in the wrong place.
+/// Decides who a caller is and what it may do. Its error texts never show a secret, or an access
+/// key that no account has, since that may be a secret in the wrong place.
 class Guard {
  public:
-  /// `secret` is that of Challenges. `clock` must outlive the guard, and the guard its Actors.
+  /// `secret` is the key for Challenges. `clock` must outlive the guard, and the guard its Actors.
   Guard(Policy policy, const Clock& clock, std::string secret);
 
   void adopt(Policy policy) { policy_ = std::move(policy); }
   [[nodiscard]] const Policy& policy() const { return policy_; }
 
-  /// Null if there is none.
+  /// Null if no account has that key.
   [[nodiscard]] const Account* find(std::string_view accessKey) const;
 
   std::string challenge() { return challenges_.issue(); }

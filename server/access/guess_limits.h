@@ -17,13 +17,13 @@ class GuessLimits {
  public:
   struct Source {
     std::string_view address;
-    std::string_view connection;  ///< Empty if it is used only once.
+    std::string_view connection;  ///< Empty for a connection that makes only one attempt.
     std::string_view accessKey;   ///< As claimed. Unknown ones are treated like the rest.
   };
   enum class Verdict : std::uint8_t {
     kCheck,
-    kRefuse,    ///< This connection has failed.
-    kPostpone,  ///< Others at its address have.
+    kRefuse,    ///< Over the limit, and this connection has sent a wrong secret.
+    kPostpone,  ///< Over the limit because of other connections from its address.
   };
 
   static constexpr const char* kRefusal =

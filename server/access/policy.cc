@@ -17,7 +17,7 @@
 #include "wire/proof.h"
 #include "wire/rules.h"
 
-// One slip can move a secret into any key or value, so no text is repeated before it is understood.
+// A typo can move a secret into any key or value, so errors quote no text that is not understood.
 namespace gantry::access {
 namespace {
 
@@ -39,7 +39,7 @@ template <typename... Values>
   throw LineError(node.line, fmt::format(cause, std::forward<Values>(values)...));
 }
 
-/// The entries of a map that have one of the given keys. One without a value counts as absent.
+/// The entries of a map that have one of the given keys. An entry without a value counts as absent.
 class Fields {
  public:
   Fields(const YamlNode& map, Text subject, std::span<const Text> keys) {
@@ -84,8 +84,8 @@ class Fields {
   std::map<Text, const YamlNode*> values_;
 };
 
-/// Finds all of a file's unknown keys in one pass. One that may be a slip for a known key, or a
-/// piece of a secret, is a fault. Any other is ignored, as RocketMQ ignores it.
+/// Finds all of a file's unknown keys in one pass. A key that may be a typo of a known key, or a
+/// piece of a secret, is an error. Any other is ignored, as RocketMQ ignores it.
 class UnknownKeys {
  public:
   UnknownKeys(Text file, const YamlNode& root) : file_(file) {
@@ -121,7 +121,7 @@ class UnknownKeys {
     }) && absl::ascii_isalpha(text.front());
   }
 
-  /// `foreign` are the keys of the other level.
+  /// `foreign` are the keys of the other level: an account's for the file, and the reverse.
   void inspect(const YamlNode& map, Text subject, std::span<const Text> keys,
                std::span<const Text> foreign) {
     constexpr std::size_t kMaxFindings = 1000;
@@ -155,7 +155,7 @@ class UnknownKeys {
   std::vector<std::string> faults_;
   std::vector<std::string> ignored_;  ///< Each name once, with its first place.
   std::set<Text> named_;
-  int firstLine_ = INT_MAX;  ///< Of those.
+  int firstLine_ = INT_MAX;  ///< Of the ignored keys.
 };
 
 Permission parsePermission(const YamlNode& node, Text key, const std::string& written) {

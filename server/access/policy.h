@@ -30,7 +30,7 @@ struct Account {
   Quota quota;
 };
 
-/// What a plain_acl.yml says.
+/// The parsed contents of a plain_acl.yml.
 struct Policy {
   static constexpr std::size_t kMaxFileBytes = 4 << 20;
 

@@ -11,7 +11,8 @@ namespace gantry::access {
 /// Reads the ACL file, and reads it again when it has changed.
 class PolicyFile {
  public:
-  /// A server that `callsOthers` needs an admin account, or an address list, to get in there.
+  /// A server that `callsOthers` needs an admin account, or an address list, to be admitted by
+  /// them.
   PolicyFile(AclOptions options, bool callsOthers)
       : options_(std::move(options)), callsOthers_(callsOthers) {}
 

@@ -91,7 +91,7 @@ void RequestBudget::evictOldest(Usage& account) {
 
 void RequestBudget::evictOverLimit() {
   while (total_.bytes > limits_.bytes) {
-    // An account's last one stays, so that a response can be larger than the limit.
+    // An account's last unread response stays, so that a response can be larger than the limit.
     const auto weight = [](const auto& entry) {
       return entry.second.unread.size() > 1 ? entry.second.bytes : 0;
     };

@@ -15,7 +15,7 @@ namespace gantry::access {
 ///
 /// Once half of the bytes are taken, an account that holds much of them gets no deliveries, has its
 /// sends and polls refused, and loses the calls that it has stopped reading. At the limit, the
-/// account that holds most loses at once those that have waited longest to be read.
+/// account that holds most loses at once the calls whose responses have waited longest to be read.
 class RequestBudget {
  public:
   class Share;
@@ -24,13 +24,13 @@ class RequestBudget {
   struct Usage {
     std::uint32_t streams = 0;
     std::uint64_t bytes = 0;
-    std::list<Share*> unread;  ///< The one that was read longest ago is first.
+    std::list<Share*> unread;  ///< Least recently read first.
   };
   using Accounts = std::map<std::string, Usage>;
 
  public:
   static constexpr std::int64_t kStallMs = 3000;
-  /// The account of calls that need none. No access key has a space.
+  /// The pseudo-account of calls that need no credentials. No access key has a space.
   static constexpr const char* kStrangers = " ";
 
   struct Limits {
@@ -49,10 +49,11 @@ class RequestBudget {
     virtual ~Share();
 
    protected:
-    /// Its request takes so many bytes from now on. A call that `fetches` asks for messages. Fails
-    /// with kResourceExhausted.
+    /// Charges `requestBytes` for the call's request, in place of any earlier charge. A call that
+    /// `fetches` asks for messages. Fails with kResourceExhausted.
     Status hold(std::uint64_t requestBytes, bool fetches = false);
-    /// So many bytes of responses wait for the client. `read` says that it has just taken some.
+    /// Sets how many response bytes wait for the client. `read` says that the client has just taken
+    /// some.
     void setUnread(std::uint64_t bytes, bool read = false);
     /// Whether to hold deliveries back. If so, resume() follows.
     [[nodiscard]] bool mustWait() const;

@@ -10,7 +10,7 @@
 namespace gantry::access {
 
 /// One request or stream of any protocol: who makes it, whether they may, and its share of the
-/// server's budget. A transport derives from it, to supply the credentials and to word refusals.
+/// server's budget. A transport derives from it, to supply the credentials and to encode refusals.
 /// It lives on the event loop, in a shared_ptr.
 class RequestContext : protected RequestBudget::Share,
                        public std::enable_shared_from_this<RequestContext> {

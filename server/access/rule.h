@@ -24,7 +24,7 @@ struct Rule {
   enum Entry : std::uint8_t {
     kNoOne,
     kAnyone,  ///< No account is needed, and requests must be small.
-    kProbe,   ///< As kAnyone, but it is answered at once and counts towards no limit.
+    kProbe,   ///< As kAnyone, but the call is answered at once and counts towards no limit.
     kAccount,
     kAdmin,
     kServer,  ///< An admin, whose call counts towards no limit.

@@ -22,14 +22,14 @@ namespace gantry::access {
 /// UTC and the server's own, or from an address that is using the account, as when clocks go back.
 class SignedDates {
  public:
-  /// For a date that `accessKey` has signed rightly. Fails with kPermissionDenied.
+  /// For a date that `accessKey` has signed correctly. Fails with kPermissionDenied.
   Status take(const std::string& accessKey, std::string_view address, std::string_view date,
               std::int64_t nowMs);
 
  private:
   struct History {
     std::set<int> zones;  ///< In minutes east of UTC.
-    /// The seconds that it has signed, by hour, for as long as they are now in some zone.
+    /// The seconds that the account has signed, by hour. Kept while they are current in some zone.
     std::map<std::int64_t, std::bitset<3600>> seconds;
   };
 

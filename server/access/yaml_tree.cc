@@ -23,16 +23,17 @@ using Lines = std::vector<absl::string_view>;
 using Shared = std::shared_ptr<const YamlNode>;
 
 constexpr std::size_t kMaxDepth = 16;
-/// With every alias written out, where a node counts as its text and kNodeBytes.
+/// The limit on a document with every alias expanded, where a node counts as its text and
+/// kNodeBytes.
 constexpr std::size_t kMaxExpandedBytes = 32 << 20;
 constexpr std::size_t kNodeBytes = 32;
-/// The library holds the tokens of open brackets in memory before it reports the first of them.
+/// yaml-cpp holds the tokens of open brackets in memory before it reports the first of them.
 constexpr int kMaxOpenBrackets = 10'000;
 
 constexpr std::string_view kQuoteIt =
     "put quotes around a value that begins with one of * & ! % @ # [ { | >";
 
-/// The library takes some control characters for the end of the text, and drops the rest.
+/// yaml-cpp takes some control characters for the end of the text, and drops the rest.
 void checkCharacters(std::string_view text) {
   int line = 1;
   int open = 0;
@@ -112,8 +113,7 @@ class TreeBuilder final : public YAML::EventHandler {
   };
 
   [[nodiscard]] bool isOnLine(const YAML::Mark& mark, const std::string& text) const {
-    const absl::string_view line = lines_.at(mark.line);
-    return line.find(text, mark.column) != absl::string_view::npos;
+    return lines_.at(mark.line).find(text, mark.column) != absl::string_view::npos;
   }
 
   void count(std::size_t bytes, int line) {
@@ -160,10 +160,10 @@ class TreeBuilder final : public YAML::EventHandler {
 
 Shared readYaml(std::string_view text) {
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  // To the library a lone CR ends no line, so a leading comment would swallow such a file whole.
+  // To yaml-cpp a lone CR ends no line, so a leading comment would swallow such a file whole.
   const std::string plain = absl::StrReplaceAll(std::string(text), {{"\r\n", "\n"}, {"\r", "\n"}});
   checkCharacters(plain);
-  // It also refuses a tab on a blank line.
+  // yaml-cpp refuses a tab on a blank line.
   Lines lines = absl::StrSplit(plain, '\n');
   std::ranges::transform(lines, lines.begin(), [](absl::string_view line) {
     return absl::StripTrailingAsciiWhitespace(line);
@@ -175,7 +175,7 @@ Shared readYaml(std::string_view text) {
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    // After a colon, the library's causes quote the input.
+    // After a colon, yaml-cpp's messages quote the input.
     throw LineError(error.mark.line + 1,
                     fmt::format("not YAML ({}), here or just above. Indent with spaces, follow a "
                                 "key with an ASCII colon and a space, and {}",

@@ -28,8 +28,8 @@ constexpr std::int64_t kOtherServersMs = 3000;
 constexpr std::int64_t kReadyPollMs = 50;
 constexpr std::chrono::microseconds kLongPoll{200};
 constexpr std::chrono::microseconds kLongestCatchUp{5000};
-/// One empty answer proves nothing: gRPC skips the sockets on the poll after a completion, and
-/// reads only one of them on each of the others.
+/// One empty poll does not prove that the loop is idle: gRPC skips the sockets on the poll after a
+/// completion, and reads only one of them on each of the others.
 constexpr int kMissesWhenIdle = 4;
 
 std::string advertisedAddress(const config::ServerOptions& options, const std::string& bound) {
@@ -125,7 +125,7 @@ class BrokerHost final : public Host {
     if (options.manualClockMs) calendar_.emplace(*options.manualClockMs);
     const Clock& clock = calendar_ ? *calendar_ : systemClock_;
     std::random_device random;
-    // One that is alone refuses damage before it takes a port.
+    // A lone broker refuses a damaged log before it binds its port.
     const auto open = options.clustered() ? broker::Broker::openReplica : broker::Broker::open;
     broker::Options settings = options.broker;
     settings.readThreads = ioThreads(options);
@@ -185,7 +185,8 @@ class BrokerHost final : public Host {
     if (options.clustered()) directory_->open();
     const auto own = wire::Address::parse(advertised);
     if (own && own->isWildcard()) directory_->setOwnAddress(advertised);
-    // It was part of a cluster, and must not answer as if its share of a topic were the whole.
+    // A broker that was part of a cluster must not answer as if its share of a topic were the
+    // whole.
     broker_->forEachTopic([this](const auto& /*name*/, const v1::TopicSettings& settings, auto) {
       if (settings.placement().brokers_size() > 1) directory_->open();
     });
@@ -205,7 +206,7 @@ class BrokerHost final : public Host {
     return std::min(idleMs, registrar_->poll());
   }
 
-  /// The same, while start() waits.
+  /// Lets start() return once the broker is ready. Returns the milliseconds until the next call.
   std::int64_t pollReadiness() {
     const bool known = node().settled() && registeredAsMaster_ == node().replica().master();
     if (registrar_->settled() && (known || systemClock_.steadyMs() >= readyByMs_)) ready_.reset();
@@ -274,13 +275,13 @@ class BrokerHost final : public Host {
   WorkerThreads workers_{[this](std::function<void()> task) { loop().post(std::move(task)); }};
   std::unique_ptr<broker::Broker> broker_;
   std::optional<namesrv::Directory> directory_;
-  std::string ownAddress_;  ///< At which it registers with itself.
+  std::string ownAddress_;  ///< Where the broker registers with its own directory.
   bool inOwnDirectory_ = false;
   std::optional<rpc::Registrar> registrar_;
   rpc::Replica replica_;
   bool registeredAsMaster_ = false;
   std::int64_t readyByMs_ = 0;
-  std::optional<std::promise<void>> ready_{std::in_place};  ///< Its end lets start() return.
+  std::optional<std::promise<void>> ready_{std::in_place};  ///< Resetting it lets start() return.
 };
 
 }  // namespace

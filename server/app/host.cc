@@ -35,7 +35,7 @@ Status Host::listen(const rpc::Port::Options& options,
 }
 
 void Host::startThread(const char* name, Monitor::Subjects subjects, std::function<Status()> run) {
-  monitor_ = Monitor::create(std::move(subjects));
+  monitor_ = std::make_unique<Monitor>(std::move(subjects));
   thread_ = std::thread([this, run = std::move(run)] { outcome_ = run(); });
   pthread_setname_np(thread_.native_handle(), name);
 }

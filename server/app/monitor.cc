@@ -1,17 +1,14 @@
 #include "server/app/monitor.h"
 
-#include <mutex>
-
 #include "server/base/ask_loop.h"
 #include "server/broker/journal/journal.h"
-#include "server/metrics/families.h"
 #include "server/namesrv/directory.h"
 #include "server/peers/replica.h"
 
 namespace gantry::app {
 namespace {
 
-/// All that is copied in one go.
+/// The figures that are copied in a single task on the event loop.
 struct Standing {
   metrics::PortFigures port;
   v1::DescribeReplicaResponse replica;
@@ -38,55 +35,41 @@ Standing standingOf(const Monitor::Subjects& subjects) {
   return standing;
 }
 
-class LoopMonitor final : public Monitor {
- public:
-  explicit LoopMonitor(Subjects subjects) : subjects_(std::move(subjects)) {}
-
-  Result<std::string> scrape(bool named) override {
-    const std::scoped_lock turn(mutex_);
-    metrics::Page page;
-    if (subjects_.broker != nullptr) {
-      if (Status surveyed = addSurvey(page, named); !surveyed) return surveyed.error();
-    }
-    const Result<Standing> standing = askLoop(
-        subjects_.loop, [subjects = subjects_] { return Result<Standing>(standingOf(subjects)); });
-    if (!standing) return standing.error();
-    if (subjects_.replica != nullptr) {
-      metrics::addReplica(page, standing->replica, standing->ready, standing->damaged);
-    }
-    if (const auto& groups = standing->brokerGroups) metrics::addBrokerGroups(page, *groups);
-    metrics::addPort(page, standing->port);
-    metrics::addCertificate(page, subjects_.certificateFile);
-    metrics::addProcess(page);
-    return page.text();
-  }
-
- private:
-  Status addSurvey(metrics::Page& page, bool named) {
-    const auto survey = std::make_shared<broker::MetricsSnapshot>(std::exchange(storeTimes_, {}));
-    for (bool complete = false; !complete;) {
-      const Result<bool> advanced = askLoop(subjects_.loop, [broker = subjects_.broker, survey] {
-        // A broker that has failed may have no log to look at.
-        return broker->health() ? Result<bool>(broker->advance(*survey)) : broker->health().error();
-      });
-      if (!advanced) return advanced.error();
-      complete = *advanced;
-    }
-    storeTimes_ = survey->takeStoreTimes();
-    metrics::addMessages(page, survey->figures(), named);
-    metrics::addDisk(page, survey->figures(), subjects_.dataDirectory);
-    return {};
-  }
-
-  const Subjects subjects_;
-  std::mutex mutex_;
-  broker::MetricsSnapshot::StoreTimes storeTimes_;
-};
-
 }  // namespace
 
-std::unique_ptr<Monitor> Monitor::create(Subjects subjects) {
-  return std::make_unique<LoopMonitor>(std::move(subjects));
+Result<std::string> Monitor::scrape(bool named) {
+  const std::scoped_lock turn(mutex_);
+  metrics::Page page;
+  if (subjects_.broker != nullptr) {
+    if (Status added = addSnapshot(page, named); !added) return added.error();
+  }
+  const Result<Standing> standing = askLoop(
+      subjects_.loop, [subjects = subjects_] { return Result<Standing>(standingOf(subjects)); });
+  if (!standing) return standing.error();
+  if (subjects_.replica != nullptr) {
+    metrics::addReplica(page, standing->replica, standing->ready, standing->damaged);
+  }
+  if (const auto& groups = standing->brokerGroups) metrics::addBrokerGroups(page, *groups);
+  metrics::addPort(page, standing->port);
+  metrics::addCertificate(page, subjects_.certificateFile);
+  metrics::addProcess(page);
+  return page.text();
+}
+
+Status Monitor::addSnapshot(metrics::Page& page, bool named) {
+  const auto snapshot = std::make_shared<broker::MetricsSnapshot>(std::exchange(storeTimes_, {}));
+  for (bool complete = false; !complete;) {
+    const Result<bool> advanced = askLoop(subjects_.loop, [broker = subjects_.broker, snapshot] {
+      // A broker that has failed may have no log to look at.
+      return broker->health() ? Result<bool>(broker->advance(*snapshot)) : broker->health().error();
+    });
+    if (!advanced) return advanced.error();
+    complete = *advanced;
+  }
+  storeTimes_ = snapshot->takeStoreTimes();
+  metrics::addMessages(page, snapshot->figures(), named);
+  metrics::addDisk(page, snapshot->figures(), subjects_.dataDirectory);
+  return {};
 }
 
 }  // namespace gantry::app

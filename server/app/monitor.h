@@ -3,11 +3,12 @@
 #include <gantry/result.h>
 
 #include <filesystem>
-#include <memory>
+#include <mutex>
 #include <string>
 
 #include "server/access/access_control.h"
 #include "server/base/event_loop.h"
+#include "server/metrics/families.h"
 
 namespace gantry::broker {
 class Broker;
@@ -21,11 +22,12 @@ class Directory;
 
 namespace gantry::app {
 
-/// Answers scrapes. It copies figures on the loop, a little at a time, and words them on the
-/// caller's thread. Any thread but the loop's may call it; scrapes take turns.
+/// Answers Prometheus scrapes. Copies figures on the loop, a little at a time, and formats them on
+/// the caller's thread. Any thread but the loop's may call it; scrapes take turns.
 class Monitor {
  public:
-  /// Each must live until the loop is stopping, and the loop as long as the monitor.
+  /// What the monitor reads. Each must live until the loop is stopping, and the loop as long as the
+  /// monitor.
   struct Subjects {
     EventLoop& loop;
     const access::AccessControl& access;
@@ -36,11 +38,17 @@ class Monitor {
     std::filesystem::path dataDirectory;
   };
 
-  static std::unique_ptr<Monitor> create(Subjects subjects);
-  virtual ~Monitor() = default;
+  explicit Monitor(Subjects subjects) : subjects_(std::move(subjects)) {}
 
   /// As in Server::metrics().
-  virtual Result<std::string> scrape(bool named) = 0;
+  Result<std::string> scrape(bool named);
+
+ private:
+  Status addSnapshot(metrics::Page& page, bool named);
+
+  const Subjects subjects_;
+  std::mutex mutex_;
+  broker::MetricsSnapshot::StoreTimes storeTimes_;
 };
 
 }  // namespace gantry::app

@@ -9,7 +9,7 @@ struct NameServerOptions {
   access::AccessOptions access;
 };
 
-/// A directory on a port of its own. It keeps nothing on disk.
+/// Starts a name server: a route directory on a port of its own, which keeps nothing on disk.
 Result<std::unique_ptr<Server>> startNameServer(const NameServerOptions& options);
 
 }  // namespace gantry::app

@@ -20,8 +20,8 @@ namespace gantry::app {
 /// that run them.
 class Server {
  public:
-  /// Starts a broker. It recovers the data directory, and returns once requests are served, it
-  /// leads or follows, and a name server knows that. It waits at most 3 s for other servers.
+  /// Starts a broker. It recovers the data directory, and returns once it serves requests, is a
+  /// master or a slave, and a name server knows that. It waits at most 3 s for other servers.
   static Result<std::unique_ptr<Server>> start(const config::ServerOptions& options);
   /// Stops and waits.
   virtual ~Server() = default;
@@ -39,17 +39,15 @@ class Server {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps it.
   virtual void post(std::function<void(broker::Broker&, ManualWallClock*)> /*task*/) {}
 
-  // Any thread may call the rest, which waits for the server's own.
+  // Any thread may call the methods below. They wait for the server's thread.
 
-  /// Returns whether the account is an admin. Wrong secrets are limited by `address`. The
-  /// credentials `ofSession` have been right before, and are checked whatever else that address has
-  /// tried.
+  /// As access::Authenticator::logIn(). Returns whether the account is an admin.
   virtual Result<bool> logIn(const Credentials& credentials, const std::string& address,
                              bool ofSession) = 0;
   /// In Prometheus's text format. Only if `named` do series name topics, groups or accounts.
   virtual Result<std::string> metrics(bool named) = 0;
   virtual Status checkAlive() = 0;
-  /// Whether it can do the work of its role.
+  /// Whether the server can do the work of its role.
   virtual Status checkReady() = 0;
 };
 

@@ -51,7 +51,7 @@ class Call : public access::RequestContext {
   void redact(MethodRule::Message& response) const { rule_.redact(rights(), response); }
   void evict() override;
 
-  /// A client has come. An override waits for the next one, and starts on this one.
+  /// A client's call has arrived. An override must await the next call, and start serving this one.
   virtual void started() = 0;
   /// Ends the call with a refusal, and lets go of its handler.
   virtual void turnAway(const Error& why, const grpc::Status& status) = 0;

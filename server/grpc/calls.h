@@ -55,10 +55,7 @@ class RequestCall : public Call {
   RequestCall(GrpcLoop& loop, const MethodRule& rule) : Call(loop, rule) {}
 
   void started() override {
-    if (loop_.stopping) {
-      context_.TryCancel();
-      return;
-    }
+    if (loop_.stopping) return context_.TryCancel();
     accept(loop_, method_);
     if (gone() || !enter()) return;
     awaitProbe(true);
@@ -252,7 +249,7 @@ class StreamCall final : public Call, public StreamWriter<Response> {
     paused_ = paused;
     pump();
   }
-  /// Takes away the request that the conversation is reading.
+  /// Moves out the request that the handler is reading.
   std::shared_ptr<const Request> keepRequest() {
     return std::make_shared<const Request>(std::move(request_));
   }
@@ -262,14 +259,12 @@ class StreamCall final : public Call, public StreamWriter<Response> {
 
  private:
   static constexpr std::size_t kMaxUnwritten = 1024;
-  /// Above the largest delivery, so that one does not keep its member's pings from being read.
+  /// Above the largest delivery, so that a single delivery does not keep its member's pings from
+  /// being read.
   static constexpr std::size_t kMaxUnwrittenBytes = 80 << 20;
 
   void started() override {
-    if (loop_.stopping) {
-      context_.TryCancel();
-      return;
-    }
+    if (loop_.stopping) return context_.TryCancel();
     accept(loop_, method_);
     if (gone() || !enter()) return;
     makeInterruptible();

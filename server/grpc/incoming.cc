@@ -21,7 +21,7 @@ constexpr std::size_t kMaxObjectBytes = 32 << 20;
 constexpr std::size_t kMaxObjectBytesOfServer = 256 << 20;
 constexpr std::size_t kMaxParsedAheadBytes = 32 << 20;
 
-/// Of the requests that are parsed, and that no event loop has taken yet.
+/// The size of the parsed requests that no event loop has taken yet.
 std::atomic<std::size_t> parsedAheadBytes = 0;
 
 /// Adds up what a parser would allocate for the fields of an encoded message, besides their text.

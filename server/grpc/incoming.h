@@ -14,7 +14,7 @@ namespace gantry::rpc {
 /// bytes of Protobuf can stand for an object of two hundred.
 class Incoming {
  public:
-  /// Both must outlive it.
+  /// `request` and `rule` must outlive this object.
   Incoming(MethodRule::Message& request, const MethodRule& rule) : request_(request), rule_(rule) {}
   Incoming(const Incoming&) = delete;
   Incoming& operator=(const Incoming&) = delete;

@@ -24,7 +24,7 @@ struct MethodRule : access::Rule {
   std::function<void(const Message& request, std::string_view space, access::Needs& needs)> needs;
   /// Takes out of a response what the caller may not know.
   std::function<void(const access::Rights& may, Message& response)> redact;
-  /// Words a refusal as a response, for clients that do not understand gRPC's statuses.
+  /// Encodes a refusal as a response, for clients that do not understand gRPC's statuses.
   void (*encodeRefusal)(const Error& why, Message& response) = nullptr;
 };
 

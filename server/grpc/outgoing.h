@@ -25,12 +25,13 @@ namespace gantry::rpc {
 template <typename Request, typename Response>
 class OutgoingStream {
  public:
-  /// Any may be empty. They run on the loop, never within a method and never after destruction.
+  /// Any handler may be empty. They run on the loop, never within a method and never after
+  /// destruction.
   struct Handlers {
     std::function<void()> onOpen;  ///< The server has been reached.
     std::function<void(Response&)> onMessage;
     std::function<void()> onProgress;                   ///< queuedBytes() has fallen.
-    std::function<void(const grpc::Status&)> onClosed;  ///< The last one. Pause before reopening.
+    std::function<void(const grpc::Status&)> onClosed;  ///< Runs last. Pause before reopening.
   };
 
   /// `method` is a literal such as "/gantry.v1.RegistryService/Register". Each stream has a
@@ -53,7 +54,7 @@ class OutgoingStream {
     call_->pump();
   }
 
-  /// Queues it, also before the stream is open. The caller bounds the queue.
+  /// Queues `request`, even before the stream is open. The caller bounds the queue.
   void write(Request request) {
     if (call_->broken) return;
     call_->unwrittenBytes += request.ByteSizeLong();
@@ -181,7 +182,7 @@ class OutgoingStream {
     bool writing = false;
     bool paused = false;
     bool broken = false;   ///< Nothing more can be written.
-    bool drained = false;  ///< Nor read.
+    bool drained = false;  ///< Nothing more can be read.
     bool finishing = false;
     bool abandoned = false;
     MethodCompletion<State> challenged{*this, &State::onChallenged};

@@ -43,7 +43,7 @@ class GrpcPort final : public Port {
         kFromSocket, grpc::InsecureServerCredentials());
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    // It covers TLS and the client's first HTTP/2 frame.
+    // This timeout covers TLS and the client's first HTTP/2 frame.
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.maxRequestBytes));
     builder.SetResourceQuota(transportMemory_.quota());

@@ -12,8 +12,8 @@ namespace gantry::rpc {
 
 class GrpcLoop;
 
-/// A wire protocol: its gRPC services, and their translation onto the broker or the directory.
-/// Those outlive every call, but not the protocol.
+/// A wire protocol: its gRPC services, and their translation onto the broker or the directory. The
+/// broker and the directory outlive every call, but not the protocol.
 class Protocol {
  public:
   virtual ~Protocol() = default;
@@ -25,8 +25,8 @@ class Protocol {
   virtual void leaveBroker() {}
 };
 
-/// What needs no credentials: AuthService, and gRPC's health and reflection, for themselves and
-/// for `services`.
+/// The services that need no credentials: AuthService, and gRPC's health and reflection, for
+/// themselves and for `services`.
 std::unique_ptr<Protocol> makeIntrospection(std::vector<std::string> services);
 
 }  // namespace gantry::rpc

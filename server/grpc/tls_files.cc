@@ -51,8 +51,8 @@ class GoodCopy {
     return {};
   }
 
-  /// Acts on what two looks in a row have found, so as to pass over a file that is being written,
-  /// and a certificate whose key is about to follow.
+  /// Reloads the file once two checks in a row find the same contents, so as to pass over a file
+  /// that is being written, and a certificate whose key is about to follow.
   void look() {
     const Result<std::string> loaded = load_();
     const std::string found = loaded ? *loaded : loaded.error().message();
@@ -77,7 +77,8 @@ class GoodCopy {
   std::string lastFault_;
 };
 
-/// One text, so that both change in one step. A reader of PEM skips the blocks of the other kind.
+/// Chain and key in one text, so that both change in one step. A reader of PEM skips the blocks of
+/// the other kind.
 std::string joined(const wire::Certificate& certificate) {
   return certificate.chain + "\n" + certificate.key;
 }
@@ -93,12 +94,12 @@ Result<std::string> reloadCertificate(const net::TlsOptions& options,
   return joined(*loaded);
 }
 
-Result<Provider> startFollowing(const net::TlsOptions& options, const wire::Certificate& standIn) {
+Result<Provider> startFollowing(const net::TlsOptions& options, const wire::Certificate& fallback) {
   const Result<TlsFiles> files = TlsFiles::load(options);
   if (!files) return files.error();
   const bool hasOwn = !options.certificateFile.empty();
   const bool hasAuthorities = !options.caFile.empty();
-  const wire::Certificate& first = hasOwn ? files->certificate : standIn;
+  const wire::Certificate& first = hasOwn ? files->certificate : fallback;
   GoodCopy certificate("the TLS certificate",
                        [options, first] { return reloadCertificate(options, first); });
   GoodCopy authorities("the TLS authorities",
@@ -110,8 +111,8 @@ Result<Provider> startFollowing(const net::TlsOptions& options, const wire::Cert
   grpc_init();  // For good, as the provider's thread needs the library.
   Provider provider = std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
       certificate.path(), certificate.path(), authorities.path(), kGrpcLookSeconds);
-  // It never ends: any channel may outlive its maker, and a closed descriptor's path would come to
-  // name another file.
+  // This thread never ends: any channel may outlive its creator, and a closed descriptor's path
+  // would come to name another file.
   std::thread([hasOwn, hasAuthorities, certificate = std::move(certificate),
                authorities = std::move(authorities)]() mutable {
     pthread_setname_np(pthread_self(), "gantry-tls");
@@ -141,7 +142,7 @@ Result<TlsFiles> TlsFiles::load(const net::TlsOptions& options) {
   return files;
 }
 
-Result<Provider> followTlsFiles(const net::TlsOptions& options, const wire::Certificate& standIn) {
+Result<Provider> followTlsFiles(const net::TlsOptions& options, const wire::Certificate& fallback) {
   struct Followed {
     std::mutex mutex;
     std::map<std::tuple<std::string, std::string, std::string, std::string>, Provider> providers;
@@ -150,9 +151,9 @@ Result<Provider> followTlsFiles(const net::TlsOptions& options, const wire::Cert
   const std::lock_guard lock(followed->mutex);
   Provider& provider =
       followed
-          ->providers[{options.certificateFile, options.keyFile, options.caFile, standIn.chain}];
+          ->providers[{options.certificateFile, options.keyFile, options.caFile, fallback.chain}];
   if (provider) return provider;
-  Result<Provider> started = startFollowing(options, standIn);
+  Result<Provider> started = startFollowing(options, fallback);
   if (started) provider = *started;
   return started;
 }

@@ -19,9 +19,9 @@ struct TlsFiles {
   static Result<TlsFiles> load(const net::TlsOptions& options);
 };
 
-/// Gives gRPC what the files hold, from now until the process ends. `standIn`, which may be empty,
+/// Gives gRPC what the files hold, from now until the process ends. `fallback`, which may be empty,
 /// is presented if `options` names no certificate.
 Result<std::shared_ptr<grpc::experimental::CertificateProviderInterface>> followTlsFiles(
-    const net::TlsOptions& options, const wire::Certificate& standIn);
+    const net::TlsOptions& options, const wire::Certificate& fallback);
 
 }  // namespace gantry::rpc

@@ -9,7 +9,8 @@ namespace gantry::rpc {
 /// Bounds the buffers in which gRPC keeps what it has received and no call has read. Near the bound
 /// gRPC narrows its flow-control windows. At it, it closes idle connections and then ends calls.
 ///
-/// gRPC counts its own state towards the same quota, so that grows with what the door has let in.
+/// gRPC counts its own state towards the same quota, so the quota grows with the admitted
+/// connections and streams.
 class TransportMemory {
  public:
   explicit TransportMemory(std::size_t bufferBytes) : bufferBytes_(bufferBytes) { fit(0, 0); }

@@ -24,7 +24,7 @@ struct Column {
   std::uint64_t Figures::*field;
   const char* name;
   const char* help;
-  bool ranks = false;  ///< Those that have most of it are named.
+  bool ranks = false;  ///< The top topics or groups by this figure get their own series.
   double scale = 1;
 };
 
@@ -64,7 +64,8 @@ constexpr auto kRefusalCauses = std::to_array<const char*>(
     {"invalid", "too_large", "no_topic", "throttled", "disk_full", "limit", "role", "other"});
 static_assert(kRefusalCauses.size() == broker::Meters::Totals().refusedSends.size());
 
-/// Adds the leaders of each ranking to `named`. The oldest win ties, which keeps the choice steady.
+/// Adds the top kRanked rows of each ranking to `named`. The oldest win ties, which keeps the
+/// choice steady.
 template <typename Row, typename Figures, std::size_t kColumns>
 void nameLeaders(const std::vector<Row>& rows, Figures Row::*part,
                  const std::array<Column<Figures>, kColumns>& columns,

@@ -14,7 +14,7 @@ class Page {
  public:
   using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-  /// Valid until the page's next one is added.
+  /// One metric and its series. Valid until the page's next family is added.
   class Family {
    public:
     explicit Family(prometheus::MetricFamily& family) : family_(family) {}

@@ -9,7 +9,7 @@
 
 namespace gantry::net {
 
-/// A new one for the loopback addresses, this machine's name and `host`.
+/// Makes a self-signed certificate for the loopback addresses, this machine's name and `host`.
 Result<wire::Certificate> selfSignedCertificate(const std::string& host);
 
 /// The self-signed certificate that is kept in `directory`. A missing, damaged or expired one is

@@ -58,7 +58,7 @@ bool ConnectionCounter::tidy() {
   std::erase_if(closed, std::not_fn(&Socket::isClosed));
   lock.lock();
   for (const Socket& socket : closed) forget(socket.descriptor);
-  // However many clients knock, this takes at most a tenth of the thread's time.
+  // However many clients connect, recounting takes at most a tenth of the thread's time.
   nextRecount_ = began + 10 * (Clock::now() - began);
   return true;
 }
@@ -107,7 +107,7 @@ void ConnectionCounter::dismissOldestUnused() {
   const Socket oldest{descriptor, open_.at(descriptor).cookie};
   forget(descriptor);
   if (oldest.isClosed()) return;
-  // gRPC may close it at any moment, and its number then be reused. A copy stays what it is.
+  // gRPC may close the descriptor at any time, and its number be reused. A duplicate is stable.
   const Descriptor copy(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
   if (cookieOf(copy.get()) == oldest.cookie) shutdown(copy.get(), SHUT_RDWR);
   closing_.push_back(oldest);

@@ -25,15 +25,16 @@ struct DescriptorPlan {
   static DescriptorPlan current();
 
   std::size_t silent = 0;  ///< For connections that have sent nothing yet.
-  /// For each of: those that are being refused, those that are closing, and newcomers at a full
-  /// port.
+  /// The allowance for each of: connections being refused, connections that are closing, and new
+  /// connections at a full port.
   std::size_t spare = 0;
   std::size_t used = 0;  ///< The rest.
 };
 
-/// Counts the connections that gRPC has taken over. One is *used* once the door has let in a call
-/// of it that needs an account. Only those count towards the limit. The others make way for
-/// newcomers, oldest first, so idle strangers keep no one out, and a slave gets in at a full port.
+/// Counts the connections that gRPC has taken over. A connection is *used* once access control has
+/// admitted one of its calls that needs an account. Only used connections count towards the limit.
+/// The others are closed for new ones, oldest first, so idle unauthenticated clients keep no one
+/// out, and a slave gets in at a full port.
 ///
 /// gRPC does not tell when it closes a connection, so at the limit the kernel is asked which
 /// descriptors are still the same sockets.
@@ -47,18 +48,18 @@ class ConnectionCounter {
   Status admit(int socket, const TcpPeer& peer, const DescriptorPlan& plan);
   /// Forgets closed connections, if that matters. Returns whether it should soon be called again.
   bool tidy();
-  /// Whether as many connections are still closing as may be.
+  /// Whether the connections that are still closing have used up their allowance.
   bool awaitsClosing(const DescriptorPlan& plan);
 
   // For any thread.
 
-  /// Fails with kResourceExhausted if the connection is not used yet and the limit is reached,
-  /// which does not bind one `ofServer`.
+  /// Fails with kResourceExhausted if the connection is not used yet and the limit is reached.
+  /// Another server's connection (`ofServer`) is exempt.
   Status noteUse(const TcpPeer& peer, bool ofServer);
   /// Counts a connection that is turned away, for whatever cause.
   void noteRefusal() { ++refusals_; }
   [[nodiscard]] std::uint64_t refusals() const { return refusals_; }
-  /// Some of them may have closed.
+  /// The number of used connections, some of which may have closed.
   [[nodiscard]] std::size_t used() const { return used_; }
 
  private:

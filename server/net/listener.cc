@@ -26,7 +26,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned char kTlsHandshake = 0x16;
-/// How long a client may take to say something, unless its place is needed.
+/// How long a new connection may stay silent, unless its place is needed.
 constexpr auto kPatience = 10s;
 constexpr auto kPause = 100ms;
 constexpr auto kPauseForClosing = 1ms;
@@ -86,7 +86,7 @@ int listenAt(const addrinfo& candidate, std::uint16_t& port, std::vector<Descrip
   if (listening.get() < 0) return errno;
   // A restart must not wait for the last run's connections to time out.
   setOption(listening.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  // A silent connection takes no descriptor for a second, so few that will speak wait among them.
+  // The kernel holds a silent connection for a second, so it seldom displaces a real client.
   setOption(listening.get(), IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
   if (candidate.ai_family == AF_INET6) setOption(listening.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (::bind(listening.get(), address, size) != 0 || listen(listening.get(), SOMAXCONN) != 0 ||
@@ -177,7 +177,7 @@ void Listener::run() {
     while (!refused_.empty() && refused_.front().since + kPatience <= now) refused_.pop_front();
     const bool full = connections_.tidy();
 
-    // While it does not accept, clients wait in the kernel's backlog.
+    // While the listener does not accept, clients wait in the kernel's backlog.
     const bool closing = connections_.awaitsClosing(plan_);
     const bool accepts = now >= pausedUntil_ && !closing;
     std::vector<pollfd> watched = {{.fd = stop_.get(), .events = POLLIN}};

@@ -47,7 +47,7 @@ class Listener {
   [[nodiscard]] const std::string& host() const { return host_; }
   [[nodiscard]] std::uint16_t port() const { return port_; }
   [[nodiscard]] bool isLoopback() const;
-  /// One of those that it listens on.
+  /// One of the listening sockets.
   [[nodiscard]] int descriptor() const { return sockets_.front().get(); }
   void start(HandOver handOver);
 
@@ -66,7 +66,8 @@ class Listener {
     }
   };
 
-  /// One that is being told why it is not served. Closing it at once could destroy that answer.
+  /// A connection that is being told why it is not served. Closing it at once could destroy that
+  /// answer.
   struct Refused {
     Descriptor socket;
     Clock::time_point since;

@@ -24,9 +24,7 @@ struct TcpPeer {
   /// gRPC names a peer as `ipv4:10.0.0.1:5000` or `ipv6:%5B::1%5D:5000`.
   static TcpPeer named(const std::string& name);
 
-  bool operator<(const TcpPeer& other) const {
-    return host != other.host ? host < other.host : port < other.port;
-  }
+  auto operator<=>(const TcpPeer&) const = default;
 };
 
 /// Which client is behind each connection of a load balancer. gRPC knows a connection only by its
@@ -35,9 +33,7 @@ class ProxiedClients {
  public:
   /// Lists the load balancers, as address patterns. Call it before all else.
   Status trust(std::string_view patterns) { return balancers_.add(patterns); }
-  [[nodiscard]] bool trusts(std::string_view host) const {
-    return !balancers_.empty() && balancers_.contains(host);
-  }
+  [[nodiscard]] bool trusts(std::string_view host) const { return balancers_.contains(host); }
 
   /// Fails if an open connection has the same peer, since their calls could not be told apart.
   [[nodiscard]] bool add(int socket, const TcpPeer& balancer, std::string client);
@@ -57,7 +53,8 @@ class ProxiedClients {
 
   AddressList balancers_;
   mutable std::mutex mutex_;
-  /// gRPC does not tell when it closes one, so they are swept whenever their number has doubled.
+  /// gRPC does not tell when it closes a connection, so entries are swept whenever their number has
+  /// doubled.
   std::map<TcpPeer, Connection> connections_;
   std::size_t sweepAt_ = kFewestToSweep;
 };

@@ -23,7 +23,7 @@ class Refusal {
   static constexpr std::size_t kPrefaceBytes = 24;
 
   std::string trailers_;
-  std::string header_;  ///< As much of the next frame's as has come.
+  std::string header_;  ///< The part of the next frame's header that has arrived.
   std::size_t toSkip_ = kPrefaceBytes;
   bool greeted_ = false;
   bool dismissed_ = false;

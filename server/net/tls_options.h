@@ -14,7 +14,7 @@ enum class TlsMode {
 /// All files are in PEM, and are read again when they change.
 struct TlsOptions {
   TlsMode mode = TlsMode::kPermissive;
-  /// With neither, it is self-signed. A broker keeps that one in its data directory.
+  /// With neither file, the certificate is self-signed. A broker keeps it in its data directory.
   std::filesystem::path certificateFile;
   std::filesystem::path keyFile;
   /// Who vouches for other servers, and for clients. Empty means the system's authorities.

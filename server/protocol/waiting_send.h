@@ -15,12 +15,12 @@ struct WaitingSend {
   std::shared_ptr<const v1::SendRequest> request;
   Reply<v1::SendResponse> reply;
   Actor actor;
-  CallerGone gone;             ///< If so, it is dropped.
-  std::function<void()> sent;  ///< Runs once the broker has taken it. It may be null.
+  CallerGone gone;             ///< The send is dropped if its caller is gone.
+  std::function<void()> sent;  ///< Runs once the broker has taken the send. May be null.
   broker::GzipSizes gzipSizes;
 };
 
-/// `broker` and `offload` must outlive it.
+/// `broker` and `offload` must outlive the send.
 void sendWhenReady(broker::Broker& broker, const Offload& offload, WaitingSend send);
 
 }  // namespace gantry::rpc

@@ -65,7 +65,7 @@ class SendStream final : public StreamHandler<v1::SendRequest> {
   Broker& broker_;
   const GrpcLoop& loop_;
   std::shared_ptr<Stream> stream_;
-  std::shared_ptr<bool> life_ = std::make_shared<bool>();  ///< A send that waits ends with it.
+  std::shared_ptr<bool> life_ = std::make_shared<bool>();  ///< Its expiry drops a waiting send.
 };
 
 class GantryProtocol final : public Protocol {

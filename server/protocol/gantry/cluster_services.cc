@@ -9,7 +9,8 @@
 namespace gantry::rpc {
 namespace {
 
-/// Its calls are sheltered: they bring about the changes of role that interrupt all others.
+/// ClusterService and ReplicationService. Their calls survive a role change, since they cause the
+/// changes of role that interrupt all others.
 class ClusterProtocol final : public Protocol {
  public:
   explicit ClusterProtocol(Replica& replica) : replica_(replica) {}

@@ -17,7 +17,8 @@ std::unique_ptr<StreamHandler<Request>> turnAway(StreamCall<Request, Response>& 
   return nullptr;
 }
 
-/// The directory's calls are sheltered, since it does not share the role of a broker beside it.
+/// RouteService and RegistryService. The directory's calls survive a role change of the broker in
+/// the same process, since the directory has no role.
 class NameProtocol final : public Protocol {
  public:
   explicit NameProtocol(Roles roles) : roles_(roles) {}

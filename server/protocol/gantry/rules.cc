@@ -115,7 +115,7 @@ void cutTraces(const access::Rights& may, v1::TraceResponse& response) {
     for (v1::TraceEvent& event : *trace.mutable_timeline()) event.clear_account();
     if (may({Need::kPublish, trace.topic()})) continue;
     trace.clear_recall_handle();
-    if (trace.state() != v1::MessageTrace::STATE_STORED) {  // It is not for consumers, or not yet.
+    if (trace.state() != v1::MessageTrace::STATE_STORED) {  // Not visible to consumers.
       trace.mutable_stored()->mutable_message()->clear_body();
       trace.mutable_stored()->mutable_message()->clear_compression();
       trace.mutable_stored()->mutable_message()->clear_properties();

@@ -5,8 +5,8 @@
 
 namespace gantry::rpc::rocketmq {
 
-/// The whole cluster, as this process sees it. These clients ask about it at the address that they
-/// were given and at any broker of a route, so a name server and a broker must answer alike.
+/// The whole cluster, as this process sees it. RocketMQ's clients ask about it at the address that
+/// they were given and at any broker of a route, so a name server and a broker must answer alike.
 class Cluster {
  public:
   explicit Cluster(Roles roles) : roles_(roles) {}

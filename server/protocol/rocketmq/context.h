@@ -21,9 +21,9 @@ class Producers;
 /// What a call's headers say.
 struct Caller {
   std::string clientId;
-  /// Its name in consumer groups, which differs at each replica. A client acknowledges a message
-  /// only where it got it, so its heartbeats to the next master must not keep that lease alive.
-  /// Like key(), it includes the account.
+  /// The client's name in consumer groups, which differs at each replica. A client acknowledges a
+  /// message only where it got it, so its heartbeats to the next master must not keep that lease
+  /// alive. Like key(), it includes the account.
   std::string member;
   std::string space;      ///< The namespace of resources that name none.
   std::string authority;  ///< `host:port`, as dialled.

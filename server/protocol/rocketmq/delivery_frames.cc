@@ -41,8 +41,8 @@ bool DeliveryFrames::next(mq::ReceiveMessageResponse& frame) {
     }
     withhold(leased, exported.error());
   }
-  // The time ends the answer. It also stands in for a message that is left out, so that no frame
-  // costs more than one message's work.
+  // A timestamp frame ends the answer. One also replaces a message that is left out, so that no
+  // frame costs more than one message's work.
   setMilliseconds(*frame.mutable_delivery_timestamp(), broker.nowMs());
   *written = upcoming >= received.messages_size();
   return !*written;
@@ -70,7 +70,7 @@ void DeliveryFrames::withhold(const v1::LeasedMessage& leased, const Error& why)
                          retried ? "waits for a retry" : "becomes a dead letter",
                          subscription.group(), why.message()));
   if (retried && broker.consumesInOrder(settle.group(), settle.topic())) {
-    // Its successors may be among the rest. The next poll gets the others.
+    // The message's successors may be among the rest. The next poll gets the others.
     releaseRest(settle);
   }
   broker.settle(settle, [](const v1::SettleResponse&) {});

@@ -13,8 +13,8 @@ namespace gantry::rpc::rocketmq {
 inline constexpr std::string_view kPushMark = "push:";
 
 /// The answer to a ReceiveMessage that got messages. A message is translated only when its turn
-/// comes, since a body may expand a thousandfold. One that the client cannot take is settled here
-/// and left out, so that its neighbours arrive. Once the bodies have expanded to
+/// comes, since a body may expand a thousandfold. A message that the client cannot take is settled
+/// here and left out, so that its neighbours arrive. Once the bodies have expanded to
 /// kAnswerBodyBytes, the rest go back to the group untried.
 struct DeliveryFrames {
   // As in Frames.

@@ -7,10 +7,10 @@
 namespace gantry::rpc::rocketmq {
 namespace {
 
-/// Whether its body takes about a millisecond at most to expand and to digest.
+/// Whether the message's body takes about a millisecond at most to expand and to digest.
 bool isQuickToExport(const v1::Message& message) {
   constexpr std::size_t kQuickBytes = 256 << 10;
-  constexpr std::size_t kQuickGzipBytes = 1 << 10;  // It expands a thousandfold at most.
+  constexpr std::size_t kQuickGzipBytes = 1 << 10;  // Gzip expands a thousandfold at most.
   const std::string_view body = message.body();
   if (message.compression() == v1::COMPRESSION_GZIP) return body.size() <= kQuickGzipBytes;
   return body.size() <= kQuickBytes &&

@@ -57,8 +57,7 @@ void setFailure(const broker::Broker& broker, const v1::SettleRequest& request,
   const v1::GroupSettings* group = broker.groupSettings(request.group());
   const bool ordered = broker.consumesInOrder(request.group(), request.topic());
   if (group == nullptr || (giveUp && (!ordered || group->dead_letter_ordered()))) {
-    entry.set_outcome(v1::OUTCOME_DEAD_LETTER);
-    return;
+    return entry.set_outcome(v1::OUTCOME_DEAD_LETTER);
   }
   const auto& delays = group->retry_delays_ms();
   entry.set_outcome(v1::OUTCOME_FAIL);

@@ -30,7 +30,7 @@ class LastDeliveries {
   StreamChanged watchStream(const std::string& client, std::int64_t steadyMs);
   void note(const std::string& client, const std::string& poller, Delivery delivery);
   void noteStreamChange(const std::string& client);
-  /// For each poll. Returns the receipts that may not have arrived.
+  /// Call it at each poll. Returns the receipts of earlier deliveries that may not have arrived.
   std::vector<std::string> takeInDoubt(const std::string& client, const std::string& poller);
 
  private:

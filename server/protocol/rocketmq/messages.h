@@ -14,7 +14,7 @@ inline constexpr std::size_t kAnswerBodyBytes = 3 << 20;
 /// `message` has passed checkMessage().
 Refusal importMessage(mq::Message& message, v1::Message& out);
 
-/// Who is handed a message.
+/// What exportMessage() needs to know about the receiving client.
 struct Recipient {
   Recipient(const Caller& caller, const mq::Resource& topic, const broker::Broker& broker);
 

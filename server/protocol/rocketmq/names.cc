@@ -25,14 +25,14 @@ std::string phraseForName(std::string_view name, Status (*check)(std::string_vie
   const bool topic = code == mq::ILLEGAL_TOPIC;
   const std::string_view subject = topic ? "The specified topic" : "the specified group";
   if (name.empty()) return fmt::format("{} is blank", subject);
-  // A name of letters that is as long tells a wrong length from a wrong character.
+  // Checking an all-letter name of the same length tells a wrong length from a wrong character.
   if (check(std::string(name.size(), 'a'))) {
     return fmt::format("{} contains illegal characters", subject);
   }
   return fmt::format("{} is longer than {} max length", subject, topic ? "topic" : "group");
 }
 
-/// The first `prefixBytes` of `local` stay in front.
+/// Checks `local`, and sets `name` to it with the namespace put after its first `prefixBytes`.
 Refusal qualify(std::string_view space, std::string_view local, std::size_t prefixBytes,
                 Status (*check)(std::string_view), mq::Code code, std::string& name) {
   if (Status valid = check(local); !valid) {

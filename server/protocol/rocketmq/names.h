@@ -19,8 +19,8 @@ Refusal resolveGroup(const Caller& caller, const mq::Resource& group, std::strin
 /// What a client in namespace `space` calls the broker's `topic`.
 std::string localTopicName(std::string_view space, std::string_view topic);
 
-/// These clients have no producer groups: any producer of a topic answers for its transactions.
-/// The log keeps this name, so it can never change.
+/// RocketMQ's 5.x clients have no producer groups: any producer of a topic answers for its
+/// transactions. The log keeps this name, so it can never change.
 std::string producerGroupOf(std::string_view topic);
 
 }  // namespace gantry::rpc::rocketmq

@@ -7,11 +7,12 @@ namespace {
 
 constexpr std::int64_t kSweepMs = 2000;
 constexpr std::size_t kMaxTopicsOfProducer = 4096;
-/// The others are bounded by their connections.
+/// Producers that have a stream are bounded by their connections.
 constexpr std::size_t kMaxProducersWithoutStream = 4096;
 constexpr std::size_t kMaxLeft = 256;
 
-/// Even a small message goes by the other thread, since checks must stay in order.
+/// Sends a transaction check. Even a small message is exported on a worker thread, since checks
+/// must stay in order.
 void askProducer(const Offload& offload, const Producers::Stream& stream,
                  const Recipient& recipient, v1::Check check) {
   const auto command = std::make_shared<mq::TelemetryCommand>();
@@ -19,7 +20,7 @@ void askProducer(const Offload& offload, const Producers::Stream& stream,
       [command, recipient, check = std::move(check)]() mutable {
         auto& question = *command->mutable_recover_orphaned_transaction_command();
         question.set_transaction_id(check.transaction_id());
-        // One that the client cannot take would end its stream. It stays undecided.
+        // A message that the client cannot take would end its stream, so it stays undecided.
         if (!exportMessage(*check.mutable_message(), recipient, *question.mutable_message())) {
           command->Clear();
         }

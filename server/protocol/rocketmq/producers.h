@@ -29,11 +29,11 @@ class Producers {
 
   void attach(const Caller& caller, const Stream& stream);
   void detach(const Caller& caller, const Stream& stream);
-  /// `name` is the broker's for `topic`. It may come before the client's stream does.
+  /// Notes that the client sends to `topic`, which the broker calls `name`. May precede attach().
   void publishes(const Caller& caller, const mq::Resource& topic, const std::string& name);
   void heard(const Caller& caller);
   void forget(const Caller& caller);
-  /// Whether it is among the last clients, of any kind, to be forgotten.
+  /// Whether the caller is among the last clients, of any kind, to be forgotten.
   [[nodiscard]] bool hasLeft(const Caller& caller) const;
 
  private:

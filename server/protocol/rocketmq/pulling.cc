@@ -44,7 +44,7 @@ Refusal importPlace(const Context& context, const Request& request, std::string&
   return resolveQueue(context, request.message_queue(), topic);
 }
 
-/// Takes a reader back that has seen messages which a promoted slave never had.
+/// Rewinds a reader that has seen messages which a promoted slave never had.
 void rewindPastEnd(broker::Broker& broker, const std::string& topicName, v1::QueueOffset& place) {
   const broker::Journal& journal = broker.journal();
   const broker::Topic* topic = journal.state().topic(topicName);

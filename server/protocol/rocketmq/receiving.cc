@@ -90,7 +90,7 @@ std::string pollerOf(const Caller& caller, const mq::ReceiveMessageRequest& requ
 /// Turns the broker's answer to a poll into the client's.
 struct PollAnswer {
   void operator()(v1::ReceiveResponse received) {
-    // A member that was put out has lost nothing that it could name: it polls again.
+    // A member that was expelled (STALE_LEASE) gets an empty answer, and polls again.
     if (received.has_error() && received.error().code() != v1::CODE_STALE_LEASE) {
       return refuse(reply, statusOf(received.error()));
     }
@@ -142,18 +142,18 @@ void receiveMessage(const Context& context, const mq::ReceiveMessageRequest& req
   DeliveryFrames frames{broker, Exporter({caller, request.message_queue().topic(), broker}), limit,
                         receive.invisible_ms()};
   std::string poller = pollerOf(caller, request, receive.membership());
-  // They may as well be with the listener, which gets the time of a silent consumer.
+  // Deliveries in doubt may have reached the listener, so their leases get the client timeout.
   for (const std::string& receipt : context.lastDeliveries.takeInDoubt(caller.key(), poller)) {
     addEntry(receipt, v1::OUTCOME_EXTEND, limit).set_delay_ms(kClientTimeoutMs);
   }
-  // What queues up behind a full cache may well take longer than that, so it is never limited.
+  // Messages that queue behind a full cache may take longer than that, so they are never limited.
   if (request.batch_size() < kPushBatchSize) poller.clear();
   broker.receive(
       receive, gone,
       PollAnswer{std::move(frames), gone, context.lastDeliveries, caller.key(), std::move(poller),
                  context.lastDeliveries.watchStream(caller.key(), broker.steadyMs()),
                  std::move(reply)});
-  // Afterwards, because a repeated attempt id has released them at once.
+  // Limit the leases after the poll, because a repeated attempt id releases them at once.
   if (!limit.entries().empty()) broker.settle(limit, [](const v1::SettleResponse&) {});
 }
 

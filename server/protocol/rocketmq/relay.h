@@ -17,17 +17,17 @@
 
 namespace gantry::rpc::rocketmq {
 
-/// Passes a producer's calls on to the master that they are for, because these clients cannot be
-/// told to go elsewhere. It must outlive the loop's open calls.
+/// Passes a producer's calls on to the master that they are for, because RocketMQ's clients cannot
+/// be redirected. It must outlive the loop's open calls.
 class Relay {
  public:
   using Stub = mq::MessagingService::Stub;
 
-  /// Stands for the client's own header.
+  /// Carries the client's x-mq-client-id in a relayed call.
   static constexpr const char* kClientIdHeader = "gantry-relayed-client-bin";
   static constexpr const char* kNoAccountHeader = "gantry-relayed-without-account";
 
-  /// Such a call is not passed on again, so replicas that disagree make no circle.
+  /// Whether `call` was relayed. It is not relayed again, so replicas that disagree make no loop.
   static bool hasPassed(const Call& call) {
     return call.context().client_metadata().contains(kClientIdHeader);
   }
@@ -55,9 +55,9 @@ class Relay {
  private:
   static constexpr std::size_t kMaxLinks = 64;
   static constexpr std::size_t kMaxOpenBytes = 64 << 20;
-  static constexpr std::size_t kBytesOfCall = 16 << 10;  ///< What one costs besides its request.
+  static constexpr std::size_t kBytesOfCall = 16 << 10;  ///< Overhead besides the request.
 
-  /// The way to one master.
+  /// The connection to one master.
   struct Link {
     Link(std::string to, std::shared_ptr<grpc::Channel> over)
         : address(std::move(to)), channel(std::move(over)), stub(channel) {}
@@ -77,7 +77,7 @@ class Relay {
     const access::Account* account =
         anonymous ? accounts.clusterAccount() : accounts.guard()->find(call.identity()->accessKey);
     if (account == nullptr) return;
-    // The master may trust this server's address, which must not rub off on the client.
+    // The master may trust this server's address, and the client must not inherit that trust.
     context.AddMetadata(anonymous ? kNoAccountHeader : wire::kStrictHeader, "1");
     if (!link.challenge.empty()) {
       const wire::Proof proof{account->accessKey, link.challenge, ++link.count};
@@ -116,7 +116,7 @@ class Relay {
 
    private:
     void renewContext() {
-      challengeReader_.reset();  // They live in the memory of the last context.
+      challengeReader_.reset();  // The readers live in the last context's memory.
       reader_.reset();
       context_ = grpc::ClientContext::FromServerContext(call_->context());
     }
@@ -135,7 +135,7 @@ class Relay {
     }
     void onChallenged(bool /*ok*/) {
       if (!status_.ok() || call_->gone()) return onAnswered(true);
-      // As an access key, it must fit in a header.
+      // The challenge must fit in a header, as an access key does.
       if (hasTrailer(wire::kRelayedProofsTrailer) && wire::isAccessKey(challenge_.challenge())) {
         link_->challenge = challenge_.challenge();
         link_->count = 0;

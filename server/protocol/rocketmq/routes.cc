@@ -70,7 +70,7 @@ std::optional<mq::Endpoints> anyReplicaOf(const v1::Route& route) {
 
 using Routes = google::protobuf::RepeatedPtrField<v1::Route>;
 
-/// Words a topic's routes as these clients know them.
+/// Translates a topic's routes into RocketMQ's message queues and assignments.
 struct QueueWriter {
   /// A queue that lacks its id. An empty `address` is the one that the client has dialled.
   [[nodiscard]] mq::MessageQueue queueAt(const v1::Route& route, const std::string& address) const {
@@ -120,7 +120,7 @@ struct QueueWriter {
       };
       std::uint32_t firstReadOnly = writable;
       if (const auto replicas = keepsFirstRoute ? anyReplicaOf(route) : std::nullopt) {
-        // Its sends must outlast this master. Slaves pass them on, but serve no consumer.
+        // This client's sends must outlast this master. Slaves pass them on, but serve no consumer.
         mq::MessageQueue anywhere = queue;
         *anywhere.mutable_broker()->mutable_endpoints() = *replicas;
         list(anywhere, 0, writable, mq::WRITE);

@@ -66,7 +66,7 @@ Refusal importSend(const Context& context, mq::SendMessageRequest& request, v1::
     transaction.set_producer(context.caller.clientId);
     transaction.set_first_check_ms(
         millisecondsOf(first.system_properties().orphaned_transaction_recovery_duration()));
-    // Its Settings may not name this topic for minutes.
+    // The client's Settings may not name this topic for minutes.
     context.producers.publishes(context.caller, first.topic(), send.topic());
   }
   return {};

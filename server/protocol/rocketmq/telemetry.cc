@@ -37,7 +37,7 @@ void setExponential(const mq::UA& agent, std::int64_t firstMs, std::int64_t last
 
 /// No one strategy suits all: Python reads only a list, and Node.js only a curve.
 mq::RetryPolicy retryPolicy(const mq::UA& agent, const v1::GroupSettings& group) {
-  constexpr std::int64_t kLongestMs = 12 * 3'600'000L;  // It comes back as an invisible time.
+  constexpr std::int64_t kLongestMs = 12 * 3'600'000L;  // A delay returns as an invisible time.
   std::vector<std::int64_t> delays;
   for (const std::int64_t ms : group.retry_delays_ms()) delays.push_back(std::min(ms, kLongestMs));
   mq::RetryPolicy policy;
@@ -207,7 +207,7 @@ class BrokerTelemetry final : public Telemetry {
     answer(std::move(settings));
   }
   void write(const mq::TelemetryCommand& command) override {
-    // After the record of a group that the handshake has created.
+    // Wait for the commit of any group that the handshake has created.
     broker_.afterAnswers([stream = stream(), command] { stream->write(command); });
   }
   void reject(const mq::Status& status) override {

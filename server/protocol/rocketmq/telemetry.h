@@ -11,13 +11,15 @@
 /// because some clients take minutes to repeat it after the broker has restarted.
 namespace gantry::rpc::rocketmq {
 
-/// Up to 1.0.8. Some ways around that client's faults would break one that is rid of them.
+/// Whether a Node.js client's version is at most 1.0.8. Some workarounds for its bugs would break a
+/// later version.
 bool isEarlyNodeVersion(const std::string& text);
 
 /// `fail` ends the stream with a gRPC error.
 std::unique_ptr<StreamHandler<mq::TelemetryCommand>> openTelemetry(
     const Context& context, Producers::Stream stream, std::function<void(const std::string&)> fail);
-/// The same at a name server, which passes on the settings that the brokers would give.
+/// Opens a Telemetry stream at a name server, which passes on the settings that the brokers would
+/// give.
 std::unique_ptr<StreamHandler<mq::TelemetryCommand>> openTelemetry(
     namesrv::Directory& directory, const Caller& caller, Producers::Stream stream,
     std::function<void(const std::string&)> fail);

@@ -5,8 +5,8 @@
 
 namespace gantry::rpc::rocketmq {
 
-/// Of a Duration or a Timestamp, rounded up so that nothing happens early. An absurd value stays
-/// absurd, and does not overflow.
+/// A Duration or a Timestamp in milliseconds, rounded up so that nothing happens early. An absurd
+/// value stays absurd, and does not overflow.
 template <typename Time>
 std::int64_t millisecondsOf(const Time& time) {
   constexpr std::int64_t kMaxSeconds = std::int64_t{1} << 40;
@@ -15,7 +15,7 @@ std::int64_t millisecondsOf(const Time& time) {
          (nanos + (nanos > 0 ? 999'999 : 0)) / 1'000'000;
 }
 
-/// Clients fail on a time outside the years 1970 to 9999, so such a one becomes the nearer end.
+/// Clients fail on a time outside the years 1970 to 9999, so `ms` is clamped to that range.
 template <typename Time>
 void setMilliseconds(Time& time, std::int64_t ms) {
   constexpr std::int64_t kLatestMs = 253'402'214'400'000;
