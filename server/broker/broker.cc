@@ -86,17 +86,12 @@ const v1::GroupSettings* Broker::groupSettings(std::string_view group) const {
 }
 
 bool Broker::hasConsumed(std::string_view group, std::string_view topic) const {
-  const Group* consumer = context().state.group(group);
-  const Topic* consumed = context().state.topic(topic);
-  return consumer != nullptr && consumed != nullptr &&
-         consumer->subscriptions.contains(consumed->def.id());
+  return findSubscription(context().state.group(group), context().state.topic(topic)) != nullptr;
 }
 
 bool Broker::consumesInOrder(std::string_view group, std::string_view topic) const {
   const State& state = context().state;
-  return hasConsumed(group, topic) &&
-         state.group(group)->subscriptions.at(state.topic(topic)->def.id()).def.order() !=
-             v1::ORDER_NONE;
+  return consumedInOrder(state.group(group), state.topic(topic));
 }
 
 bool Broker::hasExpiredMessages(std::string_view topic) const {
@@ -126,11 +121,8 @@ bool Broker::readyForSends() const {
 }
 
 void Broker::whenReadyForSends(std::function<void()> then) {
-  if (readyForSends()) {
-    then();
-  } else {
-    parts().awaitingRoom.push_back(std::move(then));
-  }
+  if (readyForSends()) return then();
+  parts().awaitingRoom.push_back(std::move(then));
 }
 
 void Broker::afterAnswers(std::function<void()> then) {
@@ -154,7 +146,7 @@ bool Broker::serves(Need need) const {
 template <typename Response>
 bool Broker::refuses(Need need, Reply<Response>& reply) {
   if (serves(need)) return false;
-  context().answer<Response>(std::move(reply), lifecycle_->refusal());
+  context().answer(std::move(reply), lifecycle_->refusal());
   return true;
 }
 
@@ -171,17 +163,14 @@ void Broker::getRoute(const v1::GetRouteRequest& request, Reply<v1::GetRouteResp
         request.create()
             ? parts().catalog.useTopic(request.topic(), request.create_with_priorities())
             : parts().catalog.findTopic(request.topic());
-    if (!topic) {
-      context().answer<v1::GetRouteResponse>(std::move(reply), topic.error());
-      return;
-    }
+    if (!topic) return context().answer(std::move(reply), topic.error());
     const record::Topic& def = (*topic)->def;
     route.set_queues(def.settings().queues());
     route.set_initial_queues(def.initial_queues());
     route.set_priority_levels(def.settings().priority_levels());
     route.set_ordered(def.settings().ordered());
   }
-  context().answer<v1::GetRouteResponse>(std::move(reply), std::move(response));
+  context().answer(std::move(reply), std::move(response));
 }
 
 void Broker::send(const v1::SendRequest& request, Reply<v1::SendResponse> reply,
@@ -197,7 +186,7 @@ bool Broker::trySend(const v1::SendRequest& request, Reply<v1::SendResponse>& re
   if (refuses(Need::kStoringMessages, reply)) {
     lifecycle_->meters.addRefusal(SendRefusal::kRole);
   } else if (testing_.sendRefusal) {
-    context().answer<v1::SendResponse>(std::move(reply), *testing_.sendRefusal);
+    context().answer(std::move(reply), *testing_.sendRefusal);
   } else {
     return parts().writers->publisher.send(request, reply, actor, gzipSizes);
   }
@@ -299,8 +288,7 @@ bool Broker::rememberBrokers(const v1::BrokerNames& met) {
 
 void Broker::forgetBroker(const v1::NameRequest& request, Reply<v1::Done> reply) {
   if (refuses(Need::kWriting, reply)) return;
-  const Status forgotten = broker::forgetBroker(context(), request.name());
-  context().answer(std::move(reply), forgotten ? Result<v1::Done>(v1::Done()) : forgotten.error());
+  context().answer(std::move(reply), broker::forgetBroker(context(), request.name()));
 }
 
 void Broker::deleteTopic(const v1::NameRequest& request, Reply<v1::Done> reply) {
@@ -396,7 +384,7 @@ void Broker::dismiss(const v1::DismissRequest& request, Reply<v1::HandledRespons
 void Broker::listTimers(const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
   parts().searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    reportTimers(context(), parts().catalog, request, std::move(answer));
+    listHeld(context(), parts().catalog, HeldList::kTimers, request, std::move(answer));
   });
 }
 
@@ -404,7 +392,7 @@ void Broker::listTransactions(const v1::ListHeldRequest& request,
                               Reply<v1::ListHeldResponse> reply) {
   parts().searches.add(std::move(reply), [this, request](auto answer) {
     if (refuses(Need::kReading, answer)) return;
-    reportTransactions(context(), parts().catalog, request, std::move(answer));
+    listHeld(context(), parts().catalog, HeldList::kTransactions, request, std::move(answer));
   });
 }
 

@@ -16,7 +16,7 @@ constexpr std::int64_t kDeletionKeptMs = 86'400'000;
 /// How many queues of one group may be left to the dropped retries that have yet to fall due.
 constexpr std::uint32_t kMaxRetiredRetryQueues = 1024;
 
-/// The key of a memo, so it can never change.
+/// The key of an ExpiringFact. It is in the log, so it can never change.
 std::string deletedTopicKey(std::string_view name) { return keyOf("x", name); }
 
 template <typename Settings>
@@ -114,14 +114,12 @@ Status Catalog::checkJoin(const std::string& group, const std::string& broadcast
   const Group* owner = context_.state.group(group);
   const Group* joined =
       broadcast.empty() ? owner : context_.state.group(wire::broadcastGroup(group, broadcast));
-  if (known != nullptr && joined != nullptr && joined->subscriptions.contains(known->def.id())) {
-    return {};
-  }
+  if (findSubscription(joined, known) != nullptr) return {};
   const Result<v1::TopicSettings> settings =
       known != nullptr ? withQueues(known->queues.size()) : planTopic(topic);
   if (!settings) return settings.error();
-  if (Status allowed = owner == nullptr ? checkAutoCreation(group) : Status(); !allowed) {
-    return allowed;
+  if (owner == nullptr) {
+    if (Status allowed = checkAutoCreation(group); !allowed) return allowed;
   }
   if (!broadcast.empty() && joined == nullptr) {
     Status room = checkRoomForGroups(context_, wire::broadcastGroup(group, broadcast),
@@ -290,47 +288,33 @@ void Catalog::deleteGroup(const Group& group) {
 
 const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
                                        const StartSeek& start, bool byOffset) {
-  if (!group.subscriptions.contains(topic.def.id())) {
-    RecordBuilder draft(context_.state);
-    record::Subscription& def = *draft.change.add_subscriptions();
-    def.set_group(group.def.id());
-    def.set_topic(topic.def.id());
-    def.set_order(v1::ORDER_NONE);
-    def.set_by_offset(byOffset);
-    def.set_start_time_ms(start.timeMs());
-    for (std::int32_t lane = 0; lane < std::ssize(topic.queues); ++lane) {
-      const std::uint64_t offset = start.offsetIn(topic, lane);
-      if (offset == 0) continue;
-      record::Progress& progress = *draft.change.add_progress();
-      progress.set_group(def.group());
-      progress.set_topic(def.topic());
-      progress.set_lane(lane);
-      progress.set_next(offset);
-    }
-    context_.journal.write(draft);
+  if (const Subscription* known = findSubscription(&group, &topic)) return *known;
+  RecordBuilder draft(context_.state);
+  record::Subscription& def = *draft.change.add_subscriptions();
+  def.set_group(group.def.id());
+  def.set_topic(topic.def.id());
+  def.set_order(v1::ORDER_NONE);
+  def.set_by_offset(byOffset);
+  def.set_start_time_ms(start.timeMs());
+  for (std::int32_t lane = 0; lane < std::ssize(topic.queues); ++lane) {
+    const std::uint64_t offset = start.offsetIn(topic, lane);
+    if (offset != 0) draft.addProgress(def, lane, offset);
   }
+  context_.journal.write(draft);
   return group.subscriptions.at(topic.def.id());
 }
 
 const Topic& Catalog::retryTopic(const Subscription& subscription) {
   if (const Topic* topic = context_.state.topic(subscription.def.retry_topic())) return *topic;
   const Group& group = *context_.state.group(subscription.def.group());
-  const Topic* known = context_.state.retriesOf(group);
-  const Topic& topic =
-      known != nullptr
-          ? *known
-          : createTopic(std::string(wire::kRetryPrefix) + group.def.name(), withQueues(1));
+  const Topic& topic = groupTopic(wire::kRetryPrefix, group);
   const std::uint32_t queue = idleRetryQueue(group, topic);
   RecordBuilder draft(context_.state);
   record::Subscription& def = *draft.change.add_subscriptions() = subscription.def;
   def.set_retry_topic(topic.def.id());
   def.set_retry_queue(queue);
   if (const std::uint64_t end = topic.queues[queue].end(); end > 0) {
-    record::Progress& progress = *draft.change.add_progress();
-    progress.set_group(def.group());
-    progress.set_topic(def.topic());
-    progress.set_lane(wire::kRetryLane);
-    progress.set_next(end);
+    draft.addProgress(def, wire::kRetryLane, end);
   }
   context_.journal.write(draft);
   return topic;
@@ -376,8 +360,11 @@ std::uint32_t Catalog::idleRetryQueue(const Group& group, const Topic& retries) 
 }
 
 const Topic& Catalog::deadLetterTopic(const Group& group) {
-  const std::string name =
-      std::string(wire::kDeadLetterPrefix) + context_.state.owner(group).def.name();
+  return groupTopic(wire::kDeadLetterPrefix, context_.state.owner(group));
+}
+
+const Topic& Catalog::groupTopic(std::string_view prefix, const Group& group) {
+  const std::string name = std::string(prefix) + group.def.name();
   const Topic* topic = context_.state.topic(name);
   return topic != nullptr ? *topic : createTopic(name, withQueues(1));
 }

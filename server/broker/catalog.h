@@ -18,7 +18,8 @@ class Catalog {
 
   [[nodiscard]] Result<const Topic*> findTopic(std::string_view name) const;
   [[nodiscard]] Result<const Group*> findGroup(std::string_view name) const;
-  /// Like the above, but they create what is missing if the options allow that.
+  /// As findTopic() and findGroup(), but useTopic() and useGroup() create what is missing if the
+  /// options allow that.
   Result<const Topic*> useTopic(std::string_view name, bool withPriorities = false);
   /// The settings with which useTopic() would create a topic that is missing, or why it would not.
   [[nodiscard]] Result<v1::TopicSettings> planTopic(std::string_view name,
@@ -31,7 +32,7 @@ class Catalog {
   Result<const Group*> putGroup(const v1::PutGroupRequest& request);
   /// A topic that is `inUse` is not created again by use for a day, or its consumers would do that.
   void deleteTopic(const Topic& topic, bool inUse);
-  /// Deletes its retries and its broadcast members too.
+  /// Deletes the group's retries and its broadcast members too.
   void deleteGroup(const Group& group);
 
   /// Fails if joining would need more than may be created. `broadcast` is empty, or a member's
@@ -41,7 +42,7 @@ class Catalog {
   /// Follows checkJoin(). Subscribes at `start`, unless the group has consumed the topic before.
   const Subscription& subscribe(const Group& group, const Topic& topic, const StartSeek& start,
                                 bool byOffset = false);
-  /// Gives the subscription its queue there, if it has none yet.
+  /// The group's retry topic. Gives the subscription a queue there, if it has none yet.
   const Topic& retryTopic(const Subscription& subscription);
   /// A queue of the subscription's retry topic for which no retry waits: its own, or else an idle
   /// one.
@@ -56,8 +57,11 @@ class Catalog {
   [[nodiscard]] v1::TopicSettings completed(const v1::TopicSettings& given) const;
   [[nodiscard]] Status checkAutoCreation(std::string_view group) const;
   const Topic& createTopic(std::string_view name, const v1::TopicSettings& settings);
+  /// The group's topic of retries or dead letters, which is created if it is missing.
+  const Topic& groupTopic(std::string_view prefix, const Group& group);
   Result<const Topic*> updateTopic(const Topic& topic, const v1::TopicSettings& settings);
-  /// One that no subscription has and for which no retry waits. It is added if there is none.
+  /// A retry queue that no subscription has and for which no retry waits. It is added if there is
+  /// none.
   std::uint32_t idleRetryQueue(const Group& group, const Topic& retries);
   const Group& define(record::Group def);
 

@@ -3,6 +3,7 @@
 #include <gantry/result.h>
 
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "server/base/alarm.h"
@@ -43,7 +44,7 @@ struct BrokerContext {
 
   /// Replies once all that the answer could depend on is committed. That goes for refusals too.
   template <typename Response>
-  void answer(Reply<Response> reply, Result<Response> result) const {
+  void answer(Reply<Response> reply, Result<std::type_identity_t<Response>> result) const {
     journal.afterCommit([reply = std::move(reply), result = std::move(result)]() mutable {
       reply(result ? std::move(*result) : wire::refusal<Response>(result.error()));
     });

@@ -66,8 +66,7 @@ void Lifecycle::build() {
   });
   if (mode == ServingMode::kReplica) return;
   if (mode == ServingMode::kMasterless) {
-    engine->journal.setWriting(Journal::Writing::kToMemory);
-    return;
+    return engine->journal.setWriting(Journal::Writing::kToMemory);
   }
   engine->journal.setWriting(Journal::Writing::kToLog);
   parts->writers = std::make_unique<BrokerParts::Writers>(*context, *parts, random_());

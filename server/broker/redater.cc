@@ -23,7 +23,7 @@ void redate(RecordBuilder& draft, const record::Hold& hold, const LogTime::Corre
     moved = &postpone(draft, hold, dueMs);
   } else if (hold.kind() == record::Hold::RETRY &&
              hold.due_time_ms() >= hold.store_time_ms() - kClockStepMs) {
-    // One that is due long before it was stored was timed by the right calendar, in a log that
+    // A retry that is due long before it was stored was timed by the right calendar, in a log that
     // stayed ahead of it.
     postpone(draft, hold, dueMs).set_store_time_ms(hold.store_time_ms() + byMs);
   }
@@ -57,8 +57,7 @@ void Redater::redateSome() {
   draft.change.set_redated_holds(page.rest == HoldIndex::kEnd ? end
                                                               : std::min(end, page.rest.second));
   if (!context_.journal.checkRoom(Claim::kDecision, draft.change.ByteSizeLong())) {
-    alarm_.armNoLaterThan(context_.clock.steadyMs() + kRedatingPauseMs);
-    return;
+    return alarm_.armNoLaterThan(context_.clock.steadyMs() + kRedatingPauseMs);
   }
   context_.journal.write(draft);
 }

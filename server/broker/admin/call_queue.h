@@ -10,14 +10,15 @@
 namespace gantry::broker {
 
 /// Serves a few calls at a time, and the others in the order of their arrival. Each call has bounds
-/// on its memory and its share of the threads, and this makes them bounds for all calls together.
+/// on its memory and its share of the threads, and this queue makes them bounds for all calls
+/// together.
 class CallQueue {
  public:
   static constexpr std::size_t kServedAtOnce = 4;
 
   explicit CallQueue(const BrokerContext& context) : context_(context) {}
 
-  /// Calls `serve`, now or later, with a reply that it must use, unless the broker's duty changes.
+  /// Calls `serve`, now or later, with a reply that it must use, unless the broker is interrupted.
   template <typename Response, typename Serve>
   void add(Reply<Response> reply, Serve serve) {
     waiting_.emplace_back([this, reply = std::move(reply), serve = std::move(serve)] {
@@ -43,10 +44,7 @@ class CallQueue {
   }
 
   void release() {
-    if (waiting_.empty()) {
-      --serving_;
-      return;
-    }
+    if (waiting_.empty()) return serveNext();
     // Other requests get their turn first.
     context_.background.yield([this] { serveNext(); });
   }

@@ -44,10 +44,8 @@ struct HeldPage {
   std::string nextToken;
 };
 
-/// `list(from, max)` gives holds in the listing's order.
-template <typename List>
-Result<HeldPage> chooseHolds(const BrokerContext& context, const Catalog& catalog,
-                             const v1::ListHeldRequest& request, const List& list) {
+Result<HeldPage> chooseHolds(const BrokerContext& context, const Catalog& catalog, HeldList list,
+                             const v1::ListHeldRequest& request) {
   const Topic* only = nullptr;
   if (!request.topic().empty()) {
     const Result<const Topic*> topic = catalog.findTopic(request.topic());
@@ -59,7 +57,9 @@ Result<HeldPage> chooseHolds(const BrokerContext& context, const Catalog& catalo
     return invalidArgument("the page token is not one that this call returned");
   }
   const Holds::Position from{static_cast<std::int64_t>(numberInKey(token, 8)), numberInKey(token)};
-  Holds::Page found = list(from, kHoldsPerPage);
+  const Holds& holds = context.state.holds();
+  Holds::Page found = list == HeldList::kTimers ? holds.page(Hold::TIMER, from, kHoldsPerPage)
+                                                : holds.transactions(from.second, kHoldsPerPage);
 
   HeldPage page;
   std::size_t bytes = 0;
@@ -80,46 +80,30 @@ Result<HeldPage> chooseHolds(const BrokerContext& context, const Catalog& catalo
 
 /// Leaves out the messages that have ceased to be held since the page was chosen.
 Result<v1::ListHeldResponse> reportHolds(const BrokerContext& context, const HeldPage& page,
-                                         bool transactions) {
+                                         HeldList list) {
   v1::ListHeldResponse response;
   response.set_next_page_token(page.nextToken);
   for (const std::uint64_t id : page.holds) {
     const std::optional<Hold> hold = context.state.holds().find(id);
     const Topic* topic = hold ? context.state.topic(hold->topic()) : nullptr;
-    if (topic == nullptr || (transactions && hold->kind() == Hold::TIMER)) continue;
+    if (topic == nullptr) continue;
+    if (list == HeldList::kTransactions && hold->kind() == Hold::TIMER) continue;
     const Status reported = reportHold(context, *topic, *hold, *response.add_messages());
     if (!reported) return reported.error();
   }
   return response;
 }
 
-void answerWithHolds(const BrokerContext& context, const Result<HeldPage>& page, bool transactions,
-                     Reply<v1::ListHeldResponse> reply) {
-  if (!page) return context.answer<v1::ListHeldResponse>(std::move(reply), page.error());
-  context.logReader.fetch(page->locations,
-                          [&context, page = *page, transactions, reply = std::move(reply)] {
-                            context.answer(reply, reportHolds(context, page, transactions));
-                          });
-}
-
 }  // namespace
 
-void reportTimers(const BrokerContext& context, const Catalog& catalog,
-                  const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
-  const auto list = [&](Holds::Position from, std::size_t max) {
-    return context.state.holds().page(Hold::TIMER, from, max);
-  };
-  answerWithHolds(context, chooseHolds(context, catalog, request, list), /*transactions=*/false,
-                  std::move(reply));
-}
-
-void reportTransactions(const BrokerContext& context, const Catalog& catalog,
-                        const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
-  const auto list = [&](Holds::Position from, std::size_t max) {
-    return context.state.holds().transactions(from.second, max);
-  };
-  answerWithHolds(context, chooseHolds(context, catalog, request, list), /*transactions=*/true,
-                  std::move(reply));
+void listHeld(const BrokerContext& context, const Catalog& catalog, HeldList list,
+              const v1::ListHeldRequest& request, Reply<v1::ListHeldResponse> reply) {
+  const Result<HeldPage> page = chooseHolds(context, catalog, list, request);
+  if (!page) return context.answer(std::move(reply), page.error());
+  context.logReader.fetch(page->locations,
+                          [&context, page = *page, list, reply = std::move(reply)] {
+                            context.answer(reply, reportHolds(context, page, list));
+                          });
 }
 
 }  // namespace gantry::broker

@@ -19,12 +19,10 @@ class Querying : public std::enable_shared_from_this<Querying> {
   void start() {
     const auto self = shared_from_this();
     if (!page_.indexed()) {
-      findByTime(context_, topic_, page_, page_.max() + 1,
-                 [self](std::vector<store::Location> found) {
-                   self->candidates_ = std::move(found);
-                   self->fetch();
-                 });
-      return;
+      return findByTime(context_, topic_, page_, page_.max() + 1, [self](auto found) {
+        self->candidates_ = std::move(found);
+        self->fetch();
+      });
     }
     KeyIndex::Scope scope{
         .segments = segmentsFrom(context_.state, page_.from(), page_.sinceMs(), page_.untilMs()),
@@ -32,16 +30,12 @@ class Querying : public std::enable_shared_from_this<Querying> {
         .topicsBelow = topic_ + 1,
         .wants = [topic = topic_](const auto& hit) { return hit.topic == topic && !hit.held; },
         .max = page_.max() + 1};
-    context_.background.compute(context_.state.keyIndex().search(page_.hash(), std::move(scope)),
-                                [self](const Result<std::vector<KeyIndex::Hit>>& hits) {
-                                  if (!hits) {
-                                    self->finish(hits.error());
-                                    return;
-                                  }
-                                  for (const auto& hit : *hits)
-                                    self->candidates_.push_back(hit.location);
-                                  self->fetch();
-                                });
+    KeyIndex::Search search = context_.state.keyIndex().search(page_.hash(), std::move(scope));
+    context_.background.compute(std::move(search), [self](const auto& hits) {
+      if (!hits) return self->finish(hits.error());
+      for (const KeyIndex::Hit& hit : *hits) self->candidates_.push_back(hit.location);
+      self->fetch();
+    });
   }
 
  private:
@@ -77,24 +71,23 @@ class Querying : public std::enable_shared_from_this<Querying> {
   }
 
   void finish(Result<v1::QueryResponse> page) {
-    if (page) {
-      const Topic* topic = context_.state.topic(topic_);
-      const bool deadLetters = page_.topic().starts_with(wire::kDeadLetterPrefix);
-      auto found = std::move(*page->mutable_messages());
-      page->clear_messages();
-      TopicMembership membership(topic);
-      for (int i = 0; i < found.size(); ++i) {
-        const v1::StoredMessage& stored = found[i].stored();
-        if (!membership.has(stored, matched_[i])) continue;
-        const Handling handling =
-            deadLetters ? handlingOf(context_.state, *topic, stored.offset()) : Handling::kAwaiting;
-        if (handling == Handling::kCarried) continue;
-        if (page_.awaitingOnly() && handling != Handling::kAwaiting) continue;
-        found[i].set_resent(handling == Handling::kResent);
-        found[i].set_dismissed(handling == Handling::kDismissed);
-        found[i].set_consumed(handling == Handling::kConsumed);
-        *page->add_messages() = std::move(found[i]);
-      }
+    if (!page) return context_.answer(std::move(reply_), page.error());
+    const Topic* topic = context_.state.topic(topic_);
+    const bool deadLetters = page_.topic().starts_with(wire::kDeadLetterPrefix);
+    auto found = std::move(*page->mutable_messages());
+    page->clear_messages();
+    TopicMembership membership(topic);
+    for (int i = 0; i < found.size(); ++i) {
+      const v1::StoredMessage& stored = found[i].stored();
+      if (!membership.has(stored, matched_[i])) continue;
+      const Handling handling =
+          deadLetters ? handlingOf(context_.state, *topic, stored.offset()) : Handling::kAwaiting;
+      if (handling == Handling::kCarried) continue;
+      if (page_.awaitingOnly() && handling != Handling::kAwaiting) continue;
+      found[i].set_resent(handling == Handling::kResent);
+      found[i].set_dismissed(handling == Handling::kDismissed);
+      found[i].set_consumed(handling == Handling::kConsumed);
+      *page->add_messages() = std::move(found[i]);
     }
     context_.answer(std::move(reply_), std::move(page));
   }
@@ -113,10 +106,7 @@ void query(const BrokerContext& context, const Catalog& catalog, const v1::Query
            Reply<v1::QueryResponse> reply) {
   Result<PageRequest> page = PageRequest::of(request, context.state);
   const Result<const Topic*> topic = page ? catalog.findTopic(request.topic()) : page.error();
-  if (!topic) {
-    context.answer<v1::QueryResponse>(std::move(reply), topic.error());
-    return;
-  }
+  if (!topic) return context.answer(std::move(reply), topic.error());
   std::make_shared<Querying>(context, std::move(*page), (*topic)->def.id(), std::move(reply))
       ->start();
 }

@@ -167,12 +167,12 @@ void GroupReport::readBlockedKeys() {
 
 void describeGroup(const BrokerContext& context, Consumers& consumers,
                    const Result<const Group*>& group, Reply<v1::GroupResponse> reply) {
-  if (!group) return context.answer<v1::GroupResponse>(std::move(reply), group.error());
+  if (!group) return context.answer(std::move(reply), group.error());
   const auto report = std::make_shared<GroupReport>(context, consumers, **group, Detail::kFull);
   const auto answer = [&context, report, reply = std::move(reply)] {
     v1::GroupResponse response;
     *response.mutable_group() = report->take();
-    context.answer<v1::GroupResponse>(reply, std::move(response));
+    context.answer(reply, std::move(response));
   };
   inSlices(context, [&context, report, answer](Slice& slice) {
     if (!report->advance(slice)) return false;

@@ -59,10 +59,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
       : context_(context), catalog_(catalog), reply_(std::move(reply)) {}
 
   void start(const v1::ResendRequest& request) {
-    if (Status found = find(request); !found) {
-      finish(found);
-      return;
-    }
+    if (Status found = find(request); !found) return finish(found);
     const auto self = shared_from_this();
     context_.background.compute(
         [self] { return self->readOrigins(); },
@@ -126,10 +123,8 @@ class Resending : public std::enable_shared_from_this<Resending> {
     const Group* group = context_.state.group(group_);
     if (group == nullptr) return Error(ErrorCode::kGroupNotFound, "the group has been deleted");
     const Topic* source = context_.state.topic(message.origin.topic());
-    if (source != nullptr && group->subscriptions.contains(source->def.id())) {
-      return &group->subscriptions.at(source->def.id());
-    }
-    if (once_) return static_cast<const Subscription*>(nullptr);
+    const Subscription* subscription = findSubscription(group, source);
+    if (subscription != nullptr || once_) return subscription;
     return invalidArgument(fmt::format("group {} does not consume topic {}",
                                        wire::quoted(group->def.name()),
                                        wire::quoted(message.origin.topic())));
@@ -145,10 +140,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
   }
 
   void proceed(const Status& soFar) {
-    if (!soFar || next_ == messages_.size()) {
-      finish(soFar);
-      return;
-    }
+    if (!soFar || next_ == messages_.size()) return finish(soFar);
     std::vector<store::Location> locations;
     std::size_t bytes = 0;
     for (std::size_t i = next_; i < messages_.size() && bytes < RecordBuilder::kFullBytes; ++i) {
@@ -177,10 +169,9 @@ class Resending : public std::enable_shared_from_this<Resending> {
       const Result<const Subscription*> subscription = subscriptionFor(message);
       if (!subscription) return subscription.error();
       const Topic* letters = context_.state.topic(topic_);
-      if (Status placed = once_ ? checkInPlace(context_.state, letters, message.offset) : Status();
-          !placed) {
-        return placed;
-      }
+      const Status placed =
+          once_ ? checkInPlace(context_.state, letters, message.offset) : Status();
+      if (!placed) return placed;
       if (once_ && handlingOf(context_.state, *letters, message.offset) == Handling::kResent) {
         counts.set_passed_over(counts.passed_over() + 1);
       } else if (*subscription == nullptr) {
@@ -205,11 +196,11 @@ class Resending : public std::enable_shared_from_this<Resending> {
   }
 
   void finish(const Status& status) {
-    if (status) return context_.answer<v1::HandledResponse>(std::move(reply_), response_);
+    if (status) return context_.answer(std::move(reply_), response_);
     const std::string effect = response_.handled() == 0
                                    ? "Nothing was resent"
                                    : fmt::format("Only the first {} were resent", next_);
-    context_.answer<v1::HandledResponse>(
+    context_.answer(
         std::move(reply_),
         Error(status.error().code(), fmt::format("{}. {}", status.error().message(), effect)));
   }

@@ -19,8 +19,9 @@ namespace {
 
 constexpr std::size_t kMaxRecentRetryBytes = 1 << 20;
 
-/// By queue.
+/// The new offset of each queue.
 using Targets = std::map<std::uint32_t, std::uint64_t>;
+using OffsetsByQueue = std::map<std::uint32_t, std::set<std::uint64_t>>;
 
 Result<Targets> targetsOf(const State& state, const Topic& topic,
                           const v1::ResetGroupRequest& request, const StartSeek& seek) {
@@ -35,16 +36,6 @@ Result<Targets> targetsOf(const State& state, const Topic& topic,
     targets[queue] = seek.offsetIn(topic, queue);
   }
   return targets;
-}
-
-record::Progress& addProgress(RecordBuilder& draft, const record::Subscription& def,
-                              std::int32_t lane, std::uint64_t next) {
-  record::Progress& progress = *draft.change.add_progress();
-  progress.set_group(def.group());
-  progress.set_topic(def.topic());
-  progress.set_lane(lane);
-  progress.set_next(next);
-  return progress;
 }
 
 /// One ResetGroup call.
@@ -98,8 +89,7 @@ class Resetting {
     targets_ = std::move(*targets);
     const Result<const Group*> group = catalog_.findGroup(request_.group());
     if (!group) return request_.create() ? wire::checkGroupName(request_.group()) : group.status();
-    const auto known = (*group)->subscriptions.find(topic_->def.id());
-    if (known != (*group)->subscriptions.end()) known_ = &known->second;
+    known_ = findSubscription(*group, topic_);
     return {};
   }
 
@@ -179,22 +169,22 @@ class Resetting {
     const std::int64_t markedUntilMs = context_.clock.afterMs(kResetMarkKeptMs);
     if (marks) draft.remember(unseenResetKey(def), markedUntilMs);
     for (const auto& [queue, to] : targets_) {
-      addProgress(draft, def, static_cast<std::int32_t>(queue), to).set_reset(true);
+      draft.addProgress(def, static_cast<std::int32_t>(queue), to).set_reset(true);
       if (marks) draft.remember(movedQueueKey(def, queue), markedUntilMs);
     }
     if (retryQueue) {
       def.set_retry_queue(*retryQueue);
       const std::uint64_t end = context_.state.topic(def.retry_topic())->queues[*retryQueue].end();
-      addProgress(draft, def, wire::kRetryLane, end).set_reset(true);
+      draft.addProgress(def, wire::kRetryLane, end).set_reset(true);
     }
     context_.journal.write(draft);
   }
 
-  /// The preview sent nothing back, and members have since gone past its offsets. This drafts the
-  /// progress that they have made there. A message that has failed since is unfinished in it,
-  /// because its retry is dropped.
+  /// The preview sent nothing back, and members have since gone past its offsets. This adds to
+  /// `draft` the progress that they have made there. A message that has failed since is unfinished
+  /// in it, because its retry is dropped.
   void keepFinished(RecordBuilder& draft) {
-    const std::optional<std::map<std::uint32_t, std::set<std::uint64_t>>> failed = failedSince();
+    const std::optional<OffsetsByQueue> failed = failedSince();
     if (!failed) return;
     std::erase_if(tally.spans,
                   [](const auto& span) { return span.kind == ResetTally::Span::Kind::kRewound; });
@@ -202,7 +192,7 @@ class Resetting {
       const Cursor& cursor = known_->cursors[move.queue()];
       if (cursor.next() <= move.to()) continue;
       record::Progress& progress =
-          addProgress(draft, known_->def, static_cast<std::int32_t>(move.queue()), cursor.next());
+          draft.addProgress(known_->def, static_cast<std::int32_t>(move.queue()), cursor.next());
       if (cursor.shelf().end() > move.to()) keepShelf(cursor.shelf(), move.to(), progress);
       const auto leaveOpen = [&](std::uint64_t begin, std::uint64_t end, const auto& open) {
         record::Progress::Range& range = *progress.add_ranges();
@@ -223,7 +213,7 @@ class Resetting {
     }
   }
 
-  /// The part from `from` on. Its pages outlast the reset.
+  /// Keeps the shelf from offset `from` on. Its pages outlast the reset.
   void keepShelf(const Shelves::Summary& shelf, std::uint64_t from,
                  record::Progress& progress) const {
     Shelves::Summary& rest = *progress.mutable_shelf() = shelf;
@@ -236,9 +226,8 @@ class Resetting {
 
   /// By queue, the messages at or after the targets that have had a retry. Nothing if there are too
   /// many retries to tell.
-  [[nodiscard]] std::optional<std::map<std::uint32_t, std::set<std::uint64_t>>> failedSince()
-      const {
-    std::map<std::uint32_t, std::set<std::uint64_t>> failed;
+  [[nodiscard]] std::optional<OffsetsByQueue> failedSince() const {
+    OffsetsByQueue failed;
     if (response.retries() == 0) return failed;
     store::LogOffset from = context_.journal.log().end();
     for (const auto& [queue, to] : targets_) {
@@ -290,9 +279,9 @@ class Resetting {
       const Cursor& cursor = (*found)->cursors[queue];
       const bool repeated = cursor.next() == to && cursor.oldestUnfinished() == to;
       if (repeated && !context_.journal.hasRoom(Claim::kCopy, 0)) continue;
-      addProgress(draft, def, static_cast<std::int32_t>(queue), to).set_reset(true);
+      draft.addProgress(def, static_cast<std::int32_t>(queue), to).set_reset(true);
     }
-    if (!def.by_offset() && def.member_timeout_ms() == 0) {  // It was subscribed ahead.
+    if (!def.by_offset() && def.member_timeout_ms() == 0) {  // No member has joined yet.
       record::Subscription byOffset = def;
       byOffset.set_by_offset(true);
       catalog_.define(byOffset);
@@ -331,25 +320,25 @@ class Resetting {
 
 void resetGroup(const BrokerContext& context, Catalog& catalog, Consumers& consumers,
                 const v1::ResetGroupRequest& request, Reply<v1::ResetGroupResponse> reply) {
-  inSlices(context,
-           [&context, &catalog, &consumers, request, reply = std::move(reply),
-            seek = StartSeek(request.position(), context.clock.nowMs())](Slice& slice) mutable {
-             const Topic* topic = context.state.topic(request.topic());
-             // A new subscription starts at the position in the queues that have no offset in the
-             // request.
-             const bool seeks =
-                 request.offsets().empty() ||
-                 (seek.isLong(topic) && !isSubscribed(context.state.group(request.group()), topic));
-             if (seeks && !seek.advance(topic, slice)) return false;
-             Resetting reset(context, catalog, consumers, request, seek);
-             if (const Status done = reset.run(); done) {
-               answerWithCounts(context, std::move(reset.tally), std::move(reset.response),
-                                std::move(reply));
-             } else {
-               context.answer<v1::ResetGroupResponse>(std::move(reply), done.error());
-             }
-             return true;
-           });
+  auto step = [&context, &catalog, &consumers, request, reply = std::move(reply),
+               seek = StartSeek(request.position(), context.clock.nowMs())](Slice& slice) mutable {
+    const Topic* topic = context.state.topic(request.topic());
+    // A new subscription starts at the position in the queues that have no offset in the
+    // request.
+    const bool seeks =
+        request.offsets().empty() ||
+        (seek.isLong(topic) && !findSubscription(context.state.group(request.group()), topic));
+    if (seeks && !seek.advance(topic, slice)) return false;
+    Resetting reset(context, catalog, consumers, request, seek);
+    if (const Status done = reset.run(); done) {
+      answerWithCounts(context, std::move(reset.tally), std::move(reset.response),
+                       std::move(reply));
+    } else {
+      context.answer(std::move(reply), done.error());
+    }
+    return true;
+  };
+  inSlices(context, std::move(step));
 }
 
 }  // namespace gantry::broker

@@ -33,7 +33,7 @@ class AnyFilter {
   }
 
   [[nodiscard]] bool takesAll() const { return all_ || filters_.empty(); }
-  /// Whether mayMatch() is the last word.
+  /// Whether the tag alone decides, so that mayMatch() is exact.
   [[nodiscard]] bool goesByTag() const { return takesAll() || !sql_; }
   [[nodiscard]] bool mayMatch(std::uint32_t tagHash) const {
     return takesAll() ||
@@ -96,14 +96,10 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
       advance(span);
       if (span.begin >= span.end) ++next_;
     }
-    if (next_ < tally_.spans.size()) {
-      context_.background.yield([self] { self->step(); });
-    } else if (doubts_.empty()) {
-      finish();
-    } else {
-      context_.background.run(
-          Background::Urgency::kNormal, [self] { self->readDoubts(); }, [self] { self->finish(); });
-    }
+    if (next_ < tally_.spans.size()) return context_.background.yield([self] { self->step(); });
+    if (doubts_.empty()) return finish();
+    context_.background.run(
+        Background::Urgency::kNormal, [self] { self->readDoubts(); }, [self] { self->finish(); });
   }
 
   /// A message that only its content can decide.
@@ -185,7 +181,8 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
     }
   }
 
-  /// None past the limit, or if the messages have gone since the last slice.
+  /// The span's first index entries. None past kMaxTallyLooks, or if the messages have gone since
+  /// the last slice.
   [[nodiscard]] std::vector<IndexEntry> firstEntries(const Span& span) const {
     const Topic* topic = context_.state.topic(tally_.subscription.topic());
     if (topic == nullptr || looks_ >= kMaxTallyLooks) return {};
@@ -215,9 +212,7 @@ class Tallying : public std::enable_shared_from_this<Tallying> {
     }
   }
 
-  void finish() {
-    context_.answer<v1::ResetGroupResponse>(std::move(reply_), std::move(response_));
-  }
+  void finish() { context_.answer(std::move(reply_), std::move(response_)); }
 
   const BrokerContext& context_;
   ResetTally tally_;

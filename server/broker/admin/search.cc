@@ -28,10 +28,7 @@ class QueueWalk : public std::enable_shared_from_this<QueueWalk> {
   void step(std::size_t queue) {
     const Topic* topic = context_.state.topic(topic_);
     const std::size_t queues = topic == nullptr ? 0 : topic->queues.size();
-    if (queue >= queues) {
-      then_(std::move(found_));
-      return;
-    }
+    if (queue >= queues) return then_(std::move(found_));
     for (Slice slice(context_.clock); queue < queues && !slice.spent(); ++queue) {
       add(topic->queues[queue], page_.awaitingOnly() ? &topic->handled : nullptr);
       slice.spend(0, kBytesPerSeek);

@@ -92,8 +92,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
       const v1::QueueOffset& place = request_.place();
       if (Status valid = checkQueue(**topic, place.queue()); !valid) return valid.error();
       const QueueIndex& queue = (*topic)->queues[place.queue()];
-      const bool kept = place.offset() >= queue.first() && place.offset() < queue.end();
-      if (kept) {
+      if (place.offset() >= queue.first() && place.offset() < queue.end()) {
         for (const IndexEntry& entry : queue.read(place.offset(), 1))
           from_ = entry.location().offset;
       }
@@ -218,7 +217,7 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     return response;
   }
 
-  /// For a retry that waits for its time.
+  /// Makes a dead letter of a retry that is not yet due.
   Status skipRetry(const Subscription& subscription, std::uint64_t holdId) {
     const record::Hold hold = *context_.state.holds().find(holdId);
     if (Status room = context_.journal.checkRoom(Claim::kDecision, hold.size()); !room) return room;
@@ -234,12 +233,8 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     draft.publish(catalog_.deadLetterTopic(group), 0, entry.message,
                   draft.keep(origin.SerializeAsString()));
     draft.change.add_released_holds(holdId);
-    // It moves nothing, but tells traces whose dead letter this is.
-    record::Progress& progress = *draft.change.add_progress();
-    progress.set_group(group.def.id());
-    progress.set_topic(topic_);
-    progress.set_lane(wire::kRetryLane);
-    progress.set_next(subscription.retries.next());
+    // This progress moves nothing, but tells traces whose dead letter this is.
+    draft.addProgress(subscription.def, wire::kRetryLane, subscription.retries.next());
     context_.journal.write(draft);
     context_.meters.add(group.def.id(), &GroupCounts::deadLettered, 1);
     return {};

@@ -27,6 +27,16 @@ record::ExpiringFact& RecordBuilder::remember(std::string key, std::int64_t expi
   return fact;
 }
 
+record::Progress& RecordBuilder::addProgress(const record::Subscription& def, std::int32_t lane,
+                                             std::uint64_t next) {
+  record::Progress& progress = *change.add_progress();
+  progress.set_group(def.group());
+  progress.set_topic(def.topic());
+  progress.set_lane(lane);
+  progress.set_next(next);
+  return progress;
+}
+
 void RecordBuilder::add(std::uint32_t topic, const store::Entry& entry) {
   auto& runs = *change.mutable_runs();
   if (runs.empty() || runs.rbegin()->topic() != topic) runs.Add()->set_topic(topic);

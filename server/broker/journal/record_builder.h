@@ -30,11 +30,13 @@ class RecordBuilder {
   const record::Hold& hold(record::Hold hold, std::string_view message,
                            std::string_view origin = {});
   record::ExpiringFact& remember(std::string key, std::int64_t expireTimeMs);
-  /// Keeps bytes alive for as long as the draft.
+  record::Progress& addProgress(const record::Subscription& def, std::int32_t lane,
+                                std::uint64_t next);
+  /// Keeps bytes alive for as long as the record is being built.
   std::string_view keep(std::string bytes) { return kept_.emplace_back(std::move(bytes)); }
 
   [[nodiscard]] bool empty() const { return entries_.empty() && change.ByteSizeLong() == 0; }
-  /// Of its messages.
+  /// The size of the record's messages.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] bool full() const { return bytes_ >= kFullBytes; }
   [[nodiscard]] std::span<store::Entry> entries() { return entries_; }
@@ -48,7 +50,7 @@ class RecordBuilder {
   const State& state_;
   std::vector<store::Entry> entries_;
   std::deque<std::string> kept_;
-  /// The next offset of each topic and queue that the draft has added to.
+  /// The next offset of each topic and queue that this record has added to.
   absl::flat_hash_map<std::pair<std::uint32_t, std::uint32_t>, std::uint64_t> ends_;
   std::uint64_t newHolds_ = 0;
   std::size_t bytes_ = 0;

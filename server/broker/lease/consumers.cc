@@ -79,11 +79,6 @@ Result<v1::Order> orderIn(const Group& group, v1::Order asked) {
   return asked == v1::ORDER_KEY && settings.queue_order() ? v1::ORDER_QUEUE : asked;
 }
 
-bool consumedInOrder(const Group& group, const Topic& topic) {
-  const auto found = group.subscriptions.find(topic.def.id());
-  return found != group.subscriptions.end() && found->second.def.order() != v1::ORDER_NONE;
-}
-
 bool wasConcurrent(const Subscription& subscription) {
   return subscription.def.order() == v1::ORDER_NONE && subscription.def.member_timeout_ms() != 0;
 }
@@ -92,15 +87,14 @@ bool wasConcurrent(const Subscription& subscription) {
 bool topicAsksForOrder(const Group* group, const Topic& topic) {
   if (!topic.def.settings().ordered()) return false;
   if (group == nullptr) return true;
-  const auto found = group->subscriptions.find(topic.def.id());
-  return !group->def.settings().has_orderly() &&
-         (found == group->subscriptions.end() || !wasConcurrent(found->second));
+  const Subscription* known = findSubscription(group, &topic);
+  return !group->def.settings().has_orderly() && (known == nullptr || !wasConcurrent(*known));
 }
 
 /// Whether the group consumes this topic in order and another concurrently. Making it orderly would
 /// lock out the members of the other.
 bool mixesOrders(const Group& group, const Topic& topic) {
-  return consumedInOrder(group, topic) &&
+  return consumedInOrder(&group, &topic) &&
          std::ranges::any_of(group.subscriptions,
                              [](const auto& entry) { return wasConcurrent(entry.second); });
 }
@@ -139,7 +133,7 @@ const Group* groupOf(const State& state, const v1::Membership& membership) {
 }
 
 /// A slave cannot keep order, and the start position that it would choose may not be its master's.
-Status checkStandIn(const State& state, const v1::Membership& membership) {
+Status checkMasterless(const State& state, const v1::Membership& membership) {
   const auto refuse = [](std::string_view what) {
     return Error(ErrorCode::kUnavailable,
                  fmt::format("this slave has lost its master, and cannot {}", what));
@@ -148,15 +142,13 @@ Status checkStandIn(const State& state, const v1::Membership& membership) {
   if (topic == nullptr) return refuse("create a topic");
   const Group* owner = state.group(membership.group());
   const Group* group = groupOf(state, membership);
-  const bool subscribed = group != nullptr && group->subscriptions.contains(topic->def.id());
+  const bool subscribed = findSubscription(group, topic) != nullptr;
   const bool orderly =
       (owner != nullptr && owner->def.settings().orderly()) || topicAsksForOrder(owner, *topic);
   if (membership.order() == v1::ORDER_OF_GROUP ? orderly : membership.order() != v1::ORDER_NONE) {
     return refuse("serve an ordered consumer");
   }
-  if (subscribed && group->subscriptions.at(topic->def.id()).def.order() != v1::ORDER_NONE) {
-    return refuse("serve a group that has consumed in order");
-  }
+  if (consumedInOrder(group, topic)) return refuse("serve a group that has consumed in order");
   if (!subscribed && !membership.start().has_first() && !membership.start().has_time_ms()) {
     return refuse("start a group at the last message");
   }
@@ -164,6 +156,11 @@ Status checkStandIn(const State& state, const v1::Membership& membership) {
 }
 
 }  // namespace
+
+bool consumedInOrder(const Group* group, const Topic* topic) {
+  const Subscription* subscription = findSubscription(group, topic);
+  return subscription != nullptr && subscription->def.order() != v1::ORDER_NONE;
+}
 
 Consumers::Consumers(const BrokerContext& context, Catalog& catalog, std::uint64_t seed)
     : context_(context),
@@ -191,7 +188,7 @@ const Dispatcher* Consumers::findDispatcher(const Subscription& subscription) co
 bool Consumers::mustSeek(const v1::Membership& membership) const {
   const Topic* topic = context_.state.topic(membership.topic());
   return StartSeek(membership.start(), context_.clock.nowMs()).isLong(topic) &&
-         !isSubscribed(groupOf(context_.state, membership), topic);
+         findSubscription(groupOf(context_.state, membership), topic) == nullptr;
 }
 
 Status Consumers::admitInSlices(const v1::Membership& membership, std::size_t requestBytes,
@@ -213,7 +210,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
                                               const StartSeek& start) {
   if (Status valid = checkMembership(membership); !valid) return valid.error();
   if (context_.masterless()) {
-    if (Status possible = checkStandIn(context_.state, membership); !possible)
+    if (Status possible = checkMasterless(context_.state, membership); !possible)
       return possible.error();
   } else {
     // Each start of an unnamed broadcast member makes a group, and frees no space.
@@ -224,8 +221,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
   }
   // A request that is going to be refused must not create anything or fix a start position.
   const Topic* known = context_.state.topic(membership.topic());
-  const Group* joined = groupOf(context_.state, membership);
-  if (known == nullptr || joined == nullptr || !joined->subscriptions.contains(known->def.id())) {
+  if (findSubscription(groupOf(context_.state, membership), known) == nullptr) {
     if (const auto filter = FilterSet::compile(commons_, membership.filter()); !filter) {
       return filter.error();
     }
@@ -246,7 +242,7 @@ Result<Consumers::Admission> Consumers::admit(const v1::Membership& membership,
   if (membership.has_broadcast()) {
     group = &catalog_.useBroadcast(**group, membership.broadcast());
   } else if (*order == v1::ORDER_NONE) {
-    if (consumedInOrder(**group, **topic)) return orderedTopic(**group, **topic);
+    if (consumedInOrder(*group, *topic)) return orderedTopic(**group, **topic);
   } else if (!topicsOrder && !(*group)->def.settings().orderly() &&
              !mixesOrders(**group, **topic)) {
     if (Status made = makeOrderly(**group, membership); !made) return made.error();
@@ -267,8 +263,7 @@ Status Consumers::makeOrderly(const Group& group, const v1::Membership& joiner) 
     const auto yields = [&](const auto& entry) {
       Member& member = *entry.second;
       return def.group() == group.def.id() && topic == joiner.topic() &&
-             (member.name == joiner.member() ||
-              (!member.streams() && member.holder.messages == 0 && !member.demand()));
+             (member.name == joiner.member() || member.idle());
     };
     if (std::ranges::all_of(dispatcher->members(), yields)) continue;
     return Error(
@@ -300,7 +295,7 @@ void Consumers::leave(Dispatcher& dispatcher, Member& member, LeaseTable::Loss l
   const Group& group = *context_.state.group(dispatcher.subscription().def.group());
   if (!group.def.temporary() || hasMembers(group)) return;
   if (loss == LeaseTable::Loss::kLeft) {
-    static_cast<void>(deleteGroup(group));  // It has no members that could stand in the way.
+    static_cast<void>(deleteGroup(group));  // Only a live member could fail this.
   } else {
     idleSinceMs_[group.def.id()] = context_.clock.nowMs();
     sweepBy(context_.clock.afterMs(kBroadcastIdleMs));
@@ -321,14 +316,14 @@ void Consumers::deleteIdleBroadcasts() {
     const auto next = groups.lower_bound(nextSwept_);
     if (next == groups.end()) {
       nextSwept_ = 0;
-      sweep_.armNoLaterThan(std::exchange(nextSweepMs_, kNever));
-      return;
+      return sweep_.armNoLaterThan(std::exchange(nextSweepMs_, kNever));
     }
     const auto& [id, group] = *next;
     nextSwept_ = id + 1;
     slice.spend(1 + group.subscriptions.size());
     if (!group.def.temporary()) continue;
-    // One with members is looked at again too: those that the broker drops never call leave().
+    // A group with members is looked at again too: members that the broker drops never call
+    // leave().
     const std::int64_t dueMs =
         (hasMembers(group) ? nowMs : idleSinceMs_.try_emplace(id, nowMs).first->second) +
         kBroadcastIdleMs;
@@ -394,16 +389,13 @@ void Consumers::receive(const v1::ReceiveRequest& request, CallerGone gone,
     valid = admitInSlices(request.membership(), request.SpaceUsedLong(),
                           [this, request, gone, reply](const Status& admitted) {
                             if (admitted) return receive(request, gone, reply);
-                            context_.answer<v1::ReceiveResponse>(reply, admitted.error());
+                            context_.answer(reply, admitted.error());
                           });
     if (valid) return;
   }
   const auto member = valid ? pollingMember(request.membership()) : valid.error();
-  if (member) {
-    (*member)->receive(request, std::move(gone), std::move(reply));
-  } else {
-    context_.answer<v1::ReceiveResponse>(std::move(reply), member.error());
-  }
+  if (!member) return context_.answer(std::move(reply), member.error());
+  (*member)->receive(request, std::move(gone), std::move(reply));
 }
 
 Result<Dispatcher*> Consumers::dispatcherToSettle(const v1::SettleRequest& request) {
@@ -426,7 +418,7 @@ Result<Dispatcher*> Consumers::dispatcherToSettle(const v1::SettleRequest& reque
 
 void Consumers::settle(const v1::SettleRequest& request, Reply<v1::SettleResponse> reply) {
   const Result<Dispatcher*> dispatcher = dispatcherToSettle(request);
-  if (!dispatcher) return context_.answer<v1::SettleResponse>(std::move(reply), dispatcher.error());
+  if (!dispatcher) return context_.answer(std::move(reply), dispatcher.error());
   v1::SettleResponse response;
   SettlementQueue::Settlements settlements;
   for (const v1::SettleRequest::Entry& entry : request.entries()) {
@@ -442,7 +434,7 @@ void Consumers::settle(const v1::SettleRequest& request, Reply<v1::SettleRespons
       ->settle(settlements, [&context = context_, reply = std::move(reply),
                              response = std::move(response)](
                                 const Result<SettlementQueue::Stale>& stale) mutable {
-        if (!stale) return context.answer<v1::SettleResponse>(std::move(reply), stale.error());
+        if (!stale) return context.answer(std::move(reply), stale.error());
         auto next = stale->begin();
         for (v1::Done& result : *response.mutable_results()) {
           if (result.has_error() || *next++ == 0) continue;
@@ -452,7 +444,7 @@ void Consumers::settle(const v1::SettleRequest& request, Reply<v1::SettleRespons
                "sooner, or ask for a longer invisible time"},
               *result.mutable_error());
         }
-        context.answer<v1::SettleResponse>(std::move(reply), std::move(response));
+        context.answer(std::move(reply), std::move(response));
       });
   (*dispatcher)->unpark();
 }
@@ -538,16 +530,13 @@ void Consumers::deleteTopic(const Topic& topic) {
 Result<const Group*> Consumers::putGroup(const v1::PutGroupRequest& request) {
   const Group* group = context_.state.group(request.name());
   if (group == nullptr) return catalog_.putGroup(request);
-  if (request.mode() != v1::PUT_MODE_UPDATE) {
-    Result<const Group*> agreed = catalog_.putGroup(request);
-    const bool statesOrder =
-        request.settings().has_orderly() && !group->def.settings().has_orderly();
-    if (!agreed || !statesOrder) return agreed;
-    v1::PutGroupRequest update = request;
-    update.set_mode(v1::PUT_MODE_UPDATE);
-    return updateGroup(*group, update);
-  }
-  return updateGroup(*group, request);
+  if (request.mode() == v1::PUT_MODE_UPDATE) return updateGroup(*group, request);
+  Result<const Group*> agreed = catalog_.putGroup(request);
+  const bool statesOrder = request.settings().has_orderly() && !group->def.settings().has_orderly();
+  if (!agreed || !statesOrder) return agreed;
+  v1::PutGroupRequest update = request;
+  update.set_mode(v1::PUT_MODE_UPDATE);
+  return updateGroup(*group, update);
 }
 
 Result<const Group*> Consumers::updateGroup(const Group& group,
@@ -606,10 +595,9 @@ Status Consumers::deleteSubscription(const v1::DeleteSubscriptionRequest& reques
 Status Consumers::deleteGroup(const Group& group) {
   if (const auto live = liveDispatchers(group); !live.empty())
     return liveMember(group, *live.front());
-  const std::vector<const Group*> family = context_.state.family(group);
   const Error why(ErrorCode::kGroupNotFound,
                   fmt::format("group {} has been deleted", wire::quoted(group.def.name())));
-  for (const Group* one : family) {
+  for (const Group* one : context_.state.family(group)) {
     for (const auto& [topic, subscription] : one->subscriptions) {
       dropDispatchers({topic, one->def.id()}, {topic, one->def.id()}, why);
     }

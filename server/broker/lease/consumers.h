@@ -35,14 +35,14 @@ class Consumers {
   Result<Admission> admit(const v1::Membership& membership);
   /// Whether admit() would search too many queues for the start of a new subscription.
   [[nodiscard]] bool mustSeek(const v1::Membership& membership) const;
-  /// For such a membership: does what admit() does, in slices, and then calls `done`, unless it
-  /// fails at once. It goes on if the caller leaves, so that a later attempt succeeds.
+  /// For a membership that mustSeek(): does what admit() does, in slices, and then calls `done`,
+  /// unless it fails at once. It goes on if the caller leaves, so that a later attempt succeeds.
   Status admitInSlices(const v1::Membership& membership, std::size_t requestBytes,
                        std::function<void(const Status&)> done);
   /// May delete the dispatcher, if it was a temporary broadcast member's.
   void leave(Dispatcher& dispatcher, Member& member, LeaseTable::Loss loss);
   Dispatcher& dispatcher(const Subscription& subscription);
-  /// Null if it has none yet.
+  /// Null if the subscription has no dispatcher yet.
   [[nodiscard]] const Dispatcher* findDispatcher(const Subscription& subscription) const;
   void addTo(IdleState& idleState) const;
   [[nodiscard]] const Commons& commons() const { return commons_; }
@@ -62,7 +62,7 @@ class Consumers {
   void deleteTopic(const Topic& topic);
   /// Fails if it changes the order under members that consume in another.
   Result<const Group*> putGroup(const v1::PutGroupRequest& request);
-  /// These fail while there is a member, and take in the group's broadcast members.
+  /// Both deletions fail while there is a member, and include the group's broadcast members.
   Status deleteGroup(const Group& group);
   Status deleteSubscription(const v1::DeleteSubscriptionRequest& request);
 
@@ -74,7 +74,7 @@ class Consumers {
   Result<PollingMember*> pollingMember(const v1::Membership& membership);
   [[nodiscard]] bool isPolling(const v1::Membership& membership) const;
   [[nodiscard]] bool hasMembers(const Group& group);
-  /// Those of the group and of its broadcast members that have a member.
+  /// The dispatchers with a member, of the group and of its broadcast members.
   [[nodiscard]] std::vector<const Dispatcher*> liveDispatchers(const Group& group) const;
   Status makeOrderly(const Group& group, const v1::Membership& joiner);
   Result<const Group*> updateGroup(const Group& group, const v1::PutGroupRequest& request);
@@ -94,5 +94,8 @@ class Consumers {
   SeekQueue seeks_;
   Alarm sweep_;
 };
+
+/// Whether the group's latest members took the topic in order. Either may be null.
+bool consumedInOrder(const Group* group, const Topic* topic);
 
 }  // namespace gantry::broker

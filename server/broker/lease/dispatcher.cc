@@ -14,7 +14,7 @@ namespace {
 
 using Loss = LeaseTable::Loss;
 
-/// Then the other subscriptions get a turn, even if the slice goes on.
+/// After this much work the other subscriptions get a turn, even if the slice goes on.
 constexpr std::size_t kStepsPerRun = 64;
 constexpr std::size_t kBytesPerRun = 1 << 20;
 /// Copies of this size wait for each other's commits.
@@ -51,7 +51,7 @@ Member* holderOfFollowers(const Dispatcher& dispatcher, std::int32_t id, std::ui
     for (const auto& [name, member] : dispatcher.members()) {
       if (&member->holder == holder) return member;
     }
-    break;  // They came in one delivery, so no other has them.
+    break;  // They came in one delivery, so no other member has them.
   }
   return nullptr;
 }
@@ -257,7 +257,7 @@ Status Dispatcher::join(Member& member, const v1::Filter& filter, v1::Order orde
   if ((filtersBefore & bit) == 0) {
     filtersChanged();
   } else if (members_.size() == 1) {
-    wakeAll();  // It has replaced the last member, and wake() did nothing in between.
+    wakeAll();  // The joiner replaced the last member, and wake() did nothing in between.
   }
   logTimeout(member);
   note(member, "joins");
@@ -277,8 +277,7 @@ Status Dispatcher::agreeOn(v1::Order order, const Member& joiner) {
   if (order == subscription_.def.order()) return {};
   std::vector<Member*> idle;
   for (const auto& [name, member] : members_) {
-    if (name != joiner.name &&
-        (member->streams() || member->holder.messages > 0 || member->demand())) {
+    if (name != joiner.name && !member->idle()) {
       return Error(ErrorCode::kConflict,
                    fmt::format("the group's members consume topic {} {}, and this one would {}. "
                                "Stop them first, or use another group",

@@ -34,16 +34,18 @@ class Member {
   };
 
   virtual ~Member() = default;
-  /// Nothing while it has no credit. It must call Dispatcher::offer() when that changes.
+  /// Nothing while the member has no credit. It must call Dispatcher::offer() when that changes.
   virtual std::optional<Demand> demand() = 0;
   virtual void deliver(v1::Delivery delivery) = 0;
-  /// It has had deliveries, they are in the log, and no more are coming for now.
+  /// The member's deliveries are in the log, and no more are coming for now.
   virtual void delivered() = 0;
-  /// The dispatcher has dropped it.
+  /// The dispatcher has dropped the member.
   virtual void expelled(const Error& why) = 0;
   [[nodiscard]] virtual bool streams() const = 0;
-  /// It has asked for no more messages, whatever it settles.
+  /// Whether the member has asked for no more messages, whatever it settles.
   [[nodiscard]] virtual bool paused() const { return false; }
+  /// Whether the member calls Receive, and neither holds a message nor waits for one.
+  bool idle() { return !streams() && holder.messages == 0 && !demand(); }
 
   std::string name;
   std::int64_t timeoutMs = 0;
@@ -74,7 +76,7 @@ class Dispatcher {
   [[nodiscard]] const v1::Filter& filterOf(const Member& member) const {
     return filters_.source(member.filterBit_);
   }
-  /// Those that dropAbsentFilters() would drop.
+  /// The filters that dropAbsentFilters() would drop.
   [[nodiscard]] std::vector<v1::Filter> absentFilters() const;
   /// Fills in `absent_filters` and `passed_over`.
   void reportFilters(v1::Subscription& out) const;
@@ -109,10 +111,10 @@ class Dispatcher {
   /// the dispatcher.
   void settle(const SettlementQueue::Settlements& settlements, SettlementQueue::Done done);
   /// Makes one unfinished message a dead letter, wherever it is in its lane. A member on a stream
-  /// that holds it with later messages of its key is told to join again. Those with an invisible
-  /// time keep it. Fails with kNotFound if it is not unfinished, and with kConflict if the group is
-  /// over 65,536 messages short of it, or a caller of Receive holds such messages without that
-  /// time.
+  /// that holds it with later messages of its key is told to join again. Followers with an
+  /// invisible time keep their lease. Fails with kNotFound if it is not unfinished, and with
+  /// kConflict if the group is over 65,536 messages short of it, or a caller of Receive holds such
+  /// messages without that time.
   Status deadLetter(std::int32_t lane, std::uint64_t offset, std::string_view reason);
   /// Stops waiting for the filters that no live member has. A reset calls it before restart(),
   /// which makes the filters of members on a stream absent.
@@ -180,7 +182,7 @@ class Dispatcher {
   std::size_t runBytes_ = 0;
   int barriersPassed_ = 0;
   int barrierQueuesPassed_ = 0;
-  std::uint64_t passedOver_ = 0;  ///< By earlier books.
+  std::uint64_t passedOver_ = 0;  ///< By earlier lease tables.
   std::int64_t unattendedSinceMs_ = 0;
   bool paused_ = false;  ///< Settlements and expiries wait for a commit, or for a read.
   /// Shared, so that a callback can tell whether the dispatcher is still there.

@@ -28,7 +28,7 @@ constexpr std::uint32_t kMaxSettledAtOnce = 65'536;
 constexpr std::uint32_t kAttemptsBeforeSuspicion = 2;
 constexpr std::string_view kConsumerLost = "the consumer was lost while it held the message";
 
-/// Oldest first.
+/// The holder's lease ids, oldest first.
 std::vector<std::uint64_t> leasesOf(const Holder& holder) {
   std::vector<std::uint64_t> leases;
   leases.reserve(holder.grants.size());
@@ -180,19 +180,21 @@ void LeaseTable::finish(const Place& place) {
   touch(place.id);
 }
 
-void LeaseTable::skip(std::int32_t id, std::uint64_t offset) {
+LeaseTable::Place LeaseTable::placeOf(std::int32_t id, std::uint64_t offset) {
   InFlightWindow& window = lane(id);
-  finish({id, window, offset, *window.find(offset)});
+  return {id, window, offset, *window.find(offset)};
 }
+
+void LeaseTable::skip(std::int32_t id, std::uint64_t offset) { finish(placeOf(id, offset)); }
 
 void LeaseTable::setAside(std::int32_t id, std::uint64_t offset, const Error& cause) {
   logError(fmt::format("a message is held back from group {} because it cannot be read: {}",
                        context_.state.group(subscription_.def.group())->def.name(),
                        cause.message()));
-  InFlightWindow& window = lane(id);
-  const std::int64_t waitMs = window.errors().contains(offset) ? kUnreadableMs : kFirstUnreadableMs;
-  window.setError(offset, cause.message());
-  giveBack({id, window, offset, *window.find(offset)}, context_.clock.afterMs(waitMs), true);
+  const Place place = placeOf(id, offset);
+  const bool failedBefore = place.lane.errors().contains(offset);
+  place.lane.setError(offset, cause.message());
+  giveBack(place, context_.clock.afterMs(failedBefore ? kUnreadableMs : kFirstUnreadableMs), true);
 }
 
 void LeaseTable::spend(Slice& slice, std::size_t copied) {
@@ -289,8 +291,7 @@ void LeaseTable::moveOut(const Place& place, std::string_view error,
                          std::optional<std::int64_t> delayMs) {
   if (place.slot.entry.lost()) return finish(place);
   if (context_.masterless()) {
-    giveBack(place, context_.clock.afterMs(delayMs.value_or(kAwaitingMasterMs)), true);
-    return;
+    return giveBack(place, context_.clock.afterMs(delayMs.value_or(kAwaitingMasterMs)), true);
   }
   const store::Location location = place.slot.entry.location();
   std::optional<Result<std::string>> read = context_.logReader.tryRead(location);
@@ -313,8 +314,7 @@ void LeaseTable::copyOut(const Place& place, Result<std::string> read, std::stri
   if (place.slot.entry.lost()) return finish(place);
   if (!read) {
     takeBackFollowers(place, false);
-    setAside(place.id, place.offset, read.error());
-    return;
+    return setAside(place.id, place.offset, read.error());
   }
   const store::Entry entry = store::decodeEntry(draft_.keep(std::move(*read)));
   auto origin = parseChecked<v1::Origin>(entry.origin);
@@ -391,11 +391,8 @@ void LeaseTable::endLeases(Holder& holder, Loss loss) {
 }
 
 void LeaseTable::depart(Holder& holder, Loss loss) {
-  if (holder.messages > kLeasesEndedAtOnce) {
-    defer(holder, loss);
-  } else {
-    endLeases(holder, loss);
-  }
+  if (holder.messages > kLeasesEndedAtOnce) return defer(holder, loss);
+  endLeases(holder, loss);
 }
 
 void LeaseTable::departOrphans() {
@@ -436,10 +433,9 @@ void LeaseTable::expire(Slice& slice) {
   const std::int64_t nowMs = context_.clock.nowMs();
   while (nextDeadlineMs() <= nowMs && !slice.spent() && !onDisk_) {
     const auto [untilMs, id, offset] = *deadlines_.begin();
-    InFlightWindow& window = lane(id);
-    const Place place{id, window, offset, *window.find(offset)};
+    const Place place = placeOf(id, offset);
     if (place.slot.leased) takeBackFollowers(place, false);
-    if (place.slot.leased && exhausted(place) && window.leads(offset, place.slot)) {
+    if (place.slot.leased && exhausted(place) && place.lane.leads(offset, place.slot)) {
       spend(slice, place.slot.entry.size);
       moveOut(place, place.slot.suspect ? kConsumerLost : "its invisible time ran out",
               std::nullopt);
@@ -465,10 +461,7 @@ void LeaseTable::save() {
   for (const std::int32_t id : touched_) {
     InFlightWindow& window = lane(id);
     if (!window.unlogged() && !shelves_.unlogged(id)) continue;
-    record::Progress& progress = *draft_.change.add_progress();
-    progress.set_group(subscription_.def.group());
-    progress.set_topic(subscription_.def.topic());
-    progress.set_lane(id);
+    record::Progress& progress = draft_.addProgress(subscription_.def, id, window.next());
     window.log(progress);
     shelves_.log(id, progress);
     wake_(id);

@@ -26,8 +26,8 @@ class LeaseTable {
  public:
   enum class Loss {
     kLeft,      ///< The holder gave its messages back untried.
-    kReplaced,  ///< It may have tried them, and it lives or the broker restarted.
-    kVanished,  ///< It may have died of one of them.
+    kReplaced,  ///< The holder may have tried them, and it lives or the broker restarted.
+    kVanished,  ///< The holder may have died of one of them.
   };
   /// Called with each lane that may have become able to deliver.
   using Wake = std::function<void(std::int32_t lane)>;
@@ -42,7 +42,7 @@ class LeaseTable {
   [[nodiscard]] const std::map<std::int32_t, InFlightWindow>& lanes() const { return lanes_; }
   /// The lane must have a queue.
   [[nodiscard]] InFlightWindow& lane(std::int32_t id);
-  /// Those who held ordered leases when the broker stopped.
+  /// The holders that had ordered leases when the broker stopped.
   [[nodiscard]] std::list<Holder>& orphans() { return orphans_; }
   /// When expire() next has something to do.
   [[nodiscard]] std::int64_t nextDeadlineMs() const;
@@ -57,7 +57,7 @@ class LeaseTable {
   [[nodiscard]] std::uint64_t reviewedTo(std::int32_t id) const;
   /// Whether a message that waits for a filter holds back its key.
   [[nodiscard]] bool holdsKeys() const { return shelves_.holdsAny(); }
-  /// How many messages no filter has matched since the book was made.
+  /// How many messages no filter has matched since this table was made.
   [[nodiscard]] std::uint64_t passedOver() const { return passedOver_; }
   [[nodiscard]] const LendingPace::Outcomes& outcomes() const { return outcomes_; }
 
@@ -75,8 +75,7 @@ class LeaseTable {
 
   /// Takes in the lane's next messages, but for those that no live filter can match.
   void admit(std::int32_t id, std::span<const IndexEntry> entries);
-  /// Does the same for up to `most` messages of the lane's shelf. Returns whether it got any
-  /// further.
+  /// As admit(), for up to `most` messages of the lane's shelf. Returns whether it got any further.
   bool sweep(std::int32_t id, std::size_t most);
   /// Leases available messages, to `holder` if there is one and until `untilMs` if that is not 0.
   void grant(std::int32_t id, std::vector<std::uint64_t> offsets, std::uint64_t lease,
@@ -103,7 +102,7 @@ class LeaseTable {
   void endLeases(Holder& holder, Loss loss);
   /// Takes all leases from the holder. If they are many, endDepartures() is left to end them.
   void depart(Holder& holder, Loss loss);
-  /// The same for all orphans.
+  /// Takes all leases from the orphans, and leaves it to endDepartures() to end them.
   void departOrphans();
   [[nodiscard]] bool departing() const { return !departures_.empty(); }
   void endDepartures(Slice& slice);
@@ -131,7 +130,7 @@ class LeaseTable {
   struct Departure {
     Holder holder;
     Loss loss;
-    std::vector<std::uint64_t> leases;  ///< Those that have yet to be ended, last first.
+    std::vector<std::uint64_t> leases;  ///< The leases yet to be ended, last first.
   };
   using Orphans = absl::flat_hash_map<std::uint64_t, Holder*>;  ///< By hash.
 
@@ -141,7 +140,7 @@ class LeaseTable {
   /// Whether the message is open, though the window has forgotten it.
   [[nodiscard]] bool isFoldedAway(std::int32_t id, const InFlightWindow& window,
                                   std::uint64_t offset) const;
-  /// Takes in a message of which that is true.
+  /// Takes in a message that isFoldedAway().
   void restoreOne(std::int32_t id, std::uint64_t offset);
   /// Brings the count of memory up to date, after a change to this lane or to the held keys.
   void account(std::int32_t id, InFlightWindow& window);
@@ -164,6 +163,8 @@ class LeaseTable {
   /// Brings an unfinished message into the window, whatever the filters say of it.
   Status fetchIn(std::int32_t id, std::uint64_t offset, std::uint64_t end);
 
+  /// The message must be in its lane's window.
+  Place placeOf(std::int32_t id, std::uint64_t offset);
   void beginLease(const Place& place, std::uint64_t lease, Holder* holder, std::int64_t untilMs);
   void unbind(const Place& place);
   void setDeadline(const Place& place, std::int64_t untilMs);
@@ -212,7 +213,7 @@ class LeaseTable {
 
 /// Fails unless the outcome, the count and the delay are within their limits.
 Status checkSettlement(const v1::Settlement& settlement);
-/// Whether it may copy its messages, to the group's retries or dead letters.
+/// Whether the settlement may copy its messages, to the group's retries or dead letters.
 inline bool mayCopy(const v1::Settlement& settlement) {
   return settlement.outcome() == v1::OUTCOME_FAIL ||
          settlement.outcome() == v1::OUTCOME_DEAD_LETTER;

@@ -109,7 +109,7 @@ void LeaseTable::holdKey(std::int32_t id, std::uint64_t key, std::uint64_t offse
 
 void LeaseTable::notePassedOver(std::int32_t id, std::uint64_t offset, const Slot& slot) {
   if (!slot.passedOver) ++passedOver_;
-  // One that has been on the shelf keeps a mark, so that a trace can tell what became of it.
+  // A message that has been on the shelf keeps a mark, so that a trace can tell what became of it.
   if (slot.shelved || (shelves_.usable() && filters_.mayBeOwed(slot.entry.tagHash))) {
     shelves_.set(id, offset, Mark::kPassedOver);
   }
@@ -123,7 +123,7 @@ void LeaseTable::passOver(std::int32_t id, std::uint64_t offset) {
 void LeaseTable::awaitFilter(std::int32_t id, std::uint64_t offset) {
   InFlightWindow& window = lane(id);
   Slot* const awaiting = window.find(offset);
-  if (awaiting == nullptr) return;  // It has followed an earlier message of its key to the shelf.
+  if (awaiting == nullptr) return;  // Shelved with an earlier message of its key.
   // A folded window does not know all that follows with the same key.
   if (shelves_.usable() && !(ordered() && window.folded())) {
     // Newest first, so that what stays of a key precedes all of it that is on the shelf.
@@ -215,16 +215,15 @@ Status LeaseTable::deadLetter(std::int32_t id, std::uint64_t offset, std::uint64
                  "this slave has lost its master, and cannot store a dead letter");
   }
   if (Status fetched = fetchIn(id, offset, end); !fetched) return fetched;
-  InFlightWindow& window = lane(id);
-  const Place place{id, window, offset, *window.find(offset)};
+  const Place place = placeOf(id, offset);
   if (Status room = context_.journal.checkRoom(Claim::kDecision, place.slot.entry.size); !room) {
     return room;
   }
   copyOut(place, context_.logReader.fetched(place.slot.entry.location()), reason, std::nullopt);
-  if (window.find(offset) == nullptr) return {};
+  if (place.lane.find(offset) == nullptr) return {};
   return Error(ErrorCode::kUnavailable,
                fmt::format("the message cannot be read, and stays unfinished: {}",
-                           window.errors().at(offset)));
+                           place.lane.errors().at(offset)));
 }
 
 }  // namespace gantry::broker

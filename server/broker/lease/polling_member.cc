@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t kMaxBoundLeaseMs = 3 * 3'600'000L;
 constexpr std::int64_t kSearchGraceMs = 500;
 constexpr std::size_t kMaxWaitingCalls = 1024;
-/// Each with the longest request id.
+/// The memory of a call and of a response, each with the longest request id.
 constexpr std::size_t kBytesPerCall = 768;
 constexpr std::size_t kBytesPerResponse = 384;
 }  // namespace
@@ -57,7 +57,7 @@ void PollingMember::receive(const v1::ReceiveRequest& request, CallerGone gone,
   heard();
   if (!request.request_id().empty()) releaseLostResponse(request.request_id());
   if (const Status room = checkRoomForCall(); !room) {
-    return context_.answer<v1::ReceiveResponse>(std::move(reply), room.error());
+    return context_.answer(std::move(reply), room.error());
   }
   const std::uint32_t max = request.max_messages();
   calls_.push_back({.maxMessages = max == 0 ? kDefaultResponseMessages : max,
@@ -155,7 +155,7 @@ void PollingMember::answer(const std::function<bool(const Call&)>& ready) {
     }
     if (!call->gone()) heard();
     // A receipt has to survive a restart, so its lease is committed first.
-    context_.answer<v1::ReceiveResponse>(std::move(call->reply), std::move(call->response));
+    context_.answer(std::move(call->reply), std::move(call->response));
     call = calls_.erase(call);
   }
   countMemory();
@@ -166,7 +166,7 @@ void PollingMember::endCalls() {
 }
 
 void PollingMember::expelled(const Error& why) {
-  for (Call& call : calls_) context_.answer<v1::ReceiveResponse>(std::move(call.reply), why);
+  for (Call& call : calls_) context_.answer(std::move(call.reply), why);
   const Drop drop = drop_;
   drop(std::nullopt);
 }
@@ -180,8 +180,7 @@ void PollingMember::checkTime() {
   });
   if (calls_.empty() && heardMs_ + timeoutMs <= nowMs) {
     const Drop drop = drop_;
-    drop(LeaseTable::Loss::kVanished);
-    return;
+    return drop(LeaseTable::Loss::kVanished);
   }
   alarm_.armNoLaterThan((calls_.empty() ? heardMs_ : nowMs) + timeoutMs);
   for (const Call& call : calls_) alarm_.armNoLaterThan(std::max(call.deadlineMs, nowMs + 1));

@@ -50,12 +50,9 @@ void StreamMember::read(const v1::SubscribeRequest& request) {
 }
 
 void StreamMember::conclude(const Status& handled) {
-  if (!handled) {
-    leave(LeaseTable::Loss::kReplaced);
-    expelled(handled.error());
-  } else if (dispatcher_ != nullptr) {
-    dispatcher_->offer(*this);
-  }
+  if (handled) return progressed();
+  leave(LeaseTable::Loss::kReplaced);
+  expelled(handled.error());
 }
 
 void StreamMember::progressed() {
@@ -134,7 +131,7 @@ void StreamMember::announce() {
   context_.journal.afterCommit([this, alive = std::weak_ptr(announced_)] {
     if (alive.expired()) return;
     *announced_ = true;
-    if (dispatcher_ != nullptr) dispatcher_->offer(*this);
+    progressed();
   });
 }
 
@@ -224,8 +221,7 @@ void StreamMember::leave(LeaseTable::Loss loss) {
 void StreamMember::checkSilence() {
   if (leaving_) return;
   if (context_.clock.steadyMs() < heardMs_ + timeoutMs) {
-    silence_.armNoLaterThan(heardMs_ + timeoutMs);
-    return;
+    return silence_.armNoLaterThan(heardMs_ + timeoutMs);
   }
   leave(LeaseTable::Loss::kVanished);
   expelled({ErrorCode::kStaleLease,

@@ -155,7 +155,7 @@ Reader::~Reader() = default;
 
 void Reader::read(const v1::ReadRequest& request, CallerGone gone, Reply<v1::ReadResponse> reply) {
   if (Status started = start(request, std::move(gone), reply); !started) {
-    context_.answer<v1::ReadResponse>(std::move(reply), started.error());
+    context_.answer(std::move(reply), started.error());
   }
 }
 
@@ -182,7 +182,7 @@ Status Reader::start(const v1::ReadRequest& request, CallerGone gone,
   auto filter = filter::Filter::compile(request.filter());
   if (!filter) return filter.error();
   const std::size_t weight = weightOf(request, **filter);
-  const bool sql = request.filter().has_sql();  // It waits for its slices.
+  const bool sql = request.filter().has_sql();  // An SQL read waits for its slices.
   if ((request.wait_ms() > 0 || sql) && !hasRoom(weight)) {
     return Error(ErrorCode::kResourceExhausted,
                  fmt::format("the reads that wait have taken the {} bytes that the broker has for "
@@ -225,9 +225,8 @@ void Reader::attempt(Key key, Slice& slice) {
   Call& call = *calls_.at(key);
   const Topic* topic = context_.state.topic(key.first);
   if (topic == nullptr) {
-    finish(key, Error(ErrorCode::kTopicNotFound,
-                      fmt::format("topic {} has been deleted", wire::quoted(call.topicName))));
-    return;
+    return finish(key, Error(ErrorCode::kTopicNotFound, fmt::format("topic {} has been deleted",
+                                                                    wire::quoted(call.topicName))));
   }
   if (!call.resume(slice)) return call.gone() ? finish(key) : call.alarm.armNow();
   Call::Plan plan = call.plan(context_.state, *topic, slice);
@@ -248,13 +247,12 @@ void Reader::attempt(Key key, Slice& slice) {
   if (call.pending && !plan.cutShort) return call.alarm.armNow();
   if (!call.response.batch().empty() || plan.cutShort || call.gone() ||
       call.deadlineMs <= context_.clock.steadyMs()) {
-    finish(key);
-  } else {
-    call.alarm.armNoLaterThan(call.deadlineMs);
-    if (std::exchange(call.watching, true)) return;
-    for (const v1::QueueOffset& next : call.response.next()) {
-      watches_.emplace(key.first, next.queue(), key.second);
-    }
+    return finish(key);
+  }
+  call.alarm.armNoLaterThan(call.deadlineMs);
+  if (std::exchange(call.watching, true)) return;
+  for (const v1::QueueOffset& next : call.response.next()) {
+    watches_.emplace(key.first, next.queue(), key.second);
   }
 }
 
@@ -264,9 +262,9 @@ void Reader::finish(Key key, const Status& outcome) {
   for (int i = 0; call->watching && i < call->response.next_size(); ++i) {
     watches_.erase({key.first, call->response.next(i).queue(), key.second});
   }
-  if (!outcome) return context_.answer<v1::ReadResponse>(std::move(call->reply), outcome.error());
+  if (!outcome) return context_.answer(std::move(call->reply), outcome.error());
   context_.meters.totals.readBytes += call->response.batch().size();
-  context_.answer<v1::ReadResponse>(std::move(call->reply), std::move(call->response));
+  context_.answer(std::move(call->reply), std::move(call->response));
 }
 
 void Reader::wake(std::uint32_t topic, std::uint32_t queue) {
@@ -287,18 +285,18 @@ void Reader::wake(std::uint32_t topic) {
 
 void Reader::getOffsets(const v1::GetOffsetsRequest& request, Reply<v1::GetOffsetsResponse> reply) {
   const auto needed = [&state = context_.state, group = request.group(), topic = request.topic()] {
-    return !isSubscribed(state.group(group), state.topic(topic));
+    return findSubscription(state.group(group), state.topic(topic)) == nullptr;
   };
   const StartSeek seek(request.position(), context_.clock.nowMs());
   if (!seek.isLong(context_.state.topic(request.topic())) || !needed()) {
     return context_.answer(std::move(reply), offsets(request, seek));
   }
-  const Status added = seeks_.add({request.topic(), seek, 2 * request.SpaceUsedLong(), needed,
-                                   [this, request, reply](const Result<const StartSeek*>& found) {
-                                     context_.answer<v1::GetOffsetsResponse>(
-                                         reply, found ? offsets(request, **found) : found.error());
-                                   }});
-  if (!added) context_.answer<v1::GetOffsetsResponse>(std::move(reply), added.error());
+  const Status added =
+      seeks_.add({request.topic(), seek, 2 * request.SpaceUsedLong(), needed,
+                  [this, request, reply](const Result<const StartSeek*>& found) {
+                    context_.answer(reply, found ? offsets(request, **found) : found.error());
+                  }});
+  if (!added) context_.answer(std::move(reply), added.error());
 }
 
 Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& request,
@@ -310,15 +308,13 @@ Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& requ
   const Topic& topic = **found;
   v1::GetOffsetsResponse response;
   response.set_epoch(context_.state.epoch().id());
-  const Group* group = context_.state.group(request.group());
-  if (group != nullptr && group->subscriptions.contains(topic.def.id())) {
+  if (const auto* subscription = findSubscription(context_.state.group(request.group()), &topic)) {
     response.set_from_group(true);
-    const Subscription& subscription = group->subscriptions.at(topic.def.id());
-    response.set_start_time_ms(subscription.def.start_time_ms());
-    for (const Cursor& cursor : subscription.cursors) {
+    response.set_start_time_ms(subscription->def.start_time_ms());
+    for (const Cursor& cursor : subscription->cursors) {
       response.add_offsets(cursor.oldestUnfinished());
     }
-    const std::string unseen = unseenResetKey(subscription.def);
+    const std::string unseen = unseenResetKey(subscription->def);
     if (context_.journal.writing() == Journal::Writing::kToLog &&
         context_.state.facts().find(unseen)) {
       RecordBuilder draft(context_.state);

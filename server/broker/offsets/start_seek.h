@@ -19,7 +19,7 @@ class StartSeek {
  public:
   StartSeek(const v1::StartPosition& position, std::int64_t nowMs);
 
-  /// The store time from which it takes messages, or 0 for `first`.
+  /// The store time from which messages are taken, or 0 for `first`.
   [[nodiscard]] std::int64_t timeMs() const { return timeMs_; }
   /// Whether the searches would take more than one slice. The topic may be null.
   [[nodiscard]] bool isLong(const Topic* topic) const;
@@ -71,10 +71,5 @@ class SeekQueue {
   std::list<Waiting> waiting_;
   Alarm alarm_;
 };
-
-/// Whether the group, which may be null, has progress in the topic, and so needs no start position.
-inline bool isSubscribed(const Group* group, const Topic* topic) {
-  return group != nullptr && topic != nullptr && group->subscriptions.contains(topic->def.id());
-}
 
 }  // namespace gantry::broker

@@ -22,22 +22,15 @@ CheckStream::CheckStream(const BrokerContext& context, Transactions& transaction
 
 void CheckStream::read(const v1::ChecksRequest& request) {
   if (ended_) return;
-  if (request.has_leave()) {
-    end({ErrorCode::kCancelled, "the producer has left"});
-    return;
-  }
+  if (request.has_leave()) return end({ErrorCode::kCancelled, "the producer has left"});
   silence_.cancel();
   silence_.armNoLaterThan(context_.clock.steadyMs() + kCheckerSilenceMs);
   v1::ChecksResponse response;
   if (request.has_register_() == (enlistment_ != nullptr)) {
-    end(invalidArgument("a Checks stream starts with `register`, and has it only once"));
-    return;
+    return end(invalidArgument("a Checks stream starts with `register`, and has it only once"));
   }
   if (request.has_register_()) {
-    if (Status enlisted = enlist(request.register_()); !enlisted) {
-      end(enlisted.error());
-      return;
-    }
+    if (Status enlisted = enlist(request.register_()); !enlisted) return end(enlisted.error());
     response.set_registered(true);
   } else {
     response.set_pong(request.ping());
@@ -49,16 +42,16 @@ Status CheckStream::enlist(const v1::ChecksRequest::Register& request) {
   if (Status valid = wire::checkGroupName(request.producer_group()); !valid) return valid;
   if (request.producer().empty()) return invalidArgument("`register` needs the producer's name");
   if (Status valid = checkProducerName(request.producer()); !valid) return valid;
+  const auto ask = [peer = peer_](v1::Check check) {
+    v1::ChecksResponse response;
+    *response.mutable_check() = std::move(check);
+    peer->write(std::move(response));
+  };
   Result<Enlistment> enlisted =
       transactions_.enlist({.group = request.producer_group(),
                             .producer = request.producer(),
                             .ready = [peer = peer_] { return !peer->backlogged(); },
-                            .ask =
-                                [peer = peer_](v1::Check check) {
-                                  v1::ChecksResponse response;
-                                  *response.mutable_check() = std::move(check);
-                                  peer->write(std::move(response));
-                                },
+                            .ask = ask,
                             .actor = actor_});
   if (!enlisted) return enlisted.error();
   enlistment_ = std::move(*enlisted);

@@ -19,7 +19,7 @@ constexpr std::size_t kStepsPerCheck = 16;
 constexpr std::size_t kProducersPerStep = 8;
 constexpr std::size_t kBytesPerGroup = 1024;
 constexpr std::size_t kBytesPerProducer = 1024;
-/// With long names, and a group of its own.
+/// A backlog's memory, with long names and a producer group of its own.
 constexpr std::size_t kBytesPerBacklog = 2048;
 }  // namespace
 
@@ -98,15 +98,11 @@ bool ProducerGroup::awaitsAnswer() const {
 
 void ProducerGroup::serve() {
   if (!sending_.empty()) return;
-  if (backlogs_.empty() && producers() == 0) {
-    std::exchange(whenUnused_, nullptr)();
-    return;
-  }
+  if (backlogs_.empty() && producers() == 0) return std::exchange(whenUnused_, nullptr)();
   // A check waits while its commit would be refused, or the checks could run out.
   if (context_.journal.congested() || checkBytes_ >= kMaxCheckBytes ||
       !context_.journal.checkRoom(Claim::kDecision, 0)) {
-    retry_.armNoLaterThan(context_.clock.steadyMs() + kBlockedChecksRetryMs);
-    return;
+    return retry_.armNoLaterThan(context_.clock.steadyMs() + kBlockedChecksRetryMs);
   }
   lapse();
   Round round{RecordBuilder(context_.state)};
@@ -182,7 +178,7 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
   if (chosen.empty()) return false;
   const std::optional<record::Hold> half = context_.state.holds().find(due.hold);
   if (!half || half->kind() != record::Hold::HALF || half->due_time_ms() != due.timeMs) return true;
-  if (key.sender.empty() && hasLiveSender(*half)) {  // It has come back meanwhile.
+  if (key.sender.empty() && hasLiveSender(*half)) {  // The sender has come back meanwhile.
     add(*half, key.lane);
     return true;
   }

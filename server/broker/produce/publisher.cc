@@ -38,7 +38,7 @@ SendRefusal causeOf(const v1::Error& error) {
 
 }  // namespace
 
-/// Places the messages of one request in a draft, and collects their receipts.
+/// Places the messages of one request in a record, and collects their receipts.
 class Publisher::Batch {
  public:
   /// Unless the send is `withinQuota`, it takes only duplicates.
@@ -181,11 +181,12 @@ bool Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse>& re
     const auto earlier = context_.state.sequences().admit(request.sequence(), actor);
     if (!earlier) {
       context_.meters.addRefusal(SendRefusal::kOther);
-      context_.answer<v1::SendResponse>(std::move(reply), earlier.error());
+      context_.answer(std::move(reply), earlier.error());
       return true;
     }
     if (const std::optional<store::LogOffset> record = *earlier) {
-      // It was stored, so the answer is a success even if the record can no longer be read.
+      // The request was stored, so the answer is a success even if the record can no longer be
+      // read.
       context_.journal.readAfterCommit(*record,
                                        [reply = std::move(reply)](const record::Change& stored) {
                                          v1::SendResponse response;
@@ -204,7 +205,7 @@ bool Publisher::send(const v1::SendRequest& request, Reply<v1::SendResponse>& re
       context_.meters.totals.sendToCommit.add(context_.clock.stopwatch() - start);
     });
   }
-  context_.answer<v1::SendResponse>(std::move(reply), std::move(response));
+  context_.answer(std::move(reply), std::move(response));
   return true;
 }
 

@@ -42,7 +42,7 @@ void Schedule::run() {
 
 bool Schedule::writeRecord(Slice& slice) {
   const std::vector<record::Hold> holds =
-      context_.journal.state().dueHolds(kind_, context_.clock.nowMs(), kHoldsPerRecord);
+      context_.state.holds().due(kind_, context_.clock.nowMs(), kHoldsPerRecord);
   const bool publishes = kind_ == record::Hold::TIMER || kind_ == record::Hold::RETRY;
   std::vector<store::Location> locations;
   std::size_t bytes = 0;

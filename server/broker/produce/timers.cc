@@ -11,7 +11,7 @@ namespace gantry::broker {
 namespace {
 
 /// Retention has forgotten nothing about this hold or later ones. It forgets an expired segment's
-/// memos before it trims the segment.
+/// facts before it trims the segment.
 std::uint64_t firstRememberedHold(const BrokerContext& context) {
   const auto& segments = context.state.segments();
   const bool expired =
@@ -22,7 +22,7 @@ std::uint64_t firstRememberedHold(const BrokerContext& context) {
 
 void fireTimer(const BrokerContext& context, RecordBuilder& draft, const record::Hold& timer,
                std::string_view entry) {
-  // One that was sent with a time in the past is late only from then on.
+  // A timer that was sent with a time in the past is late only from then on.
   const std::chrono::milliseconds due(std::max(timer.due_time_ms(), timer.store_time_ms()));
   context.meters.totals.timerLateness.add(
       std::max(context.clock.calendar() - due, std::chrono::microseconds::zero()));
@@ -54,9 +54,8 @@ Result<v1::RecallResponse> Timers::tryRecall(const v1::RecallRequest& request, c
                                              std::optional<store::Location>& onDisk) {
   if (Status allowed = checkOwner(actor, request.topic()); !allowed) return allowed.error();
   const auto handle = Handle::parse(context_, Handle::Purpose::kRecall, request.recall_handle());
-  if (Status current = handle ? handle->checkNotAhead(context_.state) : Status(); !current) {
-    return current.error();
-  }
+  const Status current = handle ? handle->checkNotAhead(context_.state) : Status();
+  if (!current) return current.error();
   const Result<const Topic*> topic = catalog_.findTopic(request.topic());
   if (!topic) return topic.error();
   if (!handle || handle->topic != (*topic)->def.id()) {

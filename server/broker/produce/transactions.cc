@@ -68,7 +68,7 @@ Transactions::Transactions(const BrokerContext& context)
 void Transactions::poll() {
   // With the calendar set back, new transactions could fall due behind those handed over.
   if (context_.clock.nowMs() < handedOver_.first) rewind();
-  // Those of a deleted topic are dropped.
+  // The waiting transactions of a deleted topic are dropped.
   if (std::exchange(topicsVersion_, context_.state.topicsVersion()) !=
       context_.state.topicsVersion()) {
     for (auto& [name, group] : groups_) {
@@ -89,15 +89,15 @@ void Transactions::rewind() {
 
 void Transactions::handOverDue() {
   if (context_.journal.congested() || !context_.journal.checkRoom(Claim::kDecision, 0)) {
-    pause_.armNoLaterThan(context_.clock.steadyMs() + kHandOverPauseMs);
-    return;
+    return pause_.armNoLaterThan(context_.clock.steadyMs() + kHandOverPauseMs);
   }
   using Lane = ProducerGroup::Lane;
   RecordBuilder draft(context_.state);
   const std::int64_t nowMs = context_.clock.nowMs();
   const std::vector<Hold> due =
       context_.journal.state().dueHalves(handedOver_, nowMs, kHalvesPerTurn);
-  // It also moves past the places of decided transactions, or each turn would pass them again.
+  // `handedOver_` also moves past the places of decided transactions, or each turn would pass them
+  // again.
   const Holds::Position next = context_.state.holds().nextHalf();
   handedOver_ = std::max(handedOver_, next.first <= nowMs ? next : Holds::Position{nowMs, 0});
   for (const Hold& half : due) {
@@ -190,11 +190,10 @@ std::optional<Status> Transactions::endOne(const v1::EndTransactionRequest& requ
   if (!v1::Decision_IsValid(decision)) return invalidArgument("the decision is not a known one");
   const auto handle =
       Handle::parse(context_, Handle::Purpose::kTransaction, request.transaction_id());
-  if (Status current = handle ? handle->checkNotAhead(context_.state) : Status(); !current) {
-    return current;
-  }
+  const Status current = handle ? handle->checkNotAhead(context_.state) : Status();
+  if (!current) return current;
   const Topic* topic = handle ? context_.state.topic(handle->topic) : nullptr;
-  if (!handle || topic == nullptr) return unknown();
+  if (topic == nullptr) return unknown();
   if (Status allowed = checkOwner(actor, topic->def.name()); !allowed) return allowed;
   if (!request.topic().empty() && request.topic() != topic->def.name()) return unknown();
 
@@ -204,8 +203,7 @@ std::optional<Status> Transactions::endOne(const v1::EndTransactionRequest& requ
     return endUndecided(*hold, request);
   }
 
-  const std::optional<record::ExpiringFact> fact =
-      context_.state.facts().find(outcomeFactKey(handle->hold));
+  const auto fact = context_.state.facts().find(outcomeFactKey(handle->hold));
   if (!fact) return unknown();
   if (Status own = checkOwner(actor, topic->def.name(), fact->outcome().account()); !own)
     return own;
@@ -241,20 +239,18 @@ void Transactions::end(const v1::EndTransactionRequest& request, Reply<v1::Done>
 
 void Transactions::end(const v1::EndTransactionsRequest& request,
                        Reply<v1::EndTransactionsResponse> reply, const Actor& actor) {
-  using Response = v1::EndTransactionsResponse;
   if (request.decisions_size() > wire::kMaxDecisions) {
-    return context_.answer<Response>(
-        std::move(reply),
-        invalidArgument(fmt::format("a call ends at most {} transactions, not {}",
-                                    wire::kMaxDecisions, request.decisions_size())));
+    return context_.answer(std::move(reply), invalidArgument(fmt::format(
+                                                 "a call ends at most {} transactions, not {}",
+                                                 wire::kMaxDecisions, request.decisions_size())));
   }
-  Response response;
+  v1::EndTransactionsResponse response;
   if (waiting_.empty() && endSome(request, actor, response)) {
-    return context_.answer<Response>(std::move(reply), std::move(response));
+    return context_.answer(std::move(reply), std::move(response));
   }
   waiting_.emplace_back([this, request, reply = std::move(reply), actor, response]() mutable {
     if (!endSome(request, actor, response)) return false;
-    context_.answer<Response>(std::move(reply), std::move(response));
+    context_.answer(std::move(reply), std::move(response));
     return true;
   });
 }

@@ -17,7 +17,8 @@ constexpr std::uint64_t kSweepStepBytes = 1 << 20;
 constexpr std::uint64_t kLettersPerStep = 256;
 /// About what the log adds to a record, and to each of its entries.
 constexpr std::uint64_t kFramingBytes = 48;
-/// A hold or a memo is looked up in the views, and changed there once its record is written.
+/// A hold or an expiring fact is looked up in the views, and changed there once its record is
+/// written.
 constexpr std::size_t kStepsPerLiveRecord = 16;
 
 }  // namespace
@@ -195,12 +196,11 @@ bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
     locations.push_back(entry.location());
     bytes += entry.size;
   }
-  context_.logReader.read(locations,
-                          [this, topic = letters.def.id(), offset](const EntryBatch& read) {
-                            if (const Status carried = carryLetters(topic, read); !carried)
-                              return done_(carried.error());
-                            later([this, topic, offset] { sweepLetters(topic, offset); });
-                          });
+  const std::uint32_t topic = letters.def.id();
+  context_.logReader.read(locations, [this, topic, offset](const EntryBatch& read) {
+    if (const Status carried = carryLetters(topic, read); !carried) return done_(carried.error());
+    later([this, topic, offset] { sweepLetters(topic, offset); });
+  });
   return true;
 }
 

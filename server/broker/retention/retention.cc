@@ -84,7 +84,7 @@ void Retention::expireMissing(const BrokerContext& context) {
 std::int64_t Retention::expiryTimeMs() const {
   const auto& segments = context_.state.segments();
   if (segments.size() == 1 || awaited_) return kNever;
-  // Even a segment with only memos must age, or carrying them forward would never rest.
+  // Even a segment with only expiring facts must age, or carrying them forward would never rest.
   const std::int64_t agedMs =
       segments.front().last_time_ms() +
       std::max(context_.options.retention.count(), Journal::kMinSegmentAgeMs);
@@ -116,9 +116,8 @@ void Retention::proceed() {
 
 void Retention::readEnds() {
   working_ = true;
-  const auto read = [&log = context_.journal.log(),
-                     next = store::LogOffset{
-                         context_.state.segments()[1].log_offset()}]() -> Result<OldestSegment> {
+  const store::LogOffset next{context_.state.segments()[1].log_offset()};
+  const auto read = [&log = context_.journal.log(), next]() -> Result<OldestSegment> {
     OldestSegment oldest{.known = true};
     const auto scanned = log.scanChanges(next, next + 1, [&](const store::RecordView& record) {
       forEachEnds(splitSnapshot(record.change).snapshot, [&](const record::QueueOffsets& ends) {

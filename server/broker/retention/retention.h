@@ -16,8 +16,6 @@ class Retention {
  public:
   /// `trimmed` is called right after each trim record.
   Retention(const BrokerContext& context, std::function<void()> trimmed);
-  Retention(const Retention&) = delete;
-  Retention& operator=(const Retention&) = delete;
   ~Retention();
 
   /// Moves the cursors that lie before the log's start. A log can lack the record that trimmed it:
@@ -48,7 +46,7 @@ class Retention {
   bool working_ = false;
   std::int64_t retryTimeMs_ = 0;
   std::optional<HeldLane> awaited_;
-  /// These are by the steady clock.
+  /// The next three times are by the steady clock.
   std::int64_t nextWarningMs_ = 0;
   std::int64_t nextDiskWarningMs_ = 0;
   std::int64_t nextAdviceMs_ = 0;

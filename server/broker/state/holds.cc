@@ -43,12 +43,12 @@ std::uint64_t Holds::count(Kind kind, std::uint32_t topic, std::uint32_t queue) 
   return found == counts_.end() ? 0 : found->second;
 }
 
-std::vector<Hold> Holds::findAll(const std::vector<Position>& positions) const {
-  std::vector<Hold> holds;
-  for (const auto& [timeMs, id] : positions) {
-    if (std::optional<Hold> hold = find(id)) holds.push_back(std::move(*hold));
+Holds::Page Holds::findAll(const HoldIndex::Page& found) const {
+  Page page{.rest = found.rest};
+  for (const auto& [timeMs, id] : found.positions) {
+    if (std::optional<Hold> hold = find(id)) page.holds.push_back(std::move(*hold));
   }
-  return holds;
+  return page;
 }
 
 std::vector<Hold> Holds::list(Kind kind, Position from, std::size_t max) const {
@@ -62,41 +62,38 @@ std::vector<Hold> Holds::list(Kind kind, Position from, std::size_t max) const {
 }
 
 Holds::Page Holds::page(Kind kind, Position from, std::size_t max) const {
-  const HoldIndex::Page found = schedules_[kind].read(from, max);
-  return {findAll(found.positions), found.rest};
+  return findAll(schedules_[kind].read(from, max));
 }
 
 Holds::Page Holds::byId(std::uint64_t fromId, std::size_t max) const {
   Page found{{}, HoldIndex::kEnd};
+  const auto take = [&](std::string_view key, std::string_view bytes) {
+    if (found.holds.size() == max) {
+      found.rest = {0, numberInKey(key)};
+      return false;
+    }
+    Hold hold;
+    if (hold.ParseFromString(std::string(bytes))) found.holds.push_back(std::move(hold));
+    return true;
+  };
   const std::optional<std::string> rest =
-      views_.scanBriefly({viewKey(View::kHold, fromId), viewKey(View::kHold, UINT64_MAX)},
-                         [&](std::string_view key, std::string_view bytes) {
-                           if (found.holds.size() == max) {
-                             found.rest = {0, numberInKey(key)};
-                             return false;
-                           }
-                           Hold hold;
-                           if (hold.ParseFromString(std::string(bytes)))
-                             found.holds.push_back(std::move(hold));
-                           return true;
-                         });
+      views_.scanBriefly({viewKey(View::kHold, fromId), viewKey(View::kHold, UINT64_MAX)}, take);
   if (rest) found.rest = {0, numberInKey(*rest)};
   return found;
 }
 
 Holds::Page Holds::transactions(std::uint64_t fromId, std::size_t max) const {
-  const HoldIndex::Page found = transactions_.read({0, fromId}, max);
-  return {findAll(found.positions), found.rest};
+  return findAll(transactions_.read({0, fromId}, max));
 }
 
 std::vector<Hold> Holds::due(Kind kind, std::int64_t nowMs, std::size_t max) const {
-  return findAll(schedules_[kind].read({}, max, nowMs).positions);
+  return findAll(schedules_[kind].read({}, max, nowMs)).holds;
 }
 
 std::vector<Hold> Holds::dueHalves(Position from, std::int64_t nowMs, std::size_t max) {
   const HoldIndex::Page found = schedules_[Hold::HALF].read(from, max, nowMs);
   nextHalf_ = found.rest;
-  return findAll(found.positions);
+  return findAll(found).holds;
 }
 
 void Holds::put(Hold hold, std::optional<store::Location> location) {

@@ -61,7 +61,8 @@ class Holds {
   [[nodiscard]] std::int64_t notBeforeMs(Kind kind) const { return schedules_[kind].floor().first; }
   /// Up to `max` holds that are due, soonest first. notBeforeMs() tells whether others may be.
   [[nodiscard]] std::vector<record::Hold> due(Kind kind, std::int64_t nowMs, std::size_t max) const;
-  /// The same for half messages, which stay due until someone can be asked, so it starts at `from`.
+  /// As due(), for half messages, which stay due until someone can be asked, so it starts at
+  /// `from`.
   [[nodiscard]] std::vector<record::Hold> dueHalves(Position from, std::int64_t nowMs,
                                                     std::size_t max);
   /// No half message lies between those which dueHalves() last returned and this place.
@@ -79,7 +80,7 @@ class Holds {
  private:
   using CountKey = std::tuple<Kind, std::uint32_t, std::uint32_t>;
 
-  [[nodiscard]] std::vector<record::Hold> findAll(const std::vector<Position>& positions) const;
+  [[nodiscard]] Page findAll(const HoldIndex::Page& found) const;
   void unschedule(const record::Hold& hold);
 
   store::ViewStore& views_;

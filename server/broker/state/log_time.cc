@@ -40,8 +40,7 @@ bool LogTime::wentBackLately() const {
 }
 
 const LogTime::Correction* LogTime::unfinished() const {
-  const auto found =
-      std::find_if(kept_.corrections().begin(), kept_.corrections().end(), isUnfinished);
+  const auto found = std::ranges::find_if(kept_.corrections(), isUnfinished);
   return found == kept_.corrections().end() ? nullptr : &*found;
 }
 
@@ -128,7 +127,7 @@ void LogTime::takeReading(const record::Change& change, std::int64_t timeMs, Lea
   kept_.clear_doubt();
   if (!newBoot && !withholds) return;
   const std::int64_t beganMs = std::max(nowMs(), timeMs);
-  // The records after it may share its millisecond.
+  // The records after this one may share its millisecond.
   here.set_before_time_ms(std::min(nowMs(), beganMs - 1));
   here.set_length_ms(beganMs - here.before_time_ms());
   *kept_.mutable_doubt() = std::move(here);
@@ -209,7 +208,7 @@ const LogTime::Correction& LogTime::correct(Leap from, std::int64_t byMs, const 
 }
 
 void LogTime::trim(store::LogOffset begin) {
-  // The last one is kept, since it may yet be undone.
+  // The last correction is kept, since it may yet be undone.
   auto& corrections = *kept_.mutable_corrections();
   while (corrections.size() > 1 && corrections[0].log_offset() <= raw(begin) &&
          !isUnfinished(corrections[0])) {

@@ -12,7 +12,8 @@
 namespace gantry::broker {
 namespace {
 
-/// They let a slave that has been away for longer than retention see that it is merely behind.
+/// Expired epochs let a slave that has been away for longer than retention see that it is merely
+/// behind.
 constexpr std::size_t kExpiredEpochsKept = 64;
 
 template <typename Value>
@@ -153,7 +154,8 @@ void State::apply(const record::Change& change, const store::RecordView& record)
     if (change.subscriptions().empty()) noteConsumedLetters(progress);
     advance(progress);
   }
-  if (change.has_sent()) remember(change.sent(), record);
+  if (change.sent().has_sequence()) sequences_.advance(change.sent(), record.offset);
+  if (change.sent().by_id_topic() != 0) recentIds_.put(change.sent(), record.timeMs);
   if (change.has_trim()) trim(change.trim());
   for (const record::Subscription& def : change.deleted_subscriptions()) {
     deleteSubscription(groups_.at(def.group()), def.topic());
@@ -172,7 +174,8 @@ void State::correct(const LogTime::Correction& correction) {
     segment.set_last_time_ms(corrected(correction, segment.last_time_ms()));
   }
   // A deadline long before the log's time may be merely overdue, and must then go back with it.
-  // Only one that is near the new time was set by the right calendar while the log stayed ahead.
+  // Only a deadline that is near the new time was set by the right calendar while the log stayed
+  // ahead.
   const std::int64_t oldTimeMs = correction.time_ms() - correction.by_ms();
   const std::int64_t nearMs = std::min(-correction.by_ms() / 2, wire::kMaxInvisibleTime.count());
   const std::int64_t fromMs = std::min(oldTimeMs - kClockStepMs, correction.time_ms() + nearMs);
@@ -265,7 +268,7 @@ void State::noteConsumedLetters(const record::Progress& progress) {
 }
 
 void State::countForCarrying(std::size_t bytes) {
-  constexpr std::size_t kBytesBeside = 64;  // A memo's fact, or a letter's mark.
+  constexpr std::size_t kBytesBeside = 64;  // A fact's value, or a dead letter's mark.
   segments_.back().set_carry_bytes(segments_.back().carry_bytes() + bytes + kBytesBeside);
   carryBytes_ += bytes + kBytesBeside;
 }
@@ -367,11 +370,6 @@ void State::publish(Topic& topic, std::span<const store::Entry> entries,
       uncommitted_.push_back({record.end, id, entry.queue, queue.end()});
     }
   }
-}
-
-void State::remember(const record::Sent& sent, const store::RecordView& record) {
-  if (sent.has_sequence()) sequences_.advance(sent, record.offset);
-  if (sent.by_id_topic() != 0) recentIds_.put(sent, record.timeMs);
 }
 
 void State::trim(const record::Trim& trim) {

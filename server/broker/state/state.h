@@ -34,7 +34,7 @@ struct Topic {
   HandledLetters handled;               ///< For a topic of dead letters.
   std::set<std::uint32_t> subscribers;  ///< Groups.
 
-  /// Those that retention has not removed.
+  /// How many messages retention has not removed.
   [[nodiscard]] std::uint64_t messages() const {
     std::uint64_t count = 0;
     for (const QueueIndex& queue : queues) count += queue.end() - queue.first();
@@ -60,9 +60,16 @@ struct Group {
   std::set<std::uint32_t> children;                     ///< The groups of its broadcast members.
 };
 
+/// Null if the group has no progress in the topic, or if either is null.
+inline const Subscription* findSubscription(const Group* group, const Topic* topic) {
+  if (group == nullptr || topic == nullptr) return nullptr;
+  const auto found = group->subscriptions.find(topic->def.id());
+  return found == group->subscriptions.end() ? nullptr : &found->second;
+}
+
 /// What the limits count.
 struct ResourceCounts {
-  /// Without those of groups.
+  /// `topics` and `queues` leave out the retry and dead-letter topics.
   std::uint64_t topics = 0;
   std::uint64_t queues = 0;
 
@@ -77,7 +84,8 @@ struct ResourceCounts {
 class State {
  public:
   using Segment = record::Checkpoint::Segment;
-  /// It is no option, because apply() must do the same on every replica.
+  /// The limit on `handledRanges`. It is not an option, because apply() must do the same on every
+  /// replica.
   static constexpr std::uint64_t kMaxHandledRanges = 1 << 18;
 
   explicit State(store::ViewStore& views);
@@ -92,36 +100,38 @@ class State {
   [[nodiscard]] const Group& owner(const Group& group) const;
   /// The group and its children.
   [[nodiscard]] std::vector<const Group*> family(const Group& group) const;
-  /// Null until its first retry.
+  /// The group's retry topic. Null until its first retry.
   [[nodiscard]] const Topic* retriesOf(const Group& group) const;
-  /// May be null. The dead letters of a broadcast member are its owner's.
+  /// The group's dead-letter topic, or null. The dead letters of a broadcast member are its
+  /// owner's.
   [[nodiscard]] const Topic* deadLettersOf(const Group& group) const;
   /// Whether there is memory to note that this dead letter is handled. There always is for a
   /// topic's oldest, and beside one that is handled.
   [[nodiscard]] bool hasRoomToHandle(const Topic& letters, std::uint64_t offset) const;
-  /// How many of its retries wait for their time, or are due and unfinished.
+  /// How many of the subscription's retries wait for their time, or are due and unfinished.
   [[nodiscard]] std::uint64_t retrying(const Subscription& subscription) const;
   /// The queue behind one of a subscription's lanes, if there is one.
   [[nodiscard]] const QueueIndex* queue(const Subscription& subscription, std::int32_t lane) const;
   [[nodiscard]] const ResourceCounts& counts() const { return counts_; }
-  /// How many have joined queues since the last checkpoint().
+  /// How many messages have joined queues since the last checkpoint().
   [[nodiscard]] std::uint64_t unsavedMessages() const { return unsavedMessages_; }
-  /// For the next topic or group.
+  /// The id for the next topic or group.
   [[nodiscard]] std::uint32_t nextId() const { return nextId_; }
   /// The other broker groups of the cluster, up or down.
   [[nodiscard]] const std::set<std::string>& knownBrokers() const { return knownBrokers_; }
   /// Counts the changes to topics' definitions and to knownBrokers().
   [[nodiscard]] std::uint64_t topicsVersion() const { return topicsVersion_; }
-  /// Oldest first. Trimmed ones are left out, though their files may still exist.
+  /// The log's segments, oldest first. Trimmed ones are left out, though their files may still
+  /// exist.
   [[nodiscard]] const std::deque<Segment>& segments() const { return segments_; }
-  /// The sum of their `carry_bytes`.
+  /// The sum of the segments' `carry_bytes`.
   [[nodiscard]] std::uint64_t carryBytes() const { return carryBytes_; }
-  /// Of the last record. It decreases only with a step of the clock.
+  /// The time of the last record. It decreases only with a step of the clock.
   [[nodiscard]] std::int64_t timeMs() const { return logTime_.nowMs(); }
   [[nodiscard]] const LogTime& logTime() const { return logTime_; }
-  /// Oldest first: all that the kept log belongs to, and some before.
+  /// The epochs, oldest first: all that the kept log belongs to, and some before.
   [[nodiscard]] const std::deque<v1::Epoch>& epochs() const { return epochs_; }
-  /// The last of them, which has number 0 in an empty log.
+  /// The latest epoch, which has number 0 in an empty log.
   [[nodiscard]] const v1::Epoch& epoch() const {
     return epochs_.empty() ? v1::Epoch::default_instance() : epochs_.back();
   }
@@ -131,10 +141,6 @@ class State {
   [[nodiscard]] store::LogOffset changedEnd() const { return changedEnd_; }
 
   [[nodiscard]] const Holds& holds() const { return holds_; }
-  [[nodiscard]] std::vector<record::Hold> dueHolds(Holds::Kind kind, std::int64_t nowMs,
-                                                   std::size_t max) {
-    return holds_.due(kind, nowMs, max);
-  }
   [[nodiscard]] std::vector<record::Hold> dueHalves(Holds::Position from, std::int64_t nowMs,
                                                     std::size_t max) {
     return holds_.dueHalves(from, nowMs, max);
@@ -154,13 +160,13 @@ class State {
   [[nodiscard]] record::Snapshot snapshot() const;
   /// The change of a segment's first record.
   [[nodiscard]] record::Change segmentStart() const;
-  /// The bytes of that change, with the fields of `change`, at a fraction of the time and memory.
-  /// `change` gets what apply() needs of it.
+  /// The bytes of segmentStart(), with the fields of `change`, at a fraction of the time and
+  /// memory. `change` gets what apply() needs of it.
   [[nodiscard]] std::string encodeSegmentStart(record::Change& change) const;
   /// Moves the indexes' memory to the views, and returns the rest of the state. Its snapshot is
   /// already encoded, so it can be read only once the result has been serialized and parsed.
   [[nodiscard]] record::Checkpoint checkpoint();
-  /// For a new State.
+  /// Loads a checkpoint into a new State.
   void restore(const record::Checkpoint& checkpoint);
 
  private:
@@ -184,7 +190,7 @@ class State {
   void unlist(const Subscription& subscription);
   void advance(const record::Progress& progress);
   void noteConsumedLetters(const record::Progress& progress);
-  /// Counts a dead letter or a memo of this size that the newest segment has taken.
+  /// Counts a dead letter or an expiring fact of this size that the newest segment has taken.
   void countForCarrying(std::size_t bytes);
   void addHandled(Topic& letters, std::uint64_t begin, std::uint64_t end);
   void noteHandledLetter(const record::ExpiringFact& fact);
@@ -194,7 +200,6 @@ class State {
   void indexHeld(const record::Hold& hold, const store::RecordView& record);
   void publish(Topic& topic, std::span<const store::Entry> entries, const record::Change& change,
                const store::RecordView& record);
-  void remember(const record::Sent& sent, const store::RecordView& record);
   void trim(const record::Trim& trim);
   void deleteSubscription(Group& group, std::uint32_t topic);
   void deleteTopic(std::uint32_t id);

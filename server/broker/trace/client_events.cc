@@ -99,10 +99,7 @@ void storeEvents(const BrokerContext& context, Catalog& catalog, Publisher& publ
                  const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor) {
   Status ready = checkReport(context, request);
   if (ready && !request.events().empty()) ready = useTraceTopic(context, catalog);
-  if (!ready || request.events().empty()) {
-    context.answer(std::move(reply), ready);
-    return;
-  }
+  if (!ready || request.events().empty()) return context.answer(std::move(reply), ready);
   v1::SendRequest send = packEvents(request, actor.account,
                                     std::min(kEventBytesPerMessage, context.options.maxBodyBytes));
   for (v1::Message& message : *send.mutable_messages()) {

@@ -21,7 +21,7 @@ constexpr std::size_t kSegmentSearchesPerPage = 2048;
 constexpr int kGroupStatesPerPage = 4096;
 
 /// One page: finds candidates, chooses those that stand for a message, reads them, gathers their
-/// histories and words their traces. Any step may end the page earlier than the one before.
+/// histories and writes their traces. Any step may end the page earlier than the one before.
 class Tracing : public std::enable_shared_from_this<Tracing> {
  public:
   /// `topic` is 0 for all of them.
@@ -211,7 +211,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
       groupStates += trace->groups_size();
       *response.add_messages() = std::move(*trace);
     }
-    // It may have joined its queue after the candidates were found.
+    // A held message may have joined its queue after the candidates were found.
     if (passedPublished_ && context_.journal.log().end() > logEnd_) endAt(logEnd_);
     if (end_) response.set_next_page_token(PageRequest::tokenAt(*end_));
     return response;
@@ -252,22 +252,14 @@ void trace(const BrokerContext& context, const Catalog& catalog, const Consumers
            const v1::QueryRequest& request, Reply<v1::TraceResponse> reply) {
   const Result<PageRequest> page = PageRequest::of(request, context.state);
   const Result<std::uint32_t> topic = page ? topicToTrace(catalog, *page) : page.error();
-  if (!topic) {
-    context.answer<v1::TraceResponse>(std::move(reply), topic.error());
-    return;
-  }
+  if (!topic) return context.answer(std::move(reply), topic.error());
   // A slave that has yet to copy its first record has no segment.
   if (context.state.segments().empty()) {
-    context.answer<v1::TraceResponse>(std::move(reply), v1::TraceResponse());
-    return;
+    return context.answer(std::move(reply), v1::TraceResponse());
   }
   const auto tracing =
       std::make_shared<Tracing>(context, consumers, *page, *topic, std::move(reply));
-  if (page->indexed()) {
-    tracing->byIndex();
-  } else {
-    tracing->byTime();
-  }
+  page->indexed() ? tracing->byIndex() : tracing->byTime();
 }
 
 }  // namespace gantry::broker
