@@ -41,7 +41,7 @@ class Broker {
  public:
   /// Recovers the data directory, which the caller must have locked. It starts as a kReplica.
   static Result<std::unique_ptr<Broker>> open(Options options, Environment environment);
-  /// The same for a broker that an ha::Node will run. If the log is damaged, now or when it is
+  /// As open(), for a broker that an ha::Node will run. If the log is damaged, now or when it is
   /// reopened, its storage is blank and it serves nothing. The node heals it or refuses to start.
   static Result<std::unique_ptr<Broker>> openReplica(Options options, Environment environment);
   ~Broker();
@@ -58,13 +58,15 @@ class Broker {
   [[nodiscard]] AlarmQueue& alarms();
   [[nodiscard]] std::int64_t steadyMs() const;
 
-  // What a protocol may need to know to word a call. These see records that are not committed yet.
-  /// Null if there is none. Valid until the next call.
+  // What a protocol may need to know to translate a call. These see records that are not committed
+  // yet.
+  /// Null if there is no such topic or group. Valid until the next call.
   [[nodiscard]] const v1::TopicSettings* topicSettings(std::string_view topic) const;
   [[nodiscard]] const v1::GroupSettings* groupSettings(std::string_view group) const;
   /// Whether the group's start position in the topic is stored.
   [[nodiscard]] bool hasConsumed(std::string_view group, std::string_view topic) const;
-  /// Whether its latest members took the topic in order. The group need not be orderly for that.
+  /// Whether the group's latest members took the topic in order. The group need not be orderly for
+  /// that.
   [[nodiscard]] bool consumesInOrder(std::string_view group, std::string_view topic) const;
   /// Whether retention has removed any of the topic's messages.
   [[nodiscard]] bool hasExpiredMessages(std::string_view topic) const;

@@ -14,12 +14,14 @@ namespace gantry::broker {
 struct Checker {
   std::string group;
   std::string producer;
-  /// It says nothing when it does not know, so its silence may use up a check: see CheckPacer.
+  /// The producer says nothing when it does not know, so its silence may use up a check: see
+  /// CheckPacer.
   bool silentWhenUnsure = false;
-  /// Whether to ask it now. A producer that has not read its earlier checks should say no.
+  /// Whether to ask the producer now. A producer that has not read its earlier checks should say
+  /// no.
   std::function<bool()> ready;
   Reply<v1::Check> ask;
-  /// It is asked only about transactions that it may decide.
+  /// The producer is asked only about transactions that it may decide.
   Actor actor;
 };
 

@@ -52,13 +52,13 @@ class GuardedClock final : public Clock {
   Meters::Calendar& meters_;
   const bool checked_;  ///< Whether the source has a boot clock.
   std::uint64_t bootId_;
-  // Each of these calendars is kept as its lead over the boot clock.
+  // Each of the next three calendars is kept as its lead over the boot clock.
   std::chrono::microseconds shown_{};     ///< The source's, at the last check().
   std::chrono::microseconds expected_{};  ///< The one before the step, or a witness's.
   std::chrono::microseconds used_{};
   /// The last time of a witness that agreed, unless there has been a doubt since.
   std::optional<std::int64_t> agreedAtMs_;
-  // These are by the boot clock.
+  // The next two times are by the boot clock.
   std::optional<std::chrono::microseconds> doubtUntil_;
   /// Until then `used_` does not go back, so that a calendar which flaps is not followed.
   std::chrono::microseconds holdUntil_{};

@@ -12,7 +12,7 @@
 namespace gantry::broker {
 
 [[nodiscard]] v1::BrokerNames knownBrokers(const State& state);
-/// Returns false while the log's format level has no place for them.
+/// Returns false while the log's format level has no place for the names.
 bool rememberBrokers(const BrokerContext& context, const v1::BrokerNames& met);
 /// The first time, the list gains this group's own name and the groups on which its topics are
 /// placed. So a list that names its holder is complete: a placed group that it lacks is forgotten.

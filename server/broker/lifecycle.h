@@ -95,7 +95,7 @@ class Lifecycle final : public Background {
   std::string why = "the broker is starting";
   bool mayBeBlank = false;          ///< A damaged log leaves the storage blank, for a peer to heal.
   bool reopening = false;           ///< A reopen waits for the disk, so reads are refused.
-  std::uint64_t interruptions = 0;  ///< How many there have been.
+  std::uint64_t interruptions = 0;  ///< How many so far.
   std::function<void()> dropCalls = [] {};  ///< As in ReplicaControl::whenInterrupted().
   std::unique_ptr<BrokerParts> parts;       ///< Declared after all that it uses.
 

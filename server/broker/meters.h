@@ -56,7 +56,7 @@ enum class SendRefusal {
 };
 
 /// What this process has done since it started. Unlike the state, it is in no record, is not
-/// rebuilt, and outlasts changes of duty. The broker's thread owns it.
+/// rebuilt, and outlasts changes of role. The broker's thread owns it.
 struct Meters {
   struct Calendar {
     std::uint64_t steps = 0;

@@ -12,7 +12,7 @@ namespace gantry::broker {
 inline constexpr std::size_t kStepsPerIndexRead = 64;
 
 /// Calls `step` now, and again between requests with a new slice, until it returns true. Anything
-/// may be deleted between two calls, and a change of duty ends them.
+/// may be deleted between two calls, and an interruption of the broker ends them.
 inline void inSlices(const BrokerContext& context, std::function<bool(Slice&)> step) {
   if (Slice slice(context.clock); step(slice)) return;
   context.background.yield(

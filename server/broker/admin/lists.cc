@@ -40,7 +40,7 @@ class Listing {
     end_ = static_cast<std::uint32_t>(numberInKey(token));
   }
 
-  /// What is to be described next. Null once it has answered.
+  /// The next topic or group to describe. Null once the call has been answered.
   template <typename Item>
   const Item* next(const std::map<std::uint32_t, Item>& all) {
     const auto item = all.lower_bound(next_);
@@ -87,7 +87,8 @@ class Listing {
   const bool paged_;
   bool validToken_ = true;
   std::uint32_t next_ = 0;
-  /// What is made during a listing is left out, or a name that is used again could get two rows.
+  /// Topics and groups created during a listing are left out, or a name that is used again could
+  /// get two rows.
   std::uint32_t end_ = context_.state.nextId();
   absl::btree_map<std::string_view, std::unique_ptr<Row>> byName_;
   std::size_t bytes_ = 0;

@@ -38,7 +38,7 @@ class MetricsSnapshot {
     std::uint64_t blockedKeys = 0;
     std::uint64_t deadLetters = 0;
     std::uint64_t members = 0;
-    std::uint64_t logHolds = 0;  ///< Topics in which it keeps the log past its age.
+    std::uint64_t logHolds = 0;  ///< Topics in which the group keeps the log past its age.
   };
   struct TopicRow {
     std::string name;
@@ -51,9 +51,9 @@ class MetricsSnapshot {
   };
   struct Figures {
     Meters::Totals totals;
-    std::vector<TopicRow> topics;  ///< Without those of groups.
+    std::vector<TopicRow> topics;  ///< Without retry and dead-letter topics.
     std::vector<GroupRow> groups;
-    /// Whether it served as master throughout. If not, backlogs and holds mean nothing.
+    /// Whether the broker served as master throughout. If not, backlogs and holds mean nothing.
     bool master = true;
     std::uint64_t queues = 0;
     std::uint64_t windowBytes = 0;
@@ -72,7 +72,7 @@ class MetricsSnapshot {
     std::uint32_t formatLevel = 0;
   };
 
-  /// `earlier` is from the last survey, and spares the disk where a group has not moved since.
+  /// `earlier` is from the last snapshot, and spares the disk where a group has not moved since.
   explicit MetricsSnapshot(StoreTimes earlier) : earlier_(std::move(earlier)) {}
 
   /// Takes the next slice, and returns whether that was the last. Only a master has `consumers`.
@@ -97,13 +97,14 @@ class MetricsSnapshot {
   StoreTimes earlier_;
   StoreTimes storeTimes_;
   std::optional<Slice> slice_;
-  /// What is made during the survey is left out, or a name that is used again could get two rows.
+  /// Topics and groups created during the snapshot are left out, or a name that is used again could
+  /// get two rows.
   std::uint32_t firstNewId_ = 0;
 
   // Where the next slice goes on. These are ids, since anything may be deleted before it does.
   std::uint32_t nextTopic_ = 0;
   std::uint32_t nextGroup_ = 0;
-  std::uint32_t begunGroup_ = 0;  ///< That of the last row.
+  std::uint32_t begunGroup_ = 0;  ///< The group of the last row.
   std::uint32_t subscribedTopic_ = 0;
   std::uint32_t nextQueue_ = 0;
 };

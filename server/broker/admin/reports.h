@@ -18,13 +18,13 @@ v1::Topic reportTopic(const BrokerContext& context, const Topic& topic, Detail d
 /// The description of one group. It is made in slices, so a large one is not of one instant.
 class GroupReport {
  public:
-  /// From this size on it gets no more queues, members, blocked keys or absent filters.
+  /// From this size on the report gets no more queues, members, blocked keys or absent filters.
   static constexpr std::size_t kMaxDetailBytes = 16 << 20;
 
   GroupReport(const BrokerContext& context, Consumers& consumers, const Group& group,
               Detail detail);
 
-  /// Returns whether it is complete, or the group has been deleted.
+  /// Returns whether the report is complete, or the group has been deleted.
   bool advance(Slice& slice);
   [[nodiscard]] bool hasBlockedKeys() const { return !blocked_.empty(); }
   /// For a background thread, once the report is complete. Adds what only the blocked keys'

@@ -24,7 +24,7 @@ struct ResetTally {
     int move;
     std::uint64_t begin;
     std::uint64_t end;
-    bool shelved = false;  ///< Its shelf may say of some that they are unfinished after all.
+    bool shelved = false;  ///< The shelf may mark some of the messages as unfinished after all.
   };
 
   record::Subscription subscription;  ///< Only `group` and `topic` are set.

@@ -21,13 +21,14 @@ class PageRequest {
   [[nodiscard]] std::int64_t sinceMs() const { return request_.since_time_ms(); }
   [[nodiscard]] std::int64_t untilMs() const;
   [[nodiscard]] bool awaitingOnly() const { return request_.awaiting_only(); }
-  /// Whether it names an id or a key.
+  /// Whether the request names an id or a key.
   [[nodiscard]] bool indexed() const { return request_.has_id() || request_.has_key(); }
-  /// Of that id or key.
+  /// The key index's hash of the request's id or key.
   [[nodiscard]] std::uint64_t hash() const;
-  /// For a store time as it is written at `location`.
+  /// Whether the time range covers a store time, given as it is written at `location`.
   [[nodiscard]] bool covers(std::int64_t timeMs, store::Location location) const;
-  /// The same for a message. If it matches, its store time is corrected.
+  /// Whether the message matches the time range, and the id or key. If so, its store time is
+  /// corrected.
   [[nodiscard]] bool matches(v1::StoredMessage& stored, store::Location location) const;
 
  private:
@@ -47,7 +48,7 @@ std::vector<store::LogOffset> segmentsFrom(const State& state, store::LogOffset 
 void findByTime(const BrokerContext& context, std::uint32_t topic, const PageRequest& page,
                 std::size_t max, std::function<void(std::vector<store::Location>)> then);
 
-/// For a background thread. Nothing if retention has removed the entry.
+/// Reads a message, on a background thread. Nothing if retention has removed the entry.
 Result<std::optional<v1::StoredMessage>> readStored(const BrokerContext& context,
                                                     store::Location location);
 

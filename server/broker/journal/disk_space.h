@@ -42,19 +42,20 @@ class DiskSpace {
  public:
   DiskSpace(const Options& options, Environment environment, const State& state);
 
-  /// For the log's files.
+  /// The file system for the log's files, which draws on the reserve.
   [[nodiscard]] store::Reserve& reserve() { return reserve_; }
   /// The size of a whole reserve.
   [[nodiscard]] std::uint64_t reserveBytes() const;
   /// About how much the log has yet to take for what it already holds: a second copy of each held
-  /// message, and the dead letters and memos of one segment, which retention carries forward.
+  /// message, and the dead letters and expiring facts of one segment, which retention carries
+  /// forward.
   [[nodiscard]] std::uint64_t owedBytes() const;
 
-  /// Of this replica's own disk.
+  /// The room on this replica's own disk.
   [[nodiscard]] Room room(const store::CommitLog& log);
   /// Whether `bytes` more would leave what later claims need.
   [[nodiscard]] bool fits(const store::CommitLog& log, Claim claim, std::uint64_t bytes);
-  /// The same for work that is refused if not. Fails with kResourceExhausted.
+  /// As fits(), for work that is refused if it does not fit. Fails with kResourceExhausted.
   Status check(const store::CommitLog& log, Claim claim, std::uint64_t bytes);
   /// `advise` says, for a refused send, what keeps the space and how to free it.
   void setAdviser(std::function<std::string()> advise) { advise_ = std::move(advise); }

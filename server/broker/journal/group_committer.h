@@ -73,7 +73,7 @@ class GroupCommitter {
   const Clock& clock_;
   Watcher watcher_;
   std::deque<Waiter> waiters_;
-  std::shared_ptr<bool> pause_;  ///< Exists while runAheadOfWaiters() holds them up.
+  std::shared_ptr<bool> pause_;  ///< Exists while runAheadOfWaiters() holds up the waiters.
   store::LogOffset flushing_{};  ///< The log's end when the last write started.
   store::LogOffset limit_{};
   store::LogOffset committed_{};

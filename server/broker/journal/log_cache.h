@@ -14,7 +14,7 @@ namespace gantry::broker {
 ///
 /// The kernel keeps what is written at an ordinary pace for as long as it has room. A flood of
 /// writes, or the read-ahead for a backlog, would sweep all else out of its cache and pay for a new
-/// page each time. Those get a window of it, whose pages are reused.
+/// page each time. Both get a window of the cache, whose pages are reused.
 class LogCache {
  public:
   static constexpr std::uint64_t kBlockBytes = 8 << 20;

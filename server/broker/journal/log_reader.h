@@ -46,10 +46,10 @@ class LogReader {
   /// For a callback of fetch() that does not start over. Fails if the entry has moved to the disk.
   [[nodiscard]] Result<std::string> fetched(store::Location entry) const;
 
-  /// Both read on a background thread, and then call back on the state thread.
+  /// fetch() and read() read on a background thread, and then call back on the state thread.
   void fetch(std::vector<store::Location> entries, std::function<void()> then);
   void read(std::vector<store::Location> entries, std::function<void(EntryBatch)> then) const;
-  /// Only for a background thread.
+  /// Waits for the disk, so only a background thread may call it.
   [[nodiscard]] Result<std::string> readBlocking(store::Location entry) const;
 
  private:

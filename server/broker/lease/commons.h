@@ -27,7 +27,7 @@ struct Commons {
   [[nodiscard]] std::uint64_t windowRoom(std::uint64_t own);
   /// Whether subscriptions without members should give their windows back.
   [[nodiscard]] bool windowsAreScarce() const;
-  /// The same for one with members, whose windows have `own` bytes.
+  /// Whether a subscription with members should give memory back, if its windows have `own` bytes.
   [[nodiscard]] bool isOverShare(std::uint64_t own) const;
 
   /// Fails unless there is room to keep one more compiled filter of this size.
@@ -41,7 +41,7 @@ struct Commons {
 
   const BrokerContext& context;
   std::uint64_t leases;                 ///< The last lease id.
-  std::map<Key, Dispatcher*> attended;  ///< Those that have members.
+  std::map<Key, Dispatcher*> attended;  ///< The dispatchers that have members.
   std::uint64_t windowBytes = 0;
   std::uint64_t filterBytes = 0;
   std::uint64_t memberBytes = 0;

@@ -13,7 +13,7 @@ constexpr std::uint64_t kSparsestReadAhead = 32;
 constexpr std::uint64_t kSmallestReadAheadDelivery = 32 << 10;
 /// Below this, a read costs less than its trip to another thread.
 constexpr std::uint64_t kSmallestSharedRead = 128 << 10;
-/// What no member has taken by then is read again when one does.
+/// Fetched bytes that no member takes within this time are dropped, and read again when needed.
 constexpr std::int64_t kArrivalKeptMs = 250;
 
 }  // namespace
@@ -85,7 +85,7 @@ void Fetcher::readAhead(std::int32_t lane, std::uint64_t firstOffset,
 
 std::optional<std::int32_t> Fetcher::moreUrgent(std::int32_t turn,
                                                 absl::FunctionRef<bool(std::int32_t)> awake) const {
-  // These have had their turn, and went without.
+  // Lanes with an arrival have had their turn, and had to wait for the read.
   for (const auto& [lane, arrival] : arrivals_) {
     if (awake(lane)) return lane;
   }

@@ -21,7 +21,7 @@ class Fetcher {
   /// `wake` is called when a lane's messages have come in.
   Fetcher(const BrokerContext& context, const Subscription& subscription, LeaseTable::Wake wake);
 
-  /// The first of these entries, or more. After nothing, ask again once the lane is woken.
+  /// Returns at least the first of `entries`, or nothing: then ask again once the lane is woken.
   std::optional<EntryBatch> fetch(std::int32_t lane, std::uint64_t firstOffset,
                                   std::vector<store::Location> entries);
 

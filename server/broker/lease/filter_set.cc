@@ -14,7 +14,7 @@ constexpr std::size_t kMaxRememberedFilters = 64;
 constexpr std::size_t kMaxDroppedFilters = 64;
 constexpr std::size_t kMaxDroppedFilterBytes = 256 << 10;
 
-/// One that this version cannot compile takes every message, which loses none.
+/// A logged filter that this version cannot compile takes every message, which loses none.
 FilterSet::Compiled compileLogged(const v1::Filter& source) {
   const auto compiled = filter::Filter::compile(source);
   return compiled ? *compiled : *filter::Filter::compile(v1::Filter());
@@ -106,7 +106,7 @@ std::uint32_t FilterSet::add(const v1::Filter& source, Compiled compiled) {
     std::erase_if(dropped_,
                   [&](const Dropped& each) { return sameFilter(each.logged.filter(), source); });
     known = remembered_.insert(known, {.source = source, .filter = std::move(compiled)});
-    known->source.DiscardUnknownFields();  // It is logged, and no limit covers them.
+    known->source.DiscardUnknownFields();  // They would be logged, and no limit covers them.
     gather();
     listsChanged();
   }

@@ -48,7 +48,7 @@ class FilterSet {
 
   struct Verdict {
     std::uint32_t refusedBy = 0;  ///< The bits of the live filters that the message fails.
-    bool awaited = false;         ///< It fails them all, and waits for another.
+    bool awaited = false;         ///< The message fails all live filters, and waits for another.
   };
   /// How far judge() has got with one message. It holds while version() stays the same.
   struct Trial {
@@ -68,7 +68,8 @@ class FilterSet {
   /// Counts one more member with a filter that has passed check(), and returns the filter's bit.
   std::uint32_t add(const v1::Filter& source, Compiled compiled);
   void remove(std::uint32_t bit);
-  /// Drops those that have been absent for so long, and the longest absent if there are too many.
+  /// Drops the filters that have been absent for `absentMs`, and the longest absent if there are
+  /// too many.
   Drop drop(std::int64_t absentMs);
   /// Ends the opening and the gathering if their time is up. Returns whether the gathering ended.
   bool advanceOpening();
@@ -83,12 +84,12 @@ class FilterSet {
   [[nodiscard]] bool anyAbsent() const;
   /// Whether a member that joins with this filter is owed what has been passed over.
   [[nodiscard]] bool owesPassedOver(const v1::Filter& source) const;
-  /// When the next one is due to be dropped if members stay, or kNever.
+  /// When the next absent filter is due to be dropped if members stay, or kNever.
   [[nodiscard]] std::int64_t nextDropMs() const;
   /// When the opening ends if members stay, or kNever.
   [[nodiscard]] std::int64_t openingEndMs() const;
   [[nodiscard]] bool gathering() const { return gatheringLeftMs_ > 0; }
-  /// The same for the gathering, by the steady clock.
+  /// When the gathering ends if members stay, by the steady clock, or kNever.
   [[nodiscard]] std::int64_t gatheringEndMs() const;
 
   [[nodiscard]] Interest interestIn(std::uint32_t tagHash) const;

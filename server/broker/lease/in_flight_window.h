@@ -34,19 +34,20 @@ struct Holder {
 struct Slot {
   IndexEntry entry;
   std::uint32_t attempts = 0;
-  /// It outlasts `leased` when the holder is lost, so that a late settlement still counts.
+  /// The lease id outlasts `leased` when the holder is lost, so that a late settlement still
+  /// counts.
   std::uint64_t lease = 0;
   Holder* holder = nullptr;     ///< Null for a lease that lasts a fixed time.
   std::int64_t untilMs = 0;     ///< When the lease or the suspension ends, or 0.
   std::uint32_t refusedBy = 0;  ///< A bit for each of the live filters that it fails.
   bool leased = false;
-  /// It has been lost with its holder more than once, and may be what kills them.
+  /// The message has been lost with its holder more than once, and may be what kills consumers.
   bool suspect = false;
-  bool lent : 1 = false;  ///< It has been leased at least once.
-  /// Only an absent filter matches it, and it stays in the window to keep its history.
+  bool lent : 1 = false;  ///< Leased at least once.
+  /// Only an absent filter matches the message, which stays in the window to keep its history.
   bool awaitsFilter : 1 = false;
-  bool shelved : 1 = false;     ///< It has come off the shelf.
-  bool passedOver : 1 = false;  ///< It had been passed over there, and counted.
+  bool shelved : 1 = false;     ///< Taken off the shelf.
+  bool passedOver : 1 = false;  ///< Already passed over on the shelf, and counted.
   bool judged : 1 = false;      ///< `refusedBy` is known.
 
   [[nodiscard]] bool available() const { return !leased && untilMs == 0; }
@@ -81,7 +82,7 @@ class InFlightWindow {
   [[nodiscard]] std::size_t size() const { return slots_.size(); }
   /// How many messages could each start a delivery.
   [[nodiscard]] std::size_t ready() const { return ready_.size(); }
-  /// Whether at least `count` of those lie before `end`.
+  /// Whether at least `count` of the ready() messages lie before `end`.
   [[nodiscard]] bool readyBefore(std::uint64_t end, std::size_t count) const;
   [[nodiscard]] const absl::btree_set<std::uint64_t>& suspects() const { return suspects_; }
   /// Why ordered messages last failed, by offset.
@@ -93,7 +94,7 @@ class InFlightWindow {
                                                          std::size_t most = SIZE_MAX) const {
     return slots_.offsetsBefore(end, most);
   }
-  /// About how much memory it takes.
+  /// About how much memory the window takes.
   [[nodiscard]] std::size_t bytes() const;
 
   /// Every open message before this offset is in the window.
@@ -121,7 +122,7 @@ class InFlightWindow {
   [[nodiscard]] std::uint64_t keyOf(std::uint64_t offset, const Slot& slot) const;
   /// Whether no earlier message with its key is unfinished.
   [[nodiscard]] bool leads(std::uint64_t offset, const Slot& slot) const;
-  /// The leased messages that directly follow it with the same key.
+  /// The leased messages that directly follow `offset` with the same key.
   [[nodiscard]] std::vector<std::uint64_t> leasedBehind(std::uint64_t offset) const;
   /// The messages in the window with the key of `slot`, from `offset` on. Empty without order.
   [[nodiscard]] std::vector<std::uint64_t> chainFrom(std::uint64_t offset, const Slot& slot) const;
@@ -131,7 +132,7 @@ class InFlightWindow {
   [[nodiscard]] std::size_t chainLength(const Slot& slot) const;
 
   void changed(std::uint64_t offset, const Slot& slot);
-  /// The same for a change that the log already has.
+  /// As changed(), for a change that the log already has.
   void requeue(std::uint64_t offset, const Slot& slot);
   void setError(std::uint64_t offset, std::string error);
   void finish(std::uint64_t offset);
@@ -142,7 +143,7 @@ class InFlightWindow {
   /// Describes what has changed since the last call.
   void log(record::Progress& progress);
 
-  std::uint64_t charged = 0;  ///< The bytes that its book last counted for it.
+  std::uint64_t charged = 0;  ///< The bytes that the LeaseTable last counted for this window.
 
  private:
   [[nodiscard]] bool ordered() const { return order_ != v1::ORDER_NONE; }

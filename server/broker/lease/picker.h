@@ -31,7 +31,7 @@ class Picker {
   Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& book,
          const FilterSet& filters, LeaseTable::Wake wake);
 
-  /// It must not be judging().
+  /// Must not be called while judging().
   Pick pick(std::int32_t id, const Request& request, Slice& slice);
   /// Whether a slice has ended while the filters were at work on a message.
   [[nodiscard]] bool judging() const { return pending_.has_value(); }
@@ -61,7 +61,7 @@ class Picker {
   /// Takes out of `offsets` and `batch` what this delivery may not hold after all.
   void sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uint64_t>& offsets,
             std::string& batch, Slice& slice);
-  /// Nothing if the slice ends first, which makes it the pending message.
+  /// Nothing if the slice ends first, which leaves the message in `pending_`.
   std::optional<FilterSet::Verdict> judge(std::int32_t id, std::uint64_t offset, Slot& slot,
                                           const wire::MessageView& message, Slice& slice);
 

@@ -26,7 +26,7 @@ class SettlementQueue {
     int settlement = 0;
     std::uint32_t message = 0;
 
-    /// Returns whether that was all.
+    /// Applies settlements until the slice is spent. Returns whether all have been applied.
     bool advance(const Settlements& settlements, LeaseTable& book, Slice& slice);
   };
 
@@ -37,9 +37,10 @@ class SettlementQueue {
   [[nodiscard]] Status checkRoom() const;
   void push(const Settlements& settlements, Progress progress, Done done);
   void advance(LeaseTable& book, Slice& slice);
-  /// Tells those whose requests have been applied. The book must have been saved since.
+  /// Calls `done` for the requests that have been applied. The lease table must have been saved
+  /// since.
   void report();
-  /// Tells all that their requests will not be applied any further.
+  /// Fails the requests that wait. They are not applied any further.
   void fail(const Error& why);
 
  private:

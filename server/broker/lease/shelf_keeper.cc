@@ -7,10 +7,10 @@
 namespace gantry::broker {
 namespace {
 
-/// These take about 9 MiB and 4 MiB at most.
+/// The exact held keys and the bit set take about 9 MiB and 4 MiB at most.
 constexpr std::size_t kMaxExactHeldKeys = 400'000;
 constexpr int kHeldBitIndexBits = 23;
-/// So many are held exactly even when memory is short.
+/// So many keys are held exactly even when memory is short.
 constexpr std::size_t kMinExactHeldKeys = 64;
 
 std::uint64_t heldKeyOf(std::int32_t lane, std::uint64_t key) {

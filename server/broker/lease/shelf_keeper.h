@@ -28,7 +28,7 @@ class ShelfKeeper {
   /// False while the log's format level has no shelves.
   [[nodiscard]] bool usable() const { return context_.state.formatLevel() >= kFormatLevel2; }
   [[nodiscard]] const Shelves::Summary& summary(std::int32_t lane) const;
-  /// With the changes that have not been logged.
+  /// The page that has `offset`, with the changes that have not been logged.
   [[nodiscard]] ShelfPage page(std::int32_t lane, std::uint64_t offset) const;
   /// Whether the message is on the shelf, and so may be delivered yet.
   [[nodiscard]] bool has(std::int32_t lane, std::uint64_t offset) const;
@@ -49,7 +49,8 @@ class ShelfKeeper {
   /// In an ordered group: this key's messages after `offset` belong on the shelf, until sweeps
   /// restart. Without `room` for more memory, that goes for the lane's other keys too.
   void hold(std::int32_t lane, std::uint64_t key, std::uint64_t offset, bool room);
-  /// Once very many keys are held it may be true of another too, which then only waits.
+  /// Whether hold() covers the message. Once very many keys are held, it may be true of another key
+  /// too, which then only waits.
   [[nodiscard]] bool holds(std::int32_t lane, std::uint64_t key, std::uint64_t offset) const;
   [[nodiscard]] bool holdsAny() const { return !heldKeys_.empty(); }
   /// About how much memory the held keys take.
@@ -73,9 +74,10 @@ class ShelfKeeper {
   std::map<std::int32_t, Stretch> sweeps_;
   /// By lane and key: the offset after which it is held.
   absl::flat_hash_map<std::uint64_t, std::uint64_t> heldKeys_;
-  /// For the keys that find no room there: the words that are not 0, of a bit set of fixed size.
+  /// For the keys that find no room in `heldKeys_`: the words that are not 0, of a bit set of fixed
+  /// size.
   absl::flat_hash_map<std::uint32_t, std::uint64_t> heldBits_;
-  /// For those that find no room at all. By lane: the offset after which every key is held.
+  /// For the keys that find no room at all. By lane: the offset after which every key is held.
   std::map<std::int32_t, std::uint64_t> heldLanes_;
 };
 

@@ -58,7 +58,7 @@ class StreamMember : public StreamHandler<v1::SubscribeRequest>, private Member 
   std::optional<Error> settleFailure_;
   bool seeking_ = false;  ///< The join waits until its group's start has been found.
   bool joining_ = false;  ///< The answer to `join` waits for the settlements that came with it.
-  bool leaving_ = false;  ///< It has asked to leave.
+  bool leaving_ = false;  ///< The consumer has asked to leave.
   std::int64_t heardMs_;
   Alarm silence_;
   Alarm departure_;

@@ -6,8 +6,8 @@
 #include "server/broker/record.pb.h"
 #include "server/broker/state/view_key.h"
 
-/// The memos that keep a consumer which reads by offset from committing over an operator's reset.
-/// Their keys are in the log, so they can never change.
+/// The expiring facts that keep a consumer which reads by offset from committing over an operator's
+/// reset. Their keys are in the log, so they can never change.
 namespace gantry::broker {
 
 inline constexpr std::int64_t kResetMarkKeptMs = 30 * 86'400'000L;

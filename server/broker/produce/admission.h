@@ -12,7 +12,7 @@ namespace gantry::broker {
 /// a send can be refused before its topic is created.
 class Admission {
  public:
-  /// The arguments must outlive it.
+  /// The arguments must outlive this object.
   Admission(const BrokerContext& context, const v1::SendRequest& request,
             const v1::TopicSettings& topic, GzipSizes& gzipSizes);
 

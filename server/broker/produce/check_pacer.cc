@@ -56,7 +56,7 @@ CheckPacer::Answer CheckPacer::answer(std::uint64_t hold, std::int64_t nowMs) {
   }
   if (!silentWhenUnsure_) return answer;
 
-  // If it was asked twice, this may well be the answer to the first time.
+  // If the producer was asked twice, this may well be the answer to the first time.
   const std::uint64_t reached = lapsed ? lapsed->serial : outstanding->serial;
   while (!lapsed_.empty() && lapsed_.oldest().serial < reached) lapsed_.takeOldest();
   while (!outstanding_.empty() && outstanding_.oldest().serial < reached) {
@@ -90,11 +90,11 @@ bool CheckPacer::lapse(const Check& check) {
   }
   lapsed_.add(check);
   if (lapsed_.size() > kLapsedChecksKept) lapsed_.takeOldest();
-  if (answers_ != check.answersBefore) {  // It is at work on earlier checks.
+  if (answers_ != check.answersBefore) {  // The producer is at work on earlier checks.
     window_ = std::max<std::size_t>(window_ - 1, 1);
     return false;
   }
-  // Total silence says nothing of its speed.
+  // Total silence says nothing of the producer's speed.
   if (window_ < kFirstWindow) ++window_;
   if (window_ > kFirstWindow) --window_;
   if (!proven_) return false;

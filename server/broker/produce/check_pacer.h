@@ -28,7 +28,7 @@ class CheckPacer {
   static constexpr std::size_t kWindowBytes = 16 << 20;
 
   struct Answer {
-    bool outstanding = false;  ///< Whether the check that it answers was.
+    bool outstanding = false;  ///< Whether the answered check was outstanding.
     /// Earlier checks, which the producer has passed over. They count as "unknown".
     std::vector<std::uint64_t> unknown;
   };
@@ -46,7 +46,7 @@ class CheckPacer {
   [[nodiscard]] bool wasAsked(std::uint64_t hold) const {
     return outstanding_.serialsByHold.contains(hold) || lapsed_.serialsByHold.contains(hold);
   }
-  /// Any word of this producer's about the transaction, whether it was asked or not.
+  /// Notes anything that this producer says about the transaction, whether it was asked or not.
   Answer answer(std::uint64_t hold, std::int64_t nowMs);
   /// No answer is needed any more.
   void withdraw(std::uint64_t hold);
@@ -73,7 +73,8 @@ class CheckPacer {
     bool whileProbing = false;
   };
 
-  /// In the order of asking. Of two checks of one transaction, it keeps the earlier.
+  /// A set of checks, in the order of asking. Of two checks of one transaction, it keeps the
+  /// earlier.
   struct Checks {
     void add(const Check& check);
     std::optional<Check> take(std::uint64_t hold);
@@ -100,7 +101,7 @@ class CheckPacer {
   std::uint64_t asked_ = 0;
   std::uint64_t answers_ = 0;
   Checks outstanding_;
-  Checks lapsed_;  ///< The latest of those that may still wait in the producer's queue.
+  Checks lapsed_;  ///< The latest lapsed checks, which may still wait in the producer's queue.
 };
 
 }  // namespace gantry::broker

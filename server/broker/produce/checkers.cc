@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kUnprovenAskedAtOnce = 8;
 
 /// Another account's producer is not asked even if it is an admin's: it would not know the
-/// transaction, and might roll it back. One with no account is asked once ACL is turned off.
+/// transaction, and might roll it back. A producer with no account is asked once ACL is turned off.
 bool answersFor(const Actor& actor, const Checkers::Subject& subject) {
   const bool stranger =
       !subject.account.empty() && !actor.account.empty() && actor.account != subject.account;
@@ -70,7 +70,8 @@ std::vector<Checkers::Member*> Checkers::choose(const Subject& subject) {
              })) {
     return {};
   }
-  // The others may have no checker, so they are asked beside a proven one, and never in its place.
+  // Unproven producers may have no checker, so they are asked beside a proven one, and never in its
+  // place.
   if (chosen.empty() || subject.repeated) {
     const std::size_t most = chosen.size() + kUnprovenAskedAtOnce;
     for (auto one = members_.begin(); one != members_.end() && chosen.size() < most; ++one) {

@@ -44,7 +44,7 @@ class Checkers {
                           const v1::EndTransactionRequest& request, std::int64_t nowMs);
 
  private:
-  Members members_;  ///< The one that was asked longest ago comes first.
+  Members members_;  ///< The member that was asked longest ago comes first.
   /// A producer that has reconnected may be there twice. Oldest first.
   absl::flat_hash_map<std::string, std::vector<Member*>> byName_;
 };

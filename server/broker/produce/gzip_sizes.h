@@ -14,7 +14,8 @@ namespace gantry::broker {
 /// out takes time: a little may be spent on the broker's thread, and the rest on another.
 class GzipSizes {
  public:
-  /// For any thread. It stops once the bodies have expanded to more than a batch may hold.
+  /// Measures the bodies, on any thread. Stops once they have expanded to more than a batch may
+  /// hold.
   void measure(const v1::SendRequest& request, std::size_t maxBodyBytes);
   /// As wire::expandedSize(). Nothing if measure() has not come that far, or is needed first.
   std::optional<std::uint64_t> sizeOf(std::string_view body);

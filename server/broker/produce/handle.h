@@ -21,8 +21,8 @@ struct Handle {
                                      std::string_view text);
 
   [[nodiscard]] std::string text(const BrokerContext& context) const;
-  /// Fails with kUnavailable if a later master has issued it. This one may have been replaced
-  /// without knowing, and must not take the hold's absence for an answer.
+  /// Fails with kUnavailable if a later master has issued the handle. This master may have been
+  /// replaced without knowing, and must not take the hold's absence for an answer.
   [[nodiscard]] Status checkNotAhead(const State& state) const;
   /// The hold, while the message is held.
   [[nodiscard]] std::optional<record::Hold> findHold(const State& state) const;

@@ -33,7 +33,7 @@ class ProducerGroup {
   /// `whenUnused` may destroy the group, which then has no producer and no work.
   ProducerGroup(const BrokerContext& context, Totals& totals, std::function<void()> whenUnused);
 
-  /// It must not outlive the group.
+  /// The enlistment must not outlive the group.
   [[nodiscard]] Enlistment enlist(Checker checker);
   /// Queues a transaction that has fallen due.
   void add(const record::Hold& half, Lane lane);

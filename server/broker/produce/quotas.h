@@ -14,7 +14,7 @@ namespace gantry::broker {
 /// so small sends cannot starve a large one, and its debt keeps the long-run rate.
 class TokenBucket {
  public:
-  /// Refills it, and adopts `rate` from now on. 0 is no limit.
+  /// Refills the bucket, and adopts `rate` from now on. 0 is no limit.
   void advance(std::int64_t nowMs, std::uint64_t rate);
   /// 0 if a send may pass.
   [[nodiscard]] std::int64_t waitMs() const;

@@ -11,7 +11,7 @@ namespace gantry::broker {
 class Schedule {
  public:
   /// Must release the hold or move its due time into the future. `entry` lives as long as the
-  /// draft.
+  /// RecordBuilder.
   using Action = std::function<void(RecordBuilder&, const record::Hold&, std::string_view entry)>;
 
   Schedule(const BrokerContext& context, Holds::Kind kind, Action action);

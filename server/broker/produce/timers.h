@@ -23,7 +23,7 @@ class Timers {
 
   const BrokerContext& context_;
   const Catalog& catalog_;
-  // Apart, so that a storm of retries does not make timers late.
+  // Two schedules, so that a storm of retries does not make timers late.
   Schedule timers_;
   Schedule retries_;
 };

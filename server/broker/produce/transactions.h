@@ -64,10 +64,10 @@ class Transactions {
   Holds::Position handedOver_ = HoldIndex::kEnd;
   std::uint64_t newestHandedOver_ = 0;  ///< A hold id.
   std::uint64_t handedOverSinceTally_ = 0;
-  bool passedOver_ = false;  ///< Some before `handedOver_` found no room, and wait for a rewind.
+  bool passedOver_ = false;  ///< Half messages before `handedOver_` found no room: rewind later.
   std::int64_t nextWarningMs_ = 0;
   std::uint64_t topicsVersion_ = 0;
-  /// Of the messages whose decisions have yet to be committed.
+  /// The size of the messages whose decisions have yet to be committed.
   std::size_t decidedBytes_ = 0;
   bool fetching_ = false;
   /// Calls that wait for room. Each returns whether it has been answered.
@@ -76,7 +76,7 @@ class Transactions {
   Alarm alarm_;
   Alarm rewind_;
   Alarm pause_;          ///< Set while the disk is behind, or too full.
-  Schedule rolledBack_;  ///< Ends the listing of those that version 0.1 gave up on.
+  Schedule rolledBack_;  ///< Releases the transactions that version 0.1 gave up on.
 };
 
 }  // namespace gantry::broker

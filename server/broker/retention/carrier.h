@@ -10,7 +10,7 @@
 
 namespace gantry::broker {
 
-/// Appends again what must outlive the oldest segment: its holds, its unexpired memos, and its dead
+/// Appends again what must outlive the oldest segment: its holds, its unexpired facts, and its dead
 /// letters that await handling. On a short disk it first goes over them without writing, and starts
 /// only if all fit: half of them would take the last space and free none.
 class Carrier {
@@ -69,9 +69,9 @@ class Carrier {
   Alarm alarm_;
   std::function<void()> step_;
   LiveRecords live_;
-  std::size_t nextLive_ = 0;  ///< Counts its holds, and then its memos.
+  std::size_t nextLive_ = 0;  ///< Counts its holds, and then its facts.
   LeftLetters left_;
-  /// During the pass that writes nothing: how much the other would write.
+  /// During the pass that writes nothing: how much the second pass would write.
   std::optional<std::uint64_t> measuredBytes_;
   std::optional<std::uint64_t> refusedBytes_;
 };

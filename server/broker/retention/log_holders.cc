@@ -27,7 +27,7 @@ std::optional<std::int32_t> firstHeldLane(const BrokerContext& context,
   }
   const auto ends = endsInOldestSegment(context, subscription.def.topic());
   const auto retryEnds = endsInOldestSegment(context, subscription.def.retry_topic());
-  // While those are not known, each lane's own end stands in.
+  // While the segment's ends are not known, each lane's own end is used.
   const auto endOf = [&](std::int32_t lane) -> std::uint64_t {
     if (!context.oldest.known) {
       const QueueIndex* queue = context.state.queue(subscription, lane);
@@ -76,7 +76,7 @@ bool holdsLogPastAge(const BrokerContext& context, const Subscription& subscript
 
 bool takeRoomToMoveOut(const BrokerContext& context, store::Location message,
                        std::size_t draftedBytes) {
-  // Each is written now, and again when it falls due or is carried forward.
+  // Each message is written now, and again when it falls due or is carried forward.
   const std::uint64_t bytes = draftedBytes + message.size;
   if (context.journal.checkRoom(Claim::kCopy, 2 * bytes)) return true;
   if (!context.oldest.heldPastAge ||

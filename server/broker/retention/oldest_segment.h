@@ -11,10 +11,10 @@ namespace gantry::broker {
 struct OldestSegment {
   /// By topic, each queue's first offset after that segment. Empty until retention has read them.
   absl::flat_hash_map<std::uint32_t, std::vector<std::uint64_t>> ends;
-  bool known = false;  ///< Whether it has.
-  /// It has reached its age, and a group has yet to finish a message in it.
+  bool known = false;  ///< Whether `ends` has been read.
+  /// The segment has reached its age, and a group has yet to finish a message in it.
   bool heldPastAge = false;
-  /// How much of it a full disk has since taken as retries and dead letters.
+  /// How much of the segment a full disk has since taken as retries and dead letters.
   std::uint64_t movedOutBytes = 0;
 };
 

@@ -34,9 +34,10 @@ std::optional<record::ExpiringFact> ExpiringFacts::find(std::string_view key) co
 }
 
 void ExpiringFacts::put(record::ExpiringFact fact, const store::RecordView& record) {
-  // One that retention carries forward brings its time, since a replay may lack the first record.
+  // A fact that retention carries forward brings its time, since a replay may lack the first
+  // record.
   if (fact.has_outcome() && fact.time_ms() == 0) {
-    // A decision after a recall does not change what became of it.
+    // A decision after a recall does not change what became of the message.
     const auto old = fact.outcome().recalled() ? find(fact.key()) : std::nullopt;
     const bool same = old && old->outcome().recalled();
     fact.set_time_ms(same ? old->time_ms() : record.timeMs);

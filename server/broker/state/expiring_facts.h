@@ -12,7 +12,7 @@
 
 namespace gantry::broker {
 
-// The keys of memos are in the log, so they can never change.
+// The keys of expiring facts are in the log, so they can never change.
 std::string dedupFactKey(std::uint32_t topic, std::string_view dedupKey);
 std::string outcomeFactKey(std::uint64_t holdId);
 std::string resentFactKey(std::uint32_t topic, std::uint32_t queue, std::uint64_t offset);
@@ -23,7 +23,7 @@ class ExpiringFacts {
  public:
   ExpiringFacts(store::ViewStore& views, const LogTime& time) : views_(views), time_(time) {}
 
-  /// Expired or not. Its times are corrected.
+  /// Finds a fact, expired or not, and corrects its times.
   [[nodiscard]] std::optional<record::ExpiringFact> find(std::string_view key) const;
   void put(record::ExpiringFact fact, const store::RecordView& record);
   void forget(std::string_view key);
@@ -36,8 +36,8 @@ class ExpiringFacts {
 /// The receipts of messages whose senders resend under the same id. Such resends follow within
 /// seconds, so an id is kept for one to two minutes, and whole minutes are dropped at once.
 ///
-/// Different messages can share an id, and are told apart by their fingerprints. One that version
-/// 0.1 stored has the fingerprint 0, which matches any.
+/// Different messages can share an id, and are told apart by their fingerprints. A message that
+/// version 0.1 stored has the fingerprint 0, which matches any.
 class RecentIds {
  public:
   RecentIds(store::ViewStore& views, const LogTime& time) : views_(views), time_(time) {}

@@ -37,8 +37,8 @@ class KeyIndex {
     std::size_t max = 0;  ///< The first so many.
   };
 
-  /// For any thread. Gives the hits in log order. A few may be other keys' messages, and then their
-  /// topic is wrong too.
+  /// A search that any thread can run. Gives the hits in log order. A few may be other keys'
+  /// messages, and then their topic is wrong too.
   using Search = std::function<Result<std::vector<Hit>>()>;
 
   explicit KeyIndex(store::ViewStore& views);
@@ -48,7 +48,7 @@ class KeyIndex {
   /// Calls come in log order.
   void add(std::uint64_t hash, const Hit& hit);
   void spill();
-  /// How much it has yet to spill.
+  /// How many bytes have yet to be spilled.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   /// Drops the runs of the segments before this one.
   void trim(store::LogOffset segment);

@@ -28,11 +28,12 @@ class LogTime {
   [[nodiscard]] std::int64_t totalMs() const { return kept_.total_ms(); }
   /// What to add to a time that was written at this place in the log.
   [[nodiscard]] std::int64_t shiftMs(store::LogOffset offset) const;
-  /// Whether it went back so lately that a new master's gap of that length counts as its return.
+  /// Whether the log's time went back so lately that a new master's gap of that length counts as
+  /// its return.
   [[nodiscard]] bool wentBackLately() const;
   /// The oldest correction that has yet to be applied to some holds, or null.
   [[nodiscard]] const Correction* unfinished() const;
-  /// With a boot id of 0 if there is none.
+  /// The last logged reading of the clock, with a boot id of 0 if there is none.
   [[nodiscard]] const record::ClockReading& reading() const { return kept_.clock(); }
   /// `timeMs`, or the end of a doubt's ten minutes if the leap at its start has passed that time.
   [[nodiscard]] std::int64_t whenSureOf(std::int64_t timeMs) const;
@@ -65,7 +66,7 @@ class LogTime {
   record::LogTime kept_;
 };
 
-/// The same as LogTime::shiftMs(), for one correction and a time that is corrected up to it.
+/// As LogTime::shiftMs(), for one correction and a time that is corrected up to it.
 inline std::int64_t corrected(const LogTime::Correction& correction, std::int64_t timeMs) {
   const bool moves = !correction.has_from() || timeMs > correction.from().before_time_ms();
   return moves && timeMs != 0 ? timeMs + correction.by_ms() : timeMs;

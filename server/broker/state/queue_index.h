@@ -25,7 +25,7 @@ struct [[gnu::packed]] IndexEntry {
   [[nodiscard]] bool lost() const { return size == 0; }
 };
 
-/// 0 only for a message without one.
+/// 0 only for a message without a message group.
 std::uint32_t hashMessageGroup(std::string_view group);
 
 /// The consume queue: maps a queue's offsets to the log. The newest entries are in memory, and

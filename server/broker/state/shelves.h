@@ -14,7 +14,7 @@ enum class Mark : std::uint8_t {
   kNone,
   kWaiting,     ///< Unfinished: it waits for an absent filter, or behind a message that does.
   kPassedOver,  ///< Finished, unless a filter joins that is owed it.
-  kTaken,       ///< It was on the shelf, and has been offered to the members again.
+  kTaken,       ///< Taken off the shelf, and offered to the members again.
 };
 
 /// The marks of consecutive offsets, as in `record.Progress.Page`.

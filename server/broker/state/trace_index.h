@@ -15,11 +15,11 @@
 
 namespace gantry::broker {
 
-/// What only traces read: a trail for each entry that a hold, a retry or a dead letter adds, and
-/// the milestones of subscriptions. They never change, and die with their segment.
+/// What only traces read: a TraceIndexEntry (a trail) for each entry that a hold, a retry or a dead
+/// letter adds, and the milestones of subscriptions. They never change, and die with their segment.
 class TraceIndex {
  public:
-  /// For any thread.
+  /// A lookup that any thread can run.
   template <typename Value>
   using Lookup = std::function<Result<Value>()>;
 
@@ -45,10 +45,10 @@ class TraceIndex {
   void add(const KeyIndex::Hit& entry, const record::TraceIndexEntry& trail);
   void add(store::LogOffset segment, std::uint32_t topic, store::LogOffset record,
            const record::Milestone& milestone);
-  /// Drops those of the segments before this one.
+  /// Drops the rows of the segments before this one.
   void trim(store::LogOffset segment);
 
-  /// One for each entry that has a trail, and nothing for the others.
+  /// Looks up the trail of each entry. An entry without one gives nothing.
   [[nodiscard]] Lookup<std::vector<std::optional<record::TraceIndexEntry>>> find(
       const std::vector<KeyIndex::Hit>& entries) const;
   [[nodiscard]] Lookup<Rows<record::TraceIndexEntry>> trailsOf(std::uint32_t topic,

@@ -16,7 +16,7 @@ enum class View : char {
   kHold = 'h',         ///< hold id
   kRecentId = 'i',     ///< minute, topic, fingerprint, message id
   kKeyIndex = 'k',     ///< segment, bucket, end of the run
-  kFact = 'm',         ///< the memo's own key
+  kFact = 'm',         ///< the fact's own key
   kMilestone = 'p',    ///< segment, topic, log offset of the record
   kQueue = 'q',        ///< topic, queue, end of the chunk
   kSchedule = 's',     ///< kind of hold, due time, hold id

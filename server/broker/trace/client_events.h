@@ -11,7 +11,7 @@
 /// and has their message ids as its keys.
 namespace gantry::broker {
 
-/// Stores them as a send of the actor's would be, under the same quotas and limits.
+/// Stores the events as a send of the actor's would be, under the same quotas and limits.
 void storeEvents(const BrokerContext& context, Catalog& catalog, Publisher& publisher,
                  const v1::ReportRequest& request, Reply<v1::Done> reply, const Actor& actor);
 

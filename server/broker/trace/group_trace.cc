@@ -10,7 +10,7 @@ namespace {
 
 using v1::GroupTrace;
 
-/// How a lane came to be done with a message. One that failed there was delivered too.
+/// How a lane came to be done with a message. A message that failed there was delivered too.
 enum class Passage { kDelivered, kFiltered, kFilterDropped, kBeforeStart, kSkipped };
 
 struct Finish {
@@ -74,8 +74,8 @@ Finish finishOf(const Evidence& evidence, const LanePlace& place) {
     if (leftBehind(progress, place) && mark != Mark::kWaiting) {
       finishUnder(milestone.filters(), mark);
     } else {
-      // One that has come off the shelf since, and is still unfinished, was not delivered after
-      // all.
+      // A message that has come off the shelf since, and is still unfinished, was not delivered
+      // after all.
       if (passage) delivery = earlierDelivery;
       passage.reset();
     }
@@ -128,7 +128,8 @@ const Slot* addLive(const Dispatcher& dispatcher, const LanePlace& place, GroupT
   return slot;
 }
 
-/// Whether it waits on the lane's shelf, or is about to be taken off it for a filter that is back.
+/// Whether the message waits on the lane's shelf, or is about to be taken off it for a filter that
+/// is back.
 bool waitsOnShelf(const Evidence& evidence, const LanePlace& place) {
   const Shelves::Summary& shelf = evidence.subscription.cursor(place.lane).shelf();
   const Mark mark = markOn(evidence, shelf, place);
@@ -155,7 +156,8 @@ std::string_view obstacle(const Evidence& evidence, bool shelved) {
   return behindKey ? "an earlier message with its key is unfinished" : "";
 }
 
-/// Nothing if the lane has finished it. `failed` is how often it did before it joined the lane.
+/// Nothing if the lane has finished the message. `failed` is how often it failed before it joined
+/// the lane.
 std::optional<GroupTrace> unfinishedIn(const Evidence& evidence, const LanePlace& place,
                                        std::uint32_t failed) {
   const Cursor& cursor = evidence.subscription.cursor(place.lane);
@@ -194,7 +196,7 @@ LanePlace placeInRetries(const Copy& copy) {
   return {wire::kRetryLane, copy.trail.offset(), copy.hit.location.offset};
 }
 
-/// Whether it is a retry in a queue that a reset has since taken from the subscription.
+/// Whether the copy is a retry in a queue that a reset has since taken from the subscription.
 bool inFormerRetries(const Evidence& evidence, const Copy& copy) {
   const record::TraceIndexEntry& trail = copy.trail;
   if (trail.kind() == record::TraceIndexEntry::DEAD) return false;
@@ -202,7 +204,7 @@ bool inFormerRetries(const Evidence& evidence, const Copy& copy) {
   return (held ? trail.hold().queue() : trail.queue()) != evidence.subscription.def.retry_queue();
 }
 
-/// For such a retry: whether the group had finished it by then.
+/// For a retry that is inFormerRetries(): whether the group had finished it before the reset.
 bool finishedBeforeReset(const Evidence& evidence, const Copy& copy) {
   if (copy.trail.kind() != record::TraceIndexEntry::QUEUED) return false;
   const LanePlace place = placeInRetries(copy);

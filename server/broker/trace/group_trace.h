@@ -30,7 +30,7 @@ class LoggedFilters {
  private:
   struct Known {
     std::shared_ptr<const filter::Filter> filter;  ///< Null if it does not compile.
-    std::size_t message = 0;                       ///< The number of the one that `accepts` is of.
+    std::size_t message = 0;                       ///< The message that `accepts` is about.
     bool accepts = true;
   };
 
@@ -58,7 +58,7 @@ struct Evidence {
 /// Fills in all but the group's name.
 v1::GroupTrace traceInGroup(const Evidence& evidence);
 
-/// Whether an operator, rather than a failure, put it among a group's retries.
+/// Whether an operator, rather than a failure, put the message among a group's retries.
 inline bool isResend(const record::TraceIndexEntry& trail) {
   return trail.kind() == record::TraceIndexEntry::QUEUED && trail.origin().attempts() == 0;
 }

@@ -23,7 +23,7 @@ struct History {
   bool truncated = false;
 };
 
-/// One subscription's, in log order.
+/// One subscription's milestones, in log order.
 using Milestones = std::vector<std::pair<store::LogOffset, record::Milestone>>;
 
 struct TopicHistory {

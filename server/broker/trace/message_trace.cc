@@ -45,7 +45,8 @@ std::vector<const Copy*> copiesOf(const History& history, const MessageTrace& tr
   return copies;
 }
 
-/// Among those that a search can find: a deleted group's retries stay in the log.
+/// Whether `entry` is the first of the copies that a search can find: a deleted group's retries
+/// stay in the log.
 bool isFirstCopy(const State& state, const std::vector<const Copy*>& copies,
                  store::Location entry) {
   const auto first = std::ranges::find_if(

@@ -18,7 +18,7 @@ struct Subject {
   };
 
   Kind kind = Kind::kStored;
-  std::uint32_t topic = 0;  ///< That the message was sent to.
+  std::uint32_t topic = 0;  ///< The topic that the message was sent to.
   store::Location location;
   record::TraceIndexEntry trail;  ///< Unless kStored.
   v1::StoredMessage stored;
@@ -27,7 +27,7 @@ struct Subject {
 /// Nothing once the message has joined its queue, or its outcome is forgotten.
 std::optional<v1::MessageTrace::State> stateOfHeld(const State& state, const record::Hold& hold);
 
-/// Words the traces of one page, from the state of the moment.
+/// Writes the traces of one page, from the state of the moment.
 class TraceWriter {
  public:
   /// `consumers` is null on a slave.
