@@ -13,13 +13,11 @@ namespace gantry {
 class sdk::Admin {
  public:
   explicit Admin(AdminOptions options) : options_(std::move(options)) {}
-  Admin(const Admin&) = delete;
-  Admin& operator=(const Admin&) = delete;
   ~Admin() {
     if (router_ && *router_) (**router_)->caller().cancelAll();
   }
 
-  /// Made on first use, so that a client that is merely constructed starts no thread.
+  /// The router is made on first use, so that a client that is merely constructed starts no thread.
   Result<std::shared_ptr<Router>> router() {
     const std::lock_guard lock(mutex_);
     if (!router_) router_ = Router::create(options_);
@@ -98,7 +96,7 @@ bool dropsMoreThan(const ResetPlan& shown, const ResetPlan& now) {
 
 void retire(AdminPtr admin) {
   if (!sdk::isForkedChild()) return;
-  // Its connections are the parent's, so it is never destroyed.
+  // A forked child never destroys the client, whose connections are the parent's.
   static auto* const inherited = new std::vector<AdminPtr>;
   inherited->push_back(std::move(admin));
 }

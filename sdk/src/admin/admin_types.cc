@@ -182,7 +182,7 @@ Result<ReceivedMessage> fromProto(const std::string& broker, const std::string& 
 Result<HeldMessage> fromProto(const std::string& broker, const v1::HeldMessage& held) {
   v1::StoredMessage stored;
   *stored.mutable_message() = held.message();
-  stored.mutable_message()->clear_compression();  // It comes without its body.
+  stored.mutable_message()->clear_compression();  // The listing omits the body.
   stored.set_store_time_ms(held.store_time_ms());
   stored.mutable_origin()->set_transaction_id(held.transaction_id());
   stored.mutable_origin()->set_due_time_ms(held.due_time_ms());

@@ -8,7 +8,7 @@
 /// Translates between the admin client's plain structs and the protocol's messages.
 namespace gantry::sdk {
 
-/// Leaves out the broker groups.
+/// Leaves out `settings.brokers`.
 void toProto(const TopicSettings& settings, v1::TopicSettings& out);
 void toProto(const GroupSettings& settings, v1::GroupSettings& out);
 
@@ -27,7 +27,7 @@ void addPart(const std::string& broker, const v1::Topic& part, TopicInfo& topic)
 void addPart(const std::string& broker, const v1::Group& part, GroupInfo& group);
 void addPart(const std::string& broker, const v1::ResetGroupResponse& part, ResetPlan& plan);
 
-/// With a `bodyError` to set, a body that cannot be decompressed is left out and is no failure.
+/// If `bodyError` is not null, a body that cannot be decompressed is left out and is no failure.
 Result<ReceivedMessage> fromProto(const std::string& broker, const std::string& topic,
                                   const v1::StoredMessage& stored, std::string* bodyError);
 Result<HeldMessage> fromProto(const std::string& broker, const v1::HeldMessage& held);

@@ -60,8 +60,8 @@ Result<BrokerSet> BrokerSet::all(Router& router, bool slavesServe) {
 }
 
 Result<BrokerSet> BrokerSet::ofTopic(Router& router, const std::string& topic, bool slavesServe) {
-  // Each broker group makes these for itself, so no placement says where they are.
-  if (wire::isGroupTopic(topic)) return all(router, slavesServe);
+  // Each broker group creates its own retry and dead-letter topics, so no placement lists them.
+  if (topic.empty() || wire::isGroupTopic(topic)) return all(router, slavesServe);
   Result<BrokerSet> set = routed(router, topic);
   if (set || set.error().code() != ErrorCode::kTopicNotFound) return set;
   return all(router, slavesServe);  // A group that is down may have it.
@@ -90,7 +90,8 @@ void BrokerSet::addPlacements(const Answers<v1::ListTopicsResponse>& lists) {
     const auto& [holder, list] = answer;
     for (const v1::Topic& topic : list.topics()) {
       const auto& placed = topic.settings().placement().brokers();
-      // Otherwise the holder has been renamed, and its old name would be missing for good.
+      // A holder that its own placement omits has been renamed. Skip that placement, or the old
+      // name would be reported missing for good.
       if (std::ranges::find(placed, holder) == placed.end()) continue;
       for (const std::string& broker : placed) {
         if (contains(names_, broker) || hasForgotten(answer, broker)) continue;
@@ -137,9 +138,7 @@ Result<BrokerSet::Places> BrokerSet::addPlaces(const std::string& topic,
 }
 
 const Route* BrokerSet::route(const std::string& broker) const {
-  if (!routes_) return nullptr;
-  const auto found = std::ranges::find(*routes_, broker, &Route::broker);
-  return found == routes_->end() ? nullptr : &*found;
+  return routes_ ? findRoute(*routes_, broker) : nullptr;
 }
 
 void BrokerSet::note(const std::string& broker, const Error& error) {

@@ -35,18 +35,7 @@ struct Answer {
 template <typename Response>
 using Answers = std::vector<Answer<Response>>;
 
-/// Starts an asynchronous call, whose last argument `start` is given, and returns its future.
-template <typename Response, typename Start>
-std::future<Result<Response>> futureOf(const Start& start) {
-  std::promise<Result<Response>> promise;
-  std::future<Result<Response>> future = promise.get_future();
-  start([promise = std::move(promise)](Result<Response> result) mutable {
-    promise.set_value(std::move(result));
-  });
-  return future;
-}
-
-/// For a page of the topics or the groups.
+/// The request for one page of ListTopics or ListGroups.
 inline v1::ListRequest listRequest(std::string pageToken = {}) {
   v1::ListRequest request;
   request.set_paged(true);
@@ -54,7 +43,7 @@ inline v1::ListRequest listRequest(std::string pageToken = {}) {
   return request;
 }
 
-/// Adds the later pages to a list's first. `start(request)` gives the future of one.
+/// Appends all later pages to the first page, `list`. `start(request)` returns a page's future.
 template <typename Response, typename Start>
 Result<Response> wholeList(Result<Response> list, const Start& start) {
   while (list && !list->next_page_token().empty()) {
@@ -66,35 +55,35 @@ Result<Response> wholeList(Result<Response> list, const Start& start) {
   return list;
 }
 
-/// Asks the endpoint, not the cache. An empty `topic` means all broker groups.
+/// Looks up routes at the endpoint, bypassing the cache. An empty `topic` means all broker groups.
 Result<Routes> freshRoutes(Router& router, const std::string& topic = {});
 
-/// The broker groups that one call of the admin client deals with. It remembers those that have
-/// failed and asks them nothing more, so one that is down costs one timeout and is never forgotten.
-/// It blocks, and belongs to one thread.
+/// The broker groups that one call of the admin client deals with. A group that has failed is asked
+/// nothing more, so it costs one timeout, and its failure is always reported. Calls block. Not
+/// thread-safe.
 class BrokerSet {
  public:
-  /// The groups in the routes of `topic`, up or down, unless they are forgotten. With no topic,
-  /// those that are registered.
+  /// The broker groups in the routes of `topic`, up or down, except those that an operator has had
+  /// the cluster forget. With no topic, all registered groups.
   static Result<BrokerSet> routed(Router& router, const std::string& topic = {});
-  /// The registered groups, and those of which only the others tell. With `slavesServe`,
-  /// a lost master is not waited for if its slave can list the topics.
+  /// The registered broker groups, plus unregistered ones that their topic lists name. With
+  /// `slavesServe`, a lost master is not waited for if its slave can list the topics.
   static Result<BrokerSet> all(Router& router, bool slavesServe = false);
-  /// Wherever the topic may be.
+  /// The broker groups that may have `topic`. An empty `topic` means all().
   static Result<BrokerSet> ofTopic(Router& router, const std::string& topic,
                                    bool slavesServe = false);
 
   /// Starts with the groups of `routes`, if any. `router` must outlive it.
   explicit BrokerSet(Router& router, Routes routes = nullptr);
 
-  /// Fails if one is neither in the set nor registered.
+  /// Adds `brokers`. Fails if any of them is neither in the set nor registered.
   Status addRegistered(const Names& brokers);
-  /// Adds the groups that the lists name. Those that are new to it have failed.
+  /// Adds the groups that the lists name. Groups that are new to the set are marked as failed.
   void addPlacements(const Answers<v1::ListTopicsResponse>& lists);
 
   using Places = std::map<std::string, std::vector<v1::QueueOffset>>;
-  /// Sorts `places` by broker group, and adds those groups. One that names none is in `usual`, or
-  /// else in the only group of the topic.
+  /// Sorts `places` by broker group, and adds those groups. A place that names no group is in
+  /// `usual`, or else in the only group of the topic.
   Result<Places> addPlaces(const std::string& topic, const std::vector<QueueOffset>& places,
                            std::string usual = {});
 
@@ -170,12 +159,12 @@ class BrokerSet {
     return lists;
   }
 
-  /// A group that lacks the topic or the consumer group has not failed.
+  /// Records a broker group's error. Lacking the topic or the consumer group is not a failure.
   void note(const std::string& broker, const Error& error);
-  /// For a group whose slaves may answer in its master's place.
+  /// Clears the failure of a group whose slaves may answer in its master's place.
   void excuse(const std::string& broker) { failures_.erase(broker); }
   [[nodiscard]] bool failed(const std::string& broker) const { return failures_.contains(broker); }
-  /// Those of `brokers` that have neither failed nor given one of `answers`.
+  /// The `brokers` that have neither failed nor given one of `answers`.
   template <typename Response>
   [[nodiscard]] Names without(Names brokers, const Answers<Response>& answers) const {
     std::erase_if(brokers, [&](const std::string& broker) {
@@ -188,7 +177,7 @@ class BrokerSet {
   [[nodiscard]] Status status(std::string_view consequence = {}) const;
   /// Why there is no answer at all: a failure, or else that no group has the subject.
   [[nodiscard]] Error unanswered() const;
-  /// The outcome of a report that has at least one answer.
+  /// The outcome of a read that has at least one answer.
   [[nodiscard]] Status reported(Coverage* coverage) const;
   /// The outcome of a change that at least one group has made.
   [[nodiscard]] Status changed() const;

@@ -36,8 +36,8 @@ Parts copyGroup(BrokerSet& brokers, const v1::Group& model, const Names& lacking
   return brokers.ask<v1::GroupResponse>(lacking, kPutGroup, request);
 }
 
-/// Each broker group refuses for itself, but those that a member has yet to join would delete their
-/// part. An empty `topic` means all.
+/// Fails if the consumer group has a live member on any broker group. Each broker checks too, but
+/// one that the member has yet to join would delete its part. An empty `topic` means all.
 Status checkNoMembers(BrokerSet& brokers, const std::string& group, const std::string& topic) {
   if (brokers.names().size() == 1) return {};
   const GroupInfo found = mergeGroup(brokers.ask<v1::GroupResponse>(kDescribeGroup, named(group)));
@@ -81,8 +81,8 @@ void subscribeWhereNew(BrokerSet& brokers, const std::string& group, const std::
 
 using Resets = Answers<v1::ResetGroupResponse>;
 
-/// A time may send messages back on one broker group and none on another, and all must then keep
-/// their retries. So each is asked first, and then given its offsets.
+/// A reset to a time may rewind one broker group and not another, and then all must keep their
+/// retries. So each previews the reset first, and is then given explicit offsets.
 Resets resetToTime(BrokerSet& brokers, v1::ResetGroupRequest request) {
   request.set_dry_run(true);
   const Resets previews = brokers.ask<v1::ResetGroupResponse>(kPreviewReset, request);
@@ -102,8 +102,8 @@ Resets resetToTime(BrokerSet& brokers, v1::ResetGroupRequest request) {
       });
 }
 
-/// Where the group is unknown, it would start wherever its members say. So a reset brings it to all
-/// of `brokers`, and a preview counts on that.
+/// Copies the consumer group to all of `brokers` before a reset, since elsewhere it would start
+/// wherever its members say. A preview only assumes the copy.
 void spreadGroup(BrokerSet& brokers, v1::ResetGroupRequest& request) {
   const bool isBroadcast = request.group().find('@') != std::string::npos;
   if (brokers.names().size() == 1 || isBroadcast) return;
@@ -263,7 +263,7 @@ Result<QueueOffset> skipMessage(Router& router, const std::string& group, const 
     if (!places) return places.error();
     *request.mutable_place() = places->begin()->second.front();
   }
-  // One after the other, so that a namesake on another broker group is left alone.
+  // Ask one broker group at a time, so that a message with the same id on another is left alone.
   std::optional<Error> notThere;
   for (const std::string& broker : brokers->names()) {
     const auto done = brokers->start<v1::SkipMessageResponse>(broker, kSkipMessage, request).get();

@@ -12,7 +12,7 @@ namespace gantry::sdk::admin {
 
 inline constexpr std::size_t kMessagesPerRequest = 1024;
 
-/// One paged listing out of those of several broker groups. It holds a page of each.
+/// Merges the paged listings of several broker groups, holding one page of each.
 template <typename Request, typename Response>
 class MergedListing {
  public:
@@ -61,12 +61,12 @@ class MergedListing {
 
     std::string broker;
     bool orSlaves = false;
-    ChannelPtr slave;  ///< That gave the last page, or null for the master.
+    ChannelPtr slave;  ///< The slave that served the last page, or null for the master.
     Response page;
     int taken = 0;
   };
 
-  /// Leave `source` alone until the future is ready.
+  /// Requests the next page. Leave `source` alone until the future is ready.
   std::future<Result<Response>> fetch(Source& source) {
     request_.set_page_token(source.page.next_page_token());
     if (!source.orSlaves) return brokers_.start<Response>(source.broker, rpc_, request_);
@@ -101,9 +101,7 @@ class MergedListing {
 template <typename Response, typename Convert, typename Item>
 Status search(Router& router, const Rpc& rpc, const MessageQuery& query, const Convert& convert,
               const Visitor<Item>& visit, Coverage* coverage) {
-  Result<BrokerSet> brokers = query.topic.empty()
-                                  ? BrokerSet::all(router, /*slavesServe=*/true)
-                                  : BrokerSet::ofTopic(router, query.topic, /*slavesServe=*/true);
+  Result<BrokerSet> brokers = BrokerSet::ofTopic(router, query.topic, /*slavesServe=*/true);
   if (!brokers) return brokers.error();
   v1::QueryRequest request;
   request.set_topic(query.topic);

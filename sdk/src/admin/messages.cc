@@ -14,8 +14,7 @@ constexpr Rpc kListTransactions{"/gantry.v1.AdminService/ListTransactions", Call
 template <typename KeyOf>
 Status listHeld(Router& router, const Rpc& rpc, const std::string& topic, const KeyOf& keyOf,
                 const Visitor<HeldMessage>& visit, Coverage* coverage) {
-  Result<BrokerSet> brokers =
-      topic.empty() ? BrokerSet::all(router) : BrokerSet::ofTopic(router, topic);
+  Result<BrokerSet> brokers = BrokerSet::ofTopic(router, topic);
   if (!brokers) return brokers.error();
   v1::ListHeldRequest request;
   request.set_topic(topic);

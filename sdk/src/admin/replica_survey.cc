@@ -25,7 +25,7 @@ std::string ReplicaSurvey::master() const {
     if (answer && answer->replica().elects()) {
       lastElection = std::max(lastElection, answer->replica().epoch());
     }
-    // For a master that is silent, the route speaks.
+    // A replica that did not answer counts as master if the route says so.
     if (answer ? !answer->replica().master() : !routed) continue;
     const std::pair claim(answer ? answer->replica().epoch() : routedEpoch, routed);
     if (best.empty() || claim > bestClaim) {

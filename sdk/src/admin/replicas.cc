@@ -15,9 +15,9 @@ using namespace std::chrono_literals;
 using Report = v1::DescribeReplicaResponse;
 
 constexpr const char* kDescribeReplica = "/gantry.v1.ClusterService/DescribeReplica";
-/// A replica that is alive answers at once.
+/// The timeout of a status query. A replica that is alive answers at once.
 constexpr auto kGlance = 1s;
-/// The least that a change of master gets.
+/// The shortest timeout for a change of master.
 constexpr auto kHandover = 10s;
 
 Deadline handoverDeadline(Router& router) {
@@ -37,7 +37,7 @@ std::future<Result<Response>> glance(Router& router, const std::string& address,
   });
 }
 
-/// Asks the replicas of `routes`, all at once, and then those of which only their master knows.
+/// Asks the replicas of `routes`, all at once, and then the slaves that only their master lists.
 std::vector<ReplicaSurvey> survey(Router& router, const std::vector<Route>& routes) {
   struct Question {
     ReplicaSurvey* group;
@@ -75,7 +75,8 @@ std::vector<ReplicaSurvey> survey(Router& router, const std::vector<Route>& rout
   return groups;
 }
 
-/// Also asks `extra`, which the routes may not have.
+/// Queries one broker group's replicas, and also the address `extra`, which the routes may not
+/// have.
 Result<ReplicaSurvey> surveyGroup(Router& router, const std::string& broker,
                                   const std::string& extra = {}) {
   BrokerSet known(router);
@@ -87,7 +88,7 @@ Result<ReplicaSurvey> surveyGroup(Router& router, const std::string& broker,
   return group;
 }
 
-/// Looks until `isSettled(master)`. Any master that `look` has at the deadline will do.
+/// Polls `look` until `isSettled(master)`. Any master that `look` returns at the deadline will do.
 template <typename Look, typename IsSettled>
 Result<ReplicaInfo> awaitMaster(Router& router, const std::string& broker, const Look& look,
                                 const IsSettled& isSettled) {
@@ -117,8 +118,8 @@ std::optional<ReplicaInfo> liveMaster(const ReplicaSurvey& group) {
 bool isRouted(Router& router, const ReplicaInfo& master) {
   const Result<Routes> routes = freshRoutes(router);
   if (!routes) return true;
-  const auto route = std::ranges::find(**routes, master.broker, &Route::broker);
-  return route == (*routes)->end() || (route->channel && route->epoch >= master.epoch);
+  const Route* route = findRoute(**routes, master.broker);
+  return route == nullptr || (route->channel && route->epoch >= master.epoch);
 }
 
 Result<v1::Replica> identify(Router& router, const std::string& address) {
@@ -138,12 +139,18 @@ Result<std::string> onlyGroup(Router& router) {
                            fmt::join(brokers->names(), ", ")));
 }
 
-/// A change of role cancels the replica's calls, so one that goes unanswered may have worked.
-Status order(Router& router, const std::string& address, const char* method,
-             const google::protobuf::MessageLite& request) {
-  const auto done = router.caller().call<v1::Done>(router.channelTo(address), method, request,
-                                                   {handoverDeadline(router)});
-  return done || done.error().outcomeUnknown() ? Status() : done.error();
+Status callReplica(Router& router, const std::string& address, const char* method,
+                   const google::protobuf::MessageLite& request, Deadline deadline) {
+  return router.caller()
+      .call<v1::Done>(router.channelTo(address), method, request, {deadline})
+      .status();
+}
+
+/// A change of role cancels the replica's calls, so an unanswered request counts as a success.
+Status changeRole(Router& router, const std::string& address, const char* method,
+                  const google::protobuf::MessageLite& request) {
+  const Status done = callReplica(router, address, method, request, handoverDeadline(router));
+  return done || done.error().outcomeUnknown() ? Status() : done;
 }
 
 Status checkPromotion(const ReplicaSurvey& group, std::uint64_t id) {
@@ -231,9 +238,9 @@ Result<ReplicaInfo> transferMaster(Router& router, const std::string& broker,
   if (heir && heir->id() == master->id) return *master;
 
   v1::TransferRequest request;
-  if (heir) request.set_to(heir->address());  // The master knows it by what it advertises.
+  if (heir) request.set_to(heir->address());  // The master knows it by its advertised address.
   const Status ordered =
-      order(router, master->address, "/gantry.v1.ClusterService/Transfer", request);
+      changeRole(router, master->address, "/gantry.v1.ClusterService/Transfer", request);
   if (!ordered) return ordered.error();
   const auto look = [&] {
     const Result<ReplicaSurvey> now = surveyGroup(router, *name);
@@ -266,12 +273,13 @@ Result<ReplicaInfo> promote(Router& router, const std::string& address,
     }
     if (Status safe = checkPromotion(*group, candidate->id()); !safe) return safe.error();
   }
-  // A master is told too: it may be waiting for the word that it has not been replaced.
+  // A replica that is already master gets the request too: it may be waiting for confirmation that
+  // it has not been replaced.
   v1::PromoteRequest request;
   request.set_alone(promotion.alone);
-  const Status ordered = order(router, address, "/gantry.v1.ClusterService/Promote", request);
+  const Status ordered = changeRole(router, address, "/gantry.v1.ClusterService/Promote", request);
   if (!ordered) return ordered.error();
-  // It asks the replica alone, because a forced promotion must work with no name server.
+  // Poll only this replica, because a forced promotion must work with no name server.
   const Route alone{.broker = candidate->broker(), .slaves = {router.channelTo(address)}};
   return awaitMaster(
       router, alone.broker, [&] { return liveMaster(survey(router, {alone}).front()); },
@@ -279,10 +287,8 @@ Result<ReplicaInfo> promote(Router& router, const std::string& address,
 }
 
 Status rejoin(Router& router, const std::string& address) {
-  return router.caller()
-      .call<v1::Done>(router.channelTo(address), "/gantry.v1.ClusterService/Rejoin",
-                      v1::RejoinRequest(), {router.requestDeadline()})
-      .status();
+  return callReplica(router, address, "/gantry.v1.ClusterService/Rejoin", v1::RejoinRequest(),
+                     router.requestDeadline());
 }
 
 Status forgetReplica(Router& router, const std::string& address) {
@@ -296,10 +302,8 @@ Status forgetReplica(Router& router, const std::string& address) {
     if (!master || !group.answers.contains(address)) continue;
     v1::ForgetRequest request;
     request.set_address(address);
-    return router.caller()
-        .call<v1::Done>(router.channelTo(master->address), "/gantry.v1.ClusterService/Forget",
-                        request, {handoverDeadline(router)})
-        .status();
+    return callReplica(router, master->address, "/gantry.v1.ClusterService/Forget", request,
+                       handoverDeadline(router));
   }
   if (masterless.empty()) {
     return Error(

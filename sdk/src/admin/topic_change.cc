@@ -25,8 +25,8 @@ v1::PutTopicRequest putRequest(v1::PutMode mode, const std::string& name,
   return request;
 }
 
-/// Creates or updates a topic across a cluster. It starts from what the broker groups have, so it
-/// also finishes an attempt that failed half way.
+/// Creates or updates a topic across a cluster. The change starts from what the broker groups have,
+/// and so also finishes an attempt that failed half way.
 class TopicChange {
  public:
   TopicChange(Router& router, v1::PutTopicRequest request, Names wanted)
@@ -77,7 +77,8 @@ class TopicChange {
     if (routed && !parts_.empty()) return {};
     if (Status up = brokers_.status(); !up) return up;
 
-    // Also with named groups: one that is left out may have the topic, and its keys would move.
+    // Search all broker groups, even if the caller named some: another may have the topic already,
+    // and its keys would move.
     if (Status looked = lookIn(BrokerSet::all(router_)); !looked) return looked;
     if (parts_.empty() && creates()) {
       if (Status created = createFirst(); !created) return created;
@@ -85,7 +86,8 @@ class TopicChange {
     return parts_.empty() ? brokers_.unanswered() : Status();
   }
 
-  /// One group decides between rival creators, and fills in the defaults for all.
+  /// Creates the topic on one broker group, which decides between concurrent creators and fills in
+  /// the defaults for all.
   Status createFirst() {
     Status up = brokers_.status(
         "Nothing was created, because a broker group that does not answer may have the topic.");
@@ -117,7 +119,8 @@ class TopicChange {
                              wire::quoted(name()), fmt::join(placed, ", ")));
   }
 
-  /// A group cannot be taken out again, so each new one must answer first.
+  /// Adds the wanted broker groups to `placement`. None can be removed later, so each new one must
+  /// answer first.
   Status extend(v1::Placement& placement) {
     if (wanted_.empty()) return {};
     if (Status known = brokers_.addRegistered(wanted_); !known) return known;
@@ -203,7 +206,7 @@ class TopicChange {
     return unsubscribed;
   }
 
-  /// Tells the groups that had the topic of those that were added.
+  /// Sends the extended placement to the broker groups that already had the topic.
   void publish(const v1::Placement& placement) {
     Names outdated;
     for (const auto& part : parts_) {
@@ -220,16 +223,15 @@ class TopicChange {
                                     putRequest(v1::PUT_MODE_UPDATE, name(), settings));
   }
 
-  /// Otherwise the caller's next send could find no topic, and create one with the defaults. The
-  /// change stands even if the name server is slow to hear of it.
+  /// Waits until the routes show the change, or the caller's next send could find no topic, and
+  /// create one with the defaults. The change stands even if the name server is slow to hear of it.
   void awaitRoutes(const v1::TopicSettings& settings) {
     const auto shown = [&](const Result<Routes>& routes) {
       if (!routes) return routes.error().code() != ErrorCode::kTopicNotFound;
       return std::ranges::all_of(parts_, [&](const auto& part) {
-        const auto route = std::ranges::find(**routes, part.broker, &Route::broker);
+        const Route* route = findRoute(**routes, part.broker);
         return !contains(namesIn(settings.placement()), part.broker) ||
-               (route != (*routes)->end() &&
-                route->queues >= part.response.topic().settings().queues());
+               (route != nullptr && route->queues >= part.response.topic().settings().queues());
       });
     };
     const Deadline deadline = router_.requestDeadline();

@@ -12,11 +12,11 @@ using TopicParts = Answers<v1::TopicResponse>;
 Names namesIn(const v1::Placement& placement);
 v1::Placement placementOf(const Answer<v1::TopicResponse>& part);
 
-// For these, `parts` must not be empty.
+// For the next two functions, `parts` must not be empty.
 
 /// The oldest placement, with all that has been added to it.
 v1::Placement rulingPlacement(const TopicParts& parts);
-/// `brokers` are those that were asked.
+/// Combines the parts into one description. `brokers` are the groups that were asked.
 TopicInfo merge(const TopicParts& parts, const BrokerSet& brokers);
 
 }  // namespace gantry::sdk::admin

@@ -195,7 +195,7 @@ Status AssignedSource::take(const Name& name, Share& share,
   while (fetch->taken < fetch->batch->size()) {
     if (handout.full()) return {};
     Result<ReceivedMessage> message = fetch->batch->message(fetch->taken);
-    if (!message && !messages.empty()) return {};  // It gets a poll of its own.
+    if (!message && !messages.empty()) return {};  // The next poll reports the error.
     const wire::StoredView& stored = fetch->batch->stored(fetch->taken++);
     if (const auto cursor = share.cursors.find(stored.queue);
         options_.autoCommit && cursor != share.cursors.end()) {
@@ -410,14 +410,10 @@ Status AssignedSource::seek(const MessageQueue& queue, std::uint64_t offset) {
   return {};
 }
 
-void AssignedSource::pause() {
+void AssignedSource::setPaused(bool paused) {
   const std::lock_guard lock(mutex_);
-  paused_ = true;
-}
-
-void AssignedSource::resume() {
-  const std::lock_guard lock(mutex_);
-  paused_ = false;
+  paused_ = paused;
+  if (paused) return;
   for (auto& [name, share] : shares_) {
     for (auto& [id, cursor] : share.cursors) cursor.paused = false;
     discardFetch(share);

@@ -26,7 +26,7 @@ struct ReadPosition {
   std::uint64_t epoch = 0;
 };
 
-/// The pull consumer as a reader of chosen queues. It keeps one Read under way for each topic and
+/// The pull consumer as a reader of chosen queues. One Read is kept under way for each topic and
 /// broker group.
 class AssignedSource final : public PullSource,
                              public std::enable_shared_from_this<AssignedSource> {
@@ -34,7 +34,7 @@ class AssignedSource final : public PullSource,
   AssignedSource(PullConsumerOptions options, std::shared_ptr<Router> router)
       : options_(std::move(options)), router_(std::move(router)) {}
 
-  /// The queues name their broker groups.
+  /// Each of `queues` must name its broker group.
   Status assign(const std::vector<MessageQueue>& queues, const MessageSelector& selector);
   Status setPaused(const std::vector<MessageQueue>& queues, bool paused);
   [[nodiscard]] std::uint64_t expiredCount() const;
@@ -42,8 +42,7 @@ class AssignedSource final : public PullSource,
   Result<std::vector<ReceivedMessage>> poll(Deadline deadline) override;
   Status commit() override;
   Status seek(const MessageQueue& queue, std::uint64_t offset) override;
-  void pause() override;
-  void resume() override;
+  void setPaused(bool paused) override;
   void shutdown(bool commitPolled) override;
 
  private:
@@ -55,7 +54,7 @@ class AssignedSource final : public PullSource,
   struct Cursor {
     ReadPosition next;
     std::vector<Polled> polled;  ///< Oldest first. Kept only for `autoCommit`.
-    bool moved = false;          ///< Since it was last entered for a commit.
+    bool moved = false;          ///< `next` has changed since enterPositions() last took it.
     bool paused = false;
     std::uint64_t stored = 0;  ///< Where the group is, as far as this consumer knows.
   };
@@ -66,7 +65,7 @@ class AssignedSource final : public PullSource,
     v1::ReadResponse response;
     Status refusal;
     std::size_t taken = 0;
-    ChannelPtr slave;  ///< If it was one that answered.
+    ChannelPtr slave;  ///< The slave that answered, or null for the master.
   };
   struct Name {
     std::string topic;
@@ -82,15 +81,17 @@ class AssignedSource final : public PullSource,
     ChannelPtr readFrom;      ///< The slave that the last answer named.
     Deadline shunSlavesUntil = Deadline::min();
 
-    /// An answer has `named` a slave, or none. `answered` is null for the master.
+    /// Chooses where to read next. `named` is the slave that the last answer recommends, or empty.
+    /// `answered` is the slave that gave that answer, or null for the master.
     void heed(const Router& router, const std::string& named, const ChannelPtr& answered);
   };
   using Offsets = std::map<std::uint32_t, ReadPosition>;  ///< By queue.
-  /// What a share is to store. Its commits never overlap, so that its offsets keep their order.
+  /// The offsets that a Share has yet to commit. Its commits never overlap, so that the offsets
+  /// keep their order.
   struct Commit {
     Offsets due;
     bool running = false;
-    bool again = false;  ///< Another is to follow the running one, whatever becomes of that.
+    bool again = false;  ///< Commit again after the running commit, even if that fails.
   };
   using Shares = std::map<Name, Share>;
   struct Place {
@@ -103,15 +104,16 @@ class AssignedSource final : public PullSource,
   Status storeStart(const Name& name, Share& share);
   [[nodiscard]] v1::ResetGroupRequest commitRequest(const Name& name, const Offsets& offsets) const;
 
-  // The rest need `mutex_`.
+  // The methods below need `mutex_`.
   Result<Place> find(const MessageQueue& queue);
   void discardFetch(Share& share);
   void startFetch(const Name& name, Share& share);
   void finishFetch(const Name& name, const std::shared_ptr<Fetch>& fetch,
                    Result<v1::ReadResponse> response);
   Status take(const Name& name, Share& share, std::vector<ReceivedMessage>& messages);
-  /// Makes the present positions due, or earlier ones at which another thread may still be working.
-  /// Nothing else does, so a commit that is sent late or again never covers a later poll.
+  /// Queues each cursor's position for commit, or an earlier position at which another thread may
+  /// still be working. Nothing else queues one, so a commit that is sent late or again never covers
+  /// a later poll.
   void enterPositions();
   void startCommits();
   void startCommit(const Name& name, Commit& commit);
@@ -121,7 +123,7 @@ class AssignedSource final : public PullSource,
   void heedCommit(const Name& name, Commit& commit, const v1::ResetGroupResponse& response);
   /// Sends what is due, and waits for the answers.
   Status storeDue(Lock& lock);
-  /// A queue that is no longer assigned may have another reader, whom its offset would rewind.
+  /// Drops the offsets of queues that are no longer assigned, which could rewind their new reader.
   void dropUnassigned(const Name& name, Offsets& offsets);
 
   const PullConsumerOptions options_;
@@ -135,7 +137,7 @@ class AssignedSource final : public PullSource,
   bool paused_ = false;
   bool stopped_ = false;
   std::uint64_t expired_ = 0;
-  std::map<Name, Commit> commits_;  ///< Those that are due or running.
+  std::map<Name, Commit> commits_;  ///< Only commits that are due or running.
   Status commitStatus_;             ///< The last failure since storeDue() was called.
 };
 

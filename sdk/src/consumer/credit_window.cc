@@ -7,9 +7,9 @@
 namespace gantry::sdk {
 namespace {
 
-/// How much work is held ahead. It covers a disk flush or a lost time slice on the broker.
+/// How much work is prefetched: enough to cover a disk flush or a lost time slice on the broker.
 constexpr std::chrono::milliseconds kHorizon(50);
-/// A round trip that a stall has stretched says nothing about the distance.
+/// Longer round trips come from stalls, not from network latency, and are capped.
 constexpr Clock::duration kLongestRoundTrip = std::chrono::milliseconds(500);
 
 }  // namespace

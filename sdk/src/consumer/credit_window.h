@@ -8,7 +8,7 @@ namespace gantry::sdk {
 
 /// Decides how many messages a consumer should hold: what it can work on at once, plus what it got
 /// through in the last moments. A fast consumer's window therefore doubles with each round trip,
-/// and a slow or stuck one leaves the backlog to other members. Time arrives as an argument.
+/// and a slow or stuck one leaves the backlog to other members. The caller supplies the time.
 class CreditWindow {
  public:
   /// `atOnce` is how many messages the application can be working on.

@@ -105,7 +105,7 @@ void Dispatcher::work() {
     lock.lock();
     if (hasWork()) {
       lock.unlock();
-      return postWorker();  // Behind other clients' tasks, so that a backlog starves none of them.
+      return postWorker();  // Requeue, so that a backlog starves no other client.
     }
   }
   --workers_;
@@ -137,7 +137,7 @@ Worklist::Index Dispatcher::runCall(LeasedBatch& batch, Worklist::Index first,
   Handout handout(messages, options_.maxBatchSize);
   for (Worklist::Index i = first; i != Worklist::kEnd && !handout.full(); i = work.after(i)) {
     Result<ReceivedMessage> message = batch.message(i);
-    if (!message && i != first) break;  // It fails alone, as the first of the next call.
+    if (!message && i != first) break;  // The next call fails this message alone.
     if (!message) {
       log(LogLevel::kWarning, message.error().message());
       return work.fail(

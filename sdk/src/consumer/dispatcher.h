@@ -22,7 +22,7 @@ namespace gantry::sdk {
 
 /// The application's part of a push consumer.
 struct ListenerCallbacks {
-  /// Returns whether it succeeded.
+  /// Calls the listener, and returns whether that succeeded.
   std::function<bool(const std::vector<ReceivedMessage>&, ConsumeContext&)> consume;
   std::function<void(const Error&)> onRefusal;
 };
@@ -31,7 +31,7 @@ struct ListenerCallbacks {
 class OutcomeObserver {
  public:
   virtual ~OutcomeObserver() = default;
-  /// After each listener call, so it must cost next to nothing.
+  /// Runs after each listener call, so it must cost next to nothing.
   virtual void onCallFinished() = 0;
   /// A worker has found nothing more to do in a delivery.
   virtual void onRunFinished() = 0;
@@ -59,7 +59,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   /// How many messages the listener can be working on.
   [[nodiscard]] std::size_t atOnce() const { return options_.concurrency * options_.maxBatchSize; }
-  /// How many more it may be given: 0 once stopped.
+  /// How many more messages the listener may be given: 0 once stopped.
   [[nodiscard]] std::uint64_t allowance() const { return stopped_ ? 0 : allowance_.load(); }
 
   /// No callback starts after this. Claimed chains are released; the others stay unclaimed.

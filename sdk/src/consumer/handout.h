@@ -13,10 +13,10 @@ namespace gantry::sdk {
 /// gigabytes, so their bodies have a bound as well as their number.
 class Handout {
  public:
-  /// The last message may pass it.
+  /// The bound on the bodies' total size. The last message may exceed it.
   static constexpr std::size_t kFullBytes = 16 << 20;
 
-  /// `messages` is empty, and outlives it.
+  /// `messages` must be empty, and must outlive the Handout.
   explicit Handout(std::vector<ReceivedMessage>& messages, std::size_t most = SIZE_MAX)
       : messages_(messages), most_(most) {}
 

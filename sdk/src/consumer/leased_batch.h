@@ -56,7 +56,7 @@ class LeasedBatch {
   const std::uint64_t lease_;
   const std::vector<std::uint32_t> attempts_;
   Worklist work_;
-  std::vector<Worklist::Outcome> outcomes_;  ///< Kept for its capacity.
+  std::vector<Worklist::Outcome> outcomes_;  ///< Scratch space of collect(), reused.
 };
 
 /// Any bytes as a failure's reason: valid UTF-8, and no longer than the broker keeps.

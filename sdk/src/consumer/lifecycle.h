@@ -24,7 +24,7 @@ class ConsumerLifecycle {
   explicit ConsumerLifecycle(const ClientOptions& options) : runtime_(Runtime::of(options)) {}
 
   Status checkStarted() const;
-  // These need `mutex_`.
+  // The next three methods need `mutex_`.
   /// Fails with kFailedPrecondition or kCancelled, and says why, unless the phase is `needed`.
   Status checkPhase(Phase needed) const;
   /// Fails, and sets `misuse_`, if the configuring `call` has come after start().
@@ -36,7 +36,7 @@ class ConsumerLifecycle {
   mutable std::mutex mutex_;
   Phase phase_ = Phase::kNew;
   Status misuse_;  ///< The last call that came too late. Later calls report it.
-  // These do not change after start(), and are then read without the lock.
+  // The fields below do not change after start(), and are then read without the lock.
   Selectors selectors_;
   std::shared_ptr<Router> router_;
   std::shared_ptr<ConsumerHooks> hooks_;

@@ -40,7 +40,8 @@ void logDenial(const v1::Membership& membership, const Error& denial);
 
 /// Whether asking again cannot help until someone changes something.
 bool isRefusal(const Error& error);
-/// These fail with kInvalidArgument, naming `option` and its range. A count starts at 1.
+/// Range checks. They fail with kInvalidArgument, naming `option` and its range. A count starts at
+/// 1.
 Status checkCount(std::string_view option, std::size_t value, std::size_t most);
 Status checkLength(std::string_view option, std::chrono::milliseconds value,
                    std::chrono::milliseconds least, std::chrono::milliseconds most);

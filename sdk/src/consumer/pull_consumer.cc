@@ -29,7 +29,8 @@ class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
   }
 
   Result<std::vector<MessageQueue>> fetchMessageQueues(const std::string& topic) {
-    if (const Status usable = checkTopic(topic); !usable) return usable.error();
+    if (const Status started = checkStarted(); !started) return started.error();
+    if (const Status valid = wire::checkTopicName(topic); !valid) return valid.error();
     router_->forget(topic);
     const Result<sdk::Routes> routes = router_->lookup({topic}, router_->requestDeadline());
     if (!routes) return routes.error();
@@ -42,15 +43,19 @@ class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
     return queues;
   }
 
-  Status assign(const std::vector<MessageQueue>& queues, const MessageSelector& selector) {
+  Status assign(std::vector<MessageQueue> queues, const MessageSelector& selector) {
     if (Status usable = checkAssignMode("assign()"); !usable) return usable;
     if (options_.messageModel == MessageModel::kBroadcasting) {
       return Error(ErrorCode::kInvalidArgument,
                    "assign() does not go with kBroadcasting: an assigned consumer already reads "
                    "every message of its queues. Give it a group of its own for its offsets.");
     }
-    const Result<std::vector<MessageQueue>> resolved = resolveAll(queues);
-    return resolved ? assigned_->assign(*resolved, selector) : resolved.status();
+    for (MessageQueue& queue : queues) {
+      Result<MessageQueue> resolved = resolve(queue);
+      if (!resolved) return resolved.error();
+      queue = std::move(*resolved);
+    }
+    return assigned_->assign(queues, selector);
   }
 
   Result<std::vector<ReceivedMessage>> poll(std::chrono::milliseconds timeout) {
@@ -108,7 +113,7 @@ class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
 
   Status setPaused(bool paused) {
     if (Status started = checkStarted(); !started) return started;
-    paused ? source_->pause() : source_->resume();
+    source_->setPaused(paused);
     return {};
   }
 
@@ -183,11 +188,6 @@ class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
                  call + " needs a group to keep the offsets. Set `group` in the options.");
   }
 
-  Status checkTopic(const std::string& topic) const {
-    const Status started = checkStarted();
-    return started ? wire::checkTopicName(topic) : started;
-  }
-
   Status checkAssignMode(const std::string& what) const {
     if (Status started = checkStarted(); !started || assigned_) return started;
     return Error(ErrorCode::kFailedPrecondition,
@@ -197,15 +197,6 @@ class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
   Result<MessageQueue> resolve(const MessageQueue& queue) {
     if (const Status started = checkStarted(); !started) return started.error();
     return sdk::resolve(*router_, queue);
-  }
-
-  Result<std::vector<MessageQueue>> resolveAll(std::vector<MessageQueue> queues) {
-    for (MessageQueue& queue : queues) {
-      Result<MessageQueue> resolved = resolve(queue);
-      if (!resolved) return resolved.error();
-      queue = std::move(*resolved);
-    }
-    return queues;
   }
 
   Result<std::uint64_t> offsetAt(const MessageQueue& queue, StartPosition position) {
@@ -218,7 +209,7 @@ class DefaultLitePullConsumer::Impl : public sdk::ConsumerLifecycle {
   }
 
   PullConsumerOptions options_;
-  // These are set once, and read without the lock afterwards.
+  // The fields below are set once, and read without the lock afterwards.
   std::unique_ptr<sdk::PolledMessages> polled_;
   std::string progressGroup_;
   std::unique_ptr<sdk::SubscribedSource> subscribed_;

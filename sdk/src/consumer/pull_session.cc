@@ -87,7 +87,7 @@ std::future<Status> PullSession::commit() {
   runtime_.post([self = self(), taken = forgetTaken(), promise = std::move(promise)]() mutable {
     const std::lock_guard lock(self->inbox_->mutex);
     --self->commitsPosted_;
-    self->flush();  // Apart, so that the broker's answer is about these spans alone.
+    self->flush();  // Flush first, so that the broker's answer covers only these spans.
     for (const Taken& each : taken) self->consume(each.span);
     self->flush(/*exactCredit=*/false,
                 [promise = std::move(promise)](const Status& status) mutable {

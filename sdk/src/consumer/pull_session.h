@@ -23,9 +23,9 @@ class PullSession;
 struct PullInbox {
   std::mutex mutex;
   std::condition_variable changed;
-  std::vector<std::shared_ptr<PullSession>> sessions;  ///< Emptied when it stops.
+  std::vector<std::shared_ptr<PullSession>> sessions;  ///< Emptied at shutdown.
   bool paused = false;
-  int seeks = 0;  ///< Under way. They pause it too.
+  int seeks = 0;  ///< Seeks under way, which pause delivery too.
   bool stopped = false;
   Status refusal;
 
@@ -42,15 +42,15 @@ class PullSession final : public Session {
   void take(Handout& handout);
   /// Fails if nothing more can come until the application commits.
   [[nodiscard]] Status checkRoom() const;
-  /// Acknowledges what was taken, but for what another thread may be working on. It does not wait
-  /// to hear how that went.
+  /// Acknowledges the polled messages, except those that another thread may be working on. Does not
+  /// wait for the broker's answer.
   void commitQuietly();
   std::future<Status> commit();
-  /// Gives back what was taken and not committed.
+  /// Releases the messages that were polled and not committed.
   void releaseTaken();
   /// Acts on a change in the inbox.
   void update();
-  /// After the inbox has stopped.
+  /// Leaves the consumer group. Call it after the inbox has stopped.
   void close();
 
  private:

@@ -19,8 +19,8 @@ class PullSource {
   virtual Status commit() = 0;
   /// `queue` names its broker group.
   virtual Status seek(const MessageQueue& queue, std::uint64_t offset) = 0;
-  virtual void pause() = 0;
-  virtual void resume() = 0;
+  /// Resuming also resumes the queues that were paused singly.
+  virtual void setPaused(bool paused) = 0;
   /// Ends waiting polls, and waits a bounded time for the broker. May be called again.
   virtual void shutdown(bool commitPolled) = 0;
 };

@@ -100,7 +100,7 @@ class DefaultMQPushConsumer::Impl : public sdk::ConsumerLifecycle {
       drainDeadline_ = runtime_.deadlineAfter(options_.drainTimeout);
       dispatcher_->stop();
       board_->noteShutDown();
-      // The loop carries this through, so that it also happens when the caller is the listener.
+      // Drain on the event loop, so that the sessions also end when the caller is the listener.
       runtime_.post([subscriptions = std::move(subscriptions_), deadline = drainDeadline_] {
         for (const auto& subscription : subscriptions) {
           for (const auto& session : subscription->stop()) {
@@ -154,7 +154,7 @@ class DefaultMQPushConsumer::Impl : public sdk::ConsumerLifecycle {
   ConsumerOptions options_;
   Listener listener_;
   std::vector<std::shared_ptr<sdk::Subscription>> subscriptions_;
-  // These are set once, and read without the lock afterwards.
+  // The fields below are set once, and read without the lock afterwards.
   std::shared_ptr<sdk::SessionBoard> board_;
   std::shared_ptr<sdk::Dispatcher> dispatcher_;
   sdk::Deadline drainDeadline_;

@@ -63,7 +63,7 @@ void PushSession::onTick() {
 }
 
 void PushSession::flush() {
-  // Before collecting, so that an outcome is either collected now or sees the flag.
+  // Set the flag before collecting, so that an outcome is either collected now or sees the flag.
   if (allConfirmed()) flushAtOnce_ = true;
   if (dispatcher_->allowance() == 0) releaseUnclaimed();
 

@@ -42,7 +42,7 @@ class PushSession final : public Session, public OutcomeObserver {
   const std::size_t prefetchBytes_;
   const bool ordered_;
   CreditWindow window_;
-  std::vector<std::shared_ptr<LeasedBatch>> batches_;  ///< Those with uncollected messages.
+  std::vector<std::shared_ptr<LeasedBatch>> batches_;  ///< Deliveries with uncollected messages.
   std::size_t waitingInChains_ = 0;
   bool draining_ = false;
   Timer drainTimer_;

@@ -11,8 +11,8 @@
 
 namespace gantry::sdk {
 
-/// Gets the messages of deliveries that name a slave in place of carrying them. When that slave
-/// fails they come from the master, as do all for a while. It lives on the event loop.
+/// Gets the messages of deliveries that name a slave in place of carrying them. If that slave
+/// fails, all reads go to the master for kSlaveShunTime. Lives on the event loop.
 class RemoteReader : public std::enable_shared_from_this<RemoteReader> {
  public:
   using Messages = Result<std::shared_ptr<const ReceivedBatch>>;

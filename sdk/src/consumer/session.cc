@@ -24,7 +24,7 @@ constexpr auto kFinishingTime = 2s;
 constexpr auto kSuspiciousSilence = 1500ms;
 /// An announced interruption that lasts longer is worth a warning.
 constexpr auto kPlannedPause = 3s;
-/// With the longest reasons, this many still fit a frame of gRPC's default size.
+/// Even with the longest reasons, this many settlements fit a frame of gRPC's default size.
 constexpr int kSettlementsPerFrame = 2048;
 
 Error unreachableError(const Channel& replica) {
@@ -157,7 +157,7 @@ void Session::join() {
   state_ = State::kJoining;
   lastPing_ = lastHeard_ = runtime_.now();
   stream_->write(request);
-  // The answer to a join does not say what became of its settlements; the answers to these do.
+  // The answer to a join does not report on its settlements, so also send them as Settle frames.
   for (const Unconfirmed& frame : unconfirmed_) stream_->write(frame.request);
 }
 
@@ -189,7 +189,7 @@ void Session::receive(v1::SubscribeResponse& response) {
       const Deadline sent{Clock::duration(static_cast<Clock::rep>(response.pong()))};
       if (state_ != State::kLive || sent > lastPing_) return;
       term_->extendTo(sent + timeout_);
-      // The least seen is the distance; anything more is queueing.
+      // The shortest round trip is the network's latency; anything more is queueing.
       roundTrip_ = std::min(roundTrip_, lastHeard_ - sent);
       return;
     }
@@ -309,7 +309,7 @@ void Session::lose(const Error& error, bool announced) {
   // A slave may lack what the master has.
   if (isRefusal(error) && !awaitsTopic &&
       (replica_ == master_ || error.code() == ErrorCode::kInvalidFilter || isDenial(error))) {
-    // Before the first join, start() is there to return it.
+    // Before the first join, start() returns the error, so it is logged only as info.
     log(term_ || late_ ? LogLevel::kError : LogLevel::kInfo,
         fmt::format("{} was refused: {}", describe(membership()), error.message()));
     setup_.board->noteRefused(membership().topic(), error);
@@ -354,7 +354,8 @@ void Session::noteSetback(const Error& error) {
   setup_.board->noteUnreachable(seat_, error);
 }
 
-/// Nobody tells of a lone broker that comes back under another name or with other replicas.
+/// Looks the topic up again. No name server reports a lone broker that comes back under another
+/// name or with other replicas.
 void Session::refreshRoute() {
   Router& router = *setup_.router;
   if (std::exchange(refreshing_, true)) return;

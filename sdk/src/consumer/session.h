@@ -43,17 +43,17 @@ class Session : public std::enable_shared_from_this<Session> {
   virtual ~Session() = default;
 
   void start();
-  /// Any thread may call these two.
+  /// Any thread may call membership() and broker().
   [[nodiscard]] const v1::Membership& membership() const { return setup_.membership; }
   [[nodiscard]] const std::string& broker() const { return setup_.broker; }
-  /// Whether it ended because the topic's route no longer names its broker group.
+  /// Whether the session ended because the topic's route no longer names its broker group.
   [[nodiscard]] bool unrouted() const { return unrouted_; }
 
  protected:
   using Confirmation = absl::AnyInvocable<void(const Status&)>;
   enum class Parting {
-    kRelease,  ///< What is unsettled was not tried.
-    kBreak,    ///< Some of it is still running, so the broker must count it as an attempt.
+    kRelease,  ///< The unsettled messages were not tried.
+    kBreak,    ///< Some listener calls still run, so the broker must count an attempt.
   };
 
   virtual void onDelivery(std::shared_ptr<LeasedBatch> batch) = 0;
@@ -64,7 +64,7 @@ class Session : public std::enable_shared_from_this<Session> {
   /// The broker has confirmed every settlement.
   virtual void onConfirmed() {}
   /// Whether the application is still at work on messages of a lost stream. Joining ends their
-  /// leases, so it waits: briefly, or with an orderly listener for as long as it takes.
+  /// leases, so the session waits: briefly, or with an orderly listener for as long as it takes.
   [[nodiscard]] virtual bool finishing() const = 0;
 
   void setCredit(std::size_t messages, std::size_t bytes);
@@ -123,10 +123,10 @@ class Session : public std::enable_shared_from_this<Session> {
   bool unrouted_ = false;
 
   Router::Watch watch_;
-  ChannelPtr master_;  ///< This and the epoch are those of when the round began.
+  ChannelPtr master_;  ///< `master_` and `epoch_` date from the start of the round.
   std::uint64_t epoch_ = 0;
   std::deque<ChannelPtr> round_;  ///< The replicas that are left to try.
-  bool hasChoice_ = false;        ///< The round began with several.
+  bool hasChoice_ = false;        ///< The round began with several replicas.
   ChannelPtr replica_;            ///< At the other end of the stream.
   bool refreshing_ = false;
 
@@ -139,15 +139,15 @@ class Session : public std::enable_shared_from_this<Session> {
   std::deque<Unconfirmed> unconfirmed_;
   std::uint64_t lastSettleId_ = 0;
   std::chrono::milliseconds timeout_{setup_.membership.timeout_ms()};
-  Deadline lastPing_;  ///< The join counts as one.
+  Deadline lastPing_;  ///< The join counts as a ping.
   Deadline lastHeard_;
   Clock::duration roundTrip_{0};
-  Deadline lostAt_ = runtime_.now();  ///< When it was last live.
+  Deadline lostAt_ = runtime_.now();  ///< When the session was last live.
   Deadline finishBy_ = Deadline::min();
-  int setbacks_ = 0;      ///< Rounds that have failed since it was last live.
-  bool planned_ = false;  ///< That loss was announced.
+  int setbacks_ = 0;      ///< Rounds that have failed since the session was last live.
+  bool planned_ = false;  ///< The last loss of a live stream was announced.
   bool warned_ = false;
-  bool denied_ = false;  ///< Since it was last live.
+  bool denied_ = false;  ///< A denial has been logged since the session was last live.
   bool late_ = false;    ///< An attempt to join has failed.
   Timer tickTimer_;
   Timer stepTimer_;  ///< The next attempt to connect, or the end of the wait to leave.

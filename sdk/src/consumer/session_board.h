@@ -36,8 +36,8 @@ class SessionBoard {
   /// Ends the waits for liveness.
   void noteShutDown();
 
-  /// Waits until each is live or unreachable, one is refused, or `deadline` passes. Returns the
-  /// refusal; without one, later refusals go to `onRefusal`, on the event loop.
+  /// Waits until each seat is live or unreachable, one is refused, or `deadline` passes. Returns
+  /// the refusal; without one, later refusals go to `onRefusal`, on the event loop.
   Status awaitStart(Deadline deadline, std::function<void(const Error&)> onRefusal);
   Status awaitLive(Deadline deadline);
   void awaitEnded(Deadline deadline);

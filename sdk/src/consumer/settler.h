@@ -18,11 +18,11 @@
 
 namespace gantry::sdk {
 
-/// Who lent some messages, and so where they are settled.
+/// The replica that leased some messages to this member, where they must be settled.
 struct Lender {
   std::string topic;
   std::string broker;
-  std::string slave;  ///< Its address, unless it was the master.
+  std::string slave;  ///< The slave's address, or empty for the master.
   auto operator<=>(const Lender&) const = default;
 };
 
@@ -31,7 +31,7 @@ struct Loan {
   v1::ReceiveResponse response;
 };
 
-/// Settles what a SimpleConsumer has received, at the replica that lent it, and tells the hooks.
+/// Settles what a SimpleConsumer has received, at the replica that leased it, and tells the hooks.
 /// Any thread may call it but the event loop, since its calls block.
 class Settler {
  public:
@@ -39,13 +39,13 @@ class Settler {
   Settler(std::shared_ptr<Router> router, std::shared_ptr<ConsumerHooks> hooks, std::string group)
       : router_(std::move(router)), hooks_(std::move(hooks)), group_(std::move(group)) {}
 
-  /// Fails what cannot be read. What follows it in its queue goes back, in case order matters,
-  /// and so does what a Handout has no room for.
+  /// Decodes the leased messages, and fails those that cannot be read. Later messages of the same
+  /// queue are released, in case order matters, and so are those past a Handout's bound.
   std::vector<ReceivedMessage> decode(const Loan& loan);
-  /// Gives all of it back untried.
+  /// Releases all messages of `loan` untried.
   void release(const Loan& loan);
 
-  /// Tries them all, and returns the first error.
+  /// Acknowledges all of `messages` that it can, and returns the first error.
   Status ack(const std::vector<const ReceivedMessage*>& messages);
   Status fail(const ReceivedMessage& message, const std::string& reason,
               std::optional<std::chrono::milliseconds> retryDelay);

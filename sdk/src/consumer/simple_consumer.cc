@@ -40,11 +40,6 @@ milliseconds timeUntil(sdk::Deadline deadline, sdk::Deadline now) {
   return std::max(0ms, std::chrono::ceil<milliseconds>(deadline - now));
 }
 
-/// Whether another try may soon find a broker that serves.
-bool isSetback(const Error& error) {
-  return error.code() == ErrorCode::kUnavailable || error.code() == ErrorCode::kDeadlineExceeded;
-}
-
 Error notReceivedError(const ReceivedMessage& message) {
   return {ErrorCode::kInvalidArgument,
           "message " + wire::quoted(message.id()) +
@@ -85,7 +80,7 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
       Result<std::vector<ReceivedMessage>> messages =
           tryEach(maxMessages, deadline, invisibleTime, answered);
       if (messages) hooks_->lend(*messages);
-      if (messages ? !messages->empty() : !isSetback(messages.error())) return messages;
+      if (messages ? !messages->empty() : !sdk::isUnanswered(messages.error())) return messages;
       const sdk::Deadline now = runtime_.now();
       if (answered) {
         if (now >= deadline) return std::vector<ReceivedMessage>();
@@ -139,16 +134,15 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
     router_->caller().cancelAll();
     // Where this fails, the membership ends by silence.
     const auto caller = std::make_shared<sdk::Caller>(runtime_);
-    std::vector<std::future<void>> answers;
+    std::vector<std::future<Result<v1::Done>>> answers;
     for (const sdk::ChannelPtr& replica : replicas) {
-      std::promise<void> answer;
-      answers.push_back(answer.get_future());
-      caller->callAsync<v1::Done>(
-          replica, kHeartbeat, heartbeat(/*leave=*/true),
-          {.deadline = router_->requestDeadline(), .waitForConnection = false},
-          [answer = std::move(answer)](const Result<v1::Done>&) mutable { answer.set_value(); });
+      answers.push_back(sdk::futureOf<v1::Done>([&](auto done) {
+        caller->callAsync<v1::Done>(
+            replica, kHeartbeat, heartbeat(/*leave=*/true),
+            {.deadline = router_->requestDeadline(), .waitForConnection = false}, std::move(done));
+      }));
     }
-    for (std::future<void>& answer : answers) runtime_.get(answer);
+    for (auto& answer : answers) static_cast<void>(runtime_.get(answer));
   }
 
  private:
@@ -189,8 +183,9 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
     return {};
   }
 
-  /// Receiving is the only way to join. Whatever it brings goes back untried, or, if the answer is
-  /// lost, when its invisible time ends. Without one, heartbeats would keep it for hours.
+  /// Joins the group with a Receive, which is the only way. Any message that it brings is released,
+  /// or, if the answer is lost, returns when its invisible time ends. Without an invisible time,
+  /// heartbeats would keep that lease for hours.
   Status join() {
     const Result<std::vector<Source>> sources = findSources();
     if (!sources) return sources.error();
@@ -201,7 +196,7 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
         settler_->release(*loan);
         continue;
       }
-      if (!isSetback(loan.error())) return loan.error();
+      if (!sdk::isUnanswered(loan.error())) return loan.error();
       setback = loan.error();
     }
     return setback;
@@ -221,13 +216,10 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
 
   void ensureStartRule(const v1::Membership& membership, const sdk::Routes& routes) {
     if (const std::lock_guard lock(mutex_); startRules_.contains(membership.topic())) return;
-    std::promise<sdk::StartRule> promise;
-    std::future<sdk::StartRule> made = promise.get_future();
-    sdk::StartRule::make(*router_, membership, routes, started_,
-                         [promise = std::move(promise)](sdk::StartRule rule) mutable {
-                           promise.set_value(std::move(rule));
-                         });
-    sdk::StartRule rule = runtime_.get(made);
+    auto made = sdk::futureOf<sdk::StartRule>([&](auto done) {
+      sdk::StartRule::make(*router_, membership, routes, started_, std::move(done));
+    });
+    sdk::StartRule rule = *runtime_.get(made);
     const std::lock_guard lock(mutex_);
     startRules_.emplace(membership.topic(), std::move(rule));
   }
@@ -254,7 +246,7 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
           if (last) return Error(ErrorCode::kUnavailable, loan.error().message());
           continue;
         }
-        if (last || !isSetback(loan.error())) return loan.error();
+        if (last || !sdk::isUnanswered(loan.error())) return loan.error();
         continue;
       }
       answered = true;
@@ -290,7 +282,7 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
          .orSlaves = true},
         &slave);
     if (!response) {
-      if (!isSetback(response.error()) || !router_->hasNameServer()) router_->forget(topic);
+      if (!sdk::isUnanswered(response.error()) || !router_->hasNameServer()) router_->forget(topic);
       return response.error();
     }
     lock.lock();
@@ -310,8 +302,7 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
   [[nodiscard]] std::vector<sdk::ChannelPtr> joinedReplicas() const {
     std::vector<sdk::ChannelPtr> replicas;
     for (const auto& [broker, slave] : joined_) {
-      sdk::ChannelPtr replica =
-          slave ? slave : router_->group(broker).value_or(sdk::Route()).channel;
+      sdk::ChannelPtr replica = slave ? slave : router_->masterOf(broker);
       if (replica) replicas.push_back(std::move(replica));
     }
     return replicas;
@@ -335,11 +326,12 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
   SimpleConsumerOptions options_;
   std::map<std::string, sdk::StartRule> startRules_;     ///< By topic.
   std::set<std::pair<std::string, std::string>> tried_;  ///< Topics and broker groups.
-  /// The broker groups that it has received from, and the slave if it was one that answered last.
+  /// The broker groups that were asked for messages, each with the slave that answered last, or
+  /// null for the master.
   std::map<std::string, sdk::ChannelPtr> joined_;
   sdk::Timer heartbeatTimer_;
   std::atomic<std::size_t> turn_ = 0;
-  // These do not change after start(), and are then read without the lock.
+  // The fields below do not change after start(), and are then read without the lock.
   sdk::Deadline started_;
   std::vector<v1::Membership> memberships_;
   std::unique_ptr<sdk::Settler> settler_;

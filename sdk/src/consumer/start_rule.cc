@@ -14,7 +14,7 @@
 namespace gantry::sdk {
 namespace {
 
-/// So that a frozen broker group does not hold up the others for long.
+/// The timeout of GetOffsets, so that a frozen broker group does not hold up the others for long.
 constexpr std::chrono::seconds kSurveyTimeout(2);
 
 bool isLast(const v1::StartPosition& position) {

@@ -22,18 +22,19 @@ inline constexpr std::chrono::milliseconds kShortestUnjoinedStart{250};
 /// positions apart, and "last" said to one that is joined later would skip what it got meanwhile.
 class StartRule {
  public:
-  /// From the routes that the member finds at first. `started` is when start() was called. Calls
+  /// Builds the rule from the member's first routes. `started` is when start() was called. Calls
   /// `done` once, on the event loop.
   static void make(Router& router, const v1::Membership& membership, const Routes& routes,
                    Deadline started, absl::AnyInvocable<void(StartRule)> done);
 
-  /// For a request that leaves `now`. `late`: it is not the first attempt to join `broker`.
+  /// The start position for a request that is sent `now`. `late`: it is not the first attempt to
+  /// join `broker`.
   [[nodiscard]] v1::StartPosition at(const std::string& broker, bool late, Deadline now) const;
 
  private:
   v1::StartPosition asked_;
   Deadline started_;
-  /// Until then start() waits for a first attempt, which may thus ask for the last message itself.
+  /// Until this time start() is still waiting, so a first attempt may simply ask for "last".
   Deadline promptUntil_;
   /// When the group began to consume the topic, if any broker group has said that it has.
   std::optional<std::int64_t> beganMs_;

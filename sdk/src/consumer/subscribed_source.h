@@ -15,7 +15,7 @@ namespace gantry::sdk {
 /// The pull consumer as a member of its group, with a session for each topic and broker group.
 class SubscribedSource final : public PullSource {
  public:
-  /// Starts to join.
+  /// Starts to join the consumer group.
   SubscribedSource(const PullConsumerOptions& options, std::shared_ptr<Router> router,
                    std::vector<v1::Membership> memberships);
 
@@ -25,13 +25,11 @@ class SubscribedSource final : public PullSource {
   Result<std::vector<ReceivedMessage>> poll(Deadline deadline) override;
   Status commit() override;
   Status seek(const MessageQueue& queue, std::uint64_t offset) override;
-  void pause() override { setPaused(true); }
-  void resume() override { setPaused(false); }
+  void setPaused(bool paused) override;
   void shutdown(bool commitPolled) override;
 
  private:
-  void setPaused(bool paused);
-  /// These two need the inbox's mutex.
+  /// autoCommit() and updateSessions() need the inbox's mutex.
   void autoCommit();
   void updateSessions();
   Status resetQueue(const v1::Membership& membership, const MessageQueue& queue,

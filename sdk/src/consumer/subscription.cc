@@ -67,7 +67,7 @@ void Subscription::onLookedUp(const Result<Routes>& routes) {
     return;
   }
   if (isRefusal(error)) {
-    // At the first try, start() is there to return it.
+    // At the first try, start() returns the error, so it is logged only as info.
     log(warned_ ? LogLevel::kError : LogLevel::kInfo,
         fmt::format("{} was refused: {}", describe(membership_), error.message()));
     board_->noteRefused(membership_.topic(), error);

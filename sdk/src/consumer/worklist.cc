@@ -82,8 +82,8 @@ void Worklist::recordRest(Index index, Fate fate) {
 void Worklist::collect(std::vector<Outcome>& outcomes) {
   outcomes.clear();
   if (!touched_.load()) return;
-  // Backwards, because chains run forwards meanwhile: having seen a message's fate, we are sure to
-  // see the fates of those before it.
+  // Scan backwards, because chains run forwards meanwhile: having seen a message's fate, we are
+  // sure to see the fates of those before it.
   std::size_t firstOpen = size();
   for (std::size_t i = size(); i-- > firstUncollected_;) {
     const Fate fate = fates_[i].load();

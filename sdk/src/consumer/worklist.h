@@ -60,14 +60,14 @@ class Worklist {
   [[nodiscard]] Index after(Index index) const { return next_[index]; }
   [[nodiscard]] bool isOpen(Index index) const { return fates_[index].load() == Fate::kOpen; }
 
-  /// These two return the message to run next, or kEnd.
+  /// consume() and fail() return the message to run next, or kEnd.
   Index consume(Index index);
   Index fail(Index index, std::shared_ptr<const Failure> failure);
   /// Gives `index` and the rest of its chain back untried.
   void release(Index index);
   void releaseUnclaimed();
 
-  // For the collecting thread.
+  // Only the collecting thread may call the methods below.
 
   /// Replaces `outcomes` with what the broker has yet to be told, by rising index. A message never
   /// appears before an earlier one of its chain.

@@ -17,7 +17,7 @@ struct HookedDelivery;
 
 /// What a ReceivedMessage points to.
 struct ReceivedData {
-  std::shared_ptr<const void> owner;  ///< Of the bytes that the views point into.
+  std::shared_ptr<const void> owner;  ///< Owns the bytes that the views point into.
   std::string_view topic;
   std::string_view broker;
   std::uint32_t queue = 0;

@@ -17,8 +17,8 @@ namespace gantry::sdk {
 /// What a delivery says about a message beyond its stored bytes.
 struct DeliveryFacts {
   std::uint32_t attempt = 1;
-  /// It came in the retry lane, so it shows its origin's topic, queue and offset. Leave this false
-  /// for a dead letter, which shows its place among the dead letters.
+  /// The message is a retry, so it shows its origin's topic, queue and offset. Leave this false for
+  /// a dead letter, which shows its place among the dead letters.
   bool retry = false;
   std::string receipt;
   std::string lendingSlave;  ///< The address at which the receipt is good, if not the master's.
@@ -50,7 +50,7 @@ class ReceivedBatch : public std::enable_shared_from_this<ReceivedBatch> {
   std::vector<wire::StoredView> stored_;
 };
 
-/// The same for one message that a response holds in parsed form. Copies it.
+/// Makes a ReceivedMessage from a copy of one that a response holds in parsed form.
 Result<ReceivedMessage> makeReceived(std::string topic, const v1::StoredMessage& stored,
                                      DeliveryFacts facts = {}, std::string broker = {});
 

@@ -9,7 +9,8 @@
 
 namespace gantry::sdk {
 
-/// What in a message ties it to a broker group, weakest first. Spools hold these values.
+/// What in a message ties it to a broker group, weakest first. The values are stored in spool
+/// files.
 struct Affinity {
   enum class Kind : std::uint8_t {
     kNone,
@@ -30,12 +31,12 @@ struct Affinity {
 
   [[nodiscard]] bool keyed() const { return kind >= Kind::kDedupKey; }
 
-  std::uint64_t hash = 0;  ///< Of the key.
+  std::uint64_t hash = 0;  ///< Of the message group or the dedup key.
   Kind kind = Kind::kNone;
 };
 
-/// The broker groups that a send has left behind, by numbers other than 0. It gets three tries,
-/// each on another group.
+/// The broker groups that a send has been moved away from, by their nonzero numbers. A send gets
+/// three tries, each on another group.
 class Tries {
  public:
   [[nodiscard]] bool allow(std::uint16_t group) const {

@@ -8,7 +8,7 @@
 namespace gantry::sdk {
 namespace {
 
-/// Room for the last message's other fields too.
+/// A pooled buffer's capacity, with room for the last message's other fields.
 constexpr std::size_t kFullCapacity = kTargetBatchBytes + 2 * wire::kMaxPropertyBytes;
 
 /// Keeps full-size buffers for all producers. Allocators hand blocks of this size back to the
@@ -63,7 +63,7 @@ std::shared_ptr<std::string> bufferFor(std::size_t bytes) {
 
 Batch::Batch(BatchSeries& series, const BatchKind& kind)
     : series_(&series), kind_(kind), bytes_(bufferFor(0)) {
-  // One that follows a full batch is likely to fill as well.
+  // A batch that follows a full batch is likely to fill as well.
   if (series.open != nullptr) sends.reserve(series.open->sends.size());
   series.open = this;
   ++series.opened;

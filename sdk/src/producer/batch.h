@@ -19,16 +19,16 @@ namespace gantry::sdk {
 class Batch;
 using Batches = std::deque<std::unique_ptr<Batch>>;
 
-/// A batch grows up to these.
+/// The limits up to which a batch grows.
 inline constexpr std::size_t kTargetBatchBytes = 256 << 10;
 inline constexpr std::size_t kTargetBatchMessages = 4096;
 
-/// What the batches of one topic share that are bound for one place. It outlives them.
+/// State shared by the batches of one topic that have one destination. It outlives them.
 struct BatchSeries {
   std::string topic;
   Batch* open = nullptr;     ///< The newest batch, while it takes more messages.
-  std::uint64_t opened = 0;  ///< How many there have been.
-  int numbered = 0;          ///< How many are in a SendWindow's sequence.
+  std::uint64_t opened = 0;  ///< How many batches have been opened.
+  int numbered = 0;          ///< How many batches have a sequence number in a SendWindow.
   std::size_t numberedSends = 0;
   /// How many sends may be numbered at once. A quota's refusal takes it to 0 for a while. It then
   /// grows by what is stored, so that little more than that is ever sent in vain.
@@ -39,7 +39,7 @@ struct BatchSeries {
 
 /// Sends of different kinds cannot share a request.
 struct BatchKind {
-  /// The messages of one sendBatch(), which stand and fall together.
+  /// The messages of one sendBatch(), which are stored or refused together.
   bool atomic = false;
   /// For half messages: the wait before the first check, or 0 for the broker's own.
   std::optional<std::chrono::milliseconds> transaction;
@@ -61,16 +61,17 @@ class Batch {
   PendingSend& append(const wire::MessageView& message);
   /// Takes a send of another batch, with its bytes there, and encodes its `selection.queue`.
   void adopt(PendingSend send, std::string_view encoded);
-  /// Moves the first `count` sends to a sealed batch of their own. It must not be numbered.
+  /// Moves the first `count` sends to a sealed batch of their own. This batch must not be numbered.
   std::unique_ptr<Batch> splitOff(std::size_t count);
   void seal();
   [[nodiscard]] bool sealed() const { return series_->open != this; }
-  /// Seals it. It must not be numbered.
+  /// Seals the batch and gives it to `series`. The batch must not be numbered.
   void moveTo(BatchSeries& series);
 
   /// Visits the unfinished sends with their bytes: together if they are atomic, else one by one.
   void forEachUnit(absl::FunctionRef<void(std::span<PendingSend>, std::string_view)> visit);
-  /// Leaves the old buffer as it is, for the transport may still hold it.
+  /// Removes the finished sends. Copies the rest to a new buffer, since the transport may still
+  /// hold it.
   void dropFinished();
 
   [[nodiscard]] BatchSeries& series() const { return *series_; }
@@ -82,7 +83,7 @@ class Batch {
 
   std::vector<PendingSend> sends;
   std::uint32_t selectorQueues = 0;  ///< As in `SendRequest`.
-  bool leftUnanswered = false;       ///< A stream was lost with a copy of it on the way.
+  bool leftUnanswered = false;       ///< A stream broke with a copy of this batch in flight.
 
  private:
   void reserve(std::size_t bytes);

@@ -22,7 +22,7 @@ namespace gantry::sdk {
 class BrokerConnection;
 struct TopicState;
 
-/// The messages of one call of the application's.
+/// The messages of one send call.
 struct Submission {
   const Message& first;  ///< Names the topic, and is what a selector sees.
   std::span<Outgoing> messages;
@@ -40,12 +40,12 @@ struct Throttle {
   Deadline lapsesAt;  ///< Until then, the quota is why sends are late.
 };
 
-/// One topic's batches for one broker group, which is its "share", or those that the topic holds.
+/// One topic's batches for one broker group (a "share"), or the topic's unrouted batches.
 struct Series : BatchSeries {
   TopicState* owner = nullptr;
   BrokerConnection* connection = nullptr;  ///< Null for the held batches, as is `window`.
   SendWindow* window = nullptr;
-  std::uint32_t queueCount = 0;  ///< Of the broker group.
+  std::uint32_t queueCount = 0;  ///< The topic's queues on the broker group.
   std::optional<Throttle> throttle;
 };
 
@@ -71,7 +71,7 @@ struct TopicState {
   /// The broker group that last said it lacks the topic, and when. For errors.
   std::string absentFrom;
   Deadline absentAt;
-  Status lastLookup;  ///< For errors too.
+  Status lastLookup;  ///< The last lookup's outcome, for errors.
   bool stale = false;
   bool withPriorities = false;
   bool lookingUp = false;
@@ -87,10 +87,10 @@ class BatchAccumulator {
  public:
   /// Returns the cause for which a send fails, if it does.
   using FailPredicate = absl::FunctionRef<Status(Batch&, PendingSend&, Stage)>;
-  /// Returns where some sends that stay together go, or null if they stay.
+  /// Returns the series to which a send or an atomic batch moves, or null to leave it in place.
   using Mover = absl::FunctionRef<Series*(std::span<PendingSend>)>;
 
-  /// A call that waits for room. It is already behind all unfinished sends.
+  /// A send call that waits for buffer space. In order, it is already behind all unfinished sends.
   struct BlockedSend {
     const Submission& submission;
     const Selection& selection;
@@ -107,13 +107,14 @@ class BatchAccumulator {
   static Batch& openBatch(Series& series, const BatchKind& kind, std::size_t bodyBytes);
   void append(Batch& batch, const Submission& submission, const Selection& selection,
               Deadline deadline);
-  /// The sends that move stay behind in `batch`, marked as finished.
+  /// Moves sends to the series that `mover` names, and leaves finished placeholders in `batch`.
   static void moveSends(Batch& batch, Mover mover);
 
-  /// Fails the sends that `fails` names, and those behind them or `broken` in the same order.
+  /// Fails the sends that `fails` names, the later sends with the same ordering key, and the sends
+  /// whose key is in `broken`.
   void failWhere(FailPredicate fails, BrokenOrders broken = {});
   void failSend(std::string_view topic, PendingSend send, const Error& cause);
-  /// Represents a send that is in no batch, in questions of order.
+  /// A stand-in for a send that is in no batch, for ordering checks.
   [[nodiscard]] PendingSend placeholder(const std::string& topic, const Selection& selection,
                                         Affinity affinity) const;
 
@@ -123,7 +124,7 @@ class BatchAccumulator {
   std::list<BlockedSend*> blockedSends;
   Breaches breaches;
   std::vector<Outcome> outcomes;  ///< Not reported yet.
-  Deadline throttledUntil;        ///< The latest of the topics'.
+  Deadline throttledUntil;        ///< The latest `throttledUntil` of any topic.
 
  private:
   void failBlockedSends(const BrokenOrders& broken);
@@ -131,7 +132,7 @@ class BatchAccumulator {
   SenderContext& context_;
 };
 
-/// The error of a send that is given up because an earlier one of its order has failed.
+/// The error of a send that is given up because an earlier one with its ordering key has failed.
 Error behindFailure(Error::Effect effect);
 
 }  // namespace gantry::sdk

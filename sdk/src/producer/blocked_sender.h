@@ -9,8 +9,8 @@
 
 namespace gantry::sdk {
 
-/// Where a caller sleeps until its sends have their outcomes. It costs one wake-up for them all,
-/// where promises would cost two system calls for each.
+/// Where a caller sleeps until its sends have their outcomes. One wake-up serves them all, where
+/// promises would cost two system calls for each.
 class BlockedSender {
  public:
   /// `results` has a place for each send, and must outlive wait().
@@ -34,7 +34,7 @@ class BlockedSender {
   /// Returns the first failure.
   Status wait(Runtime& runtime) {
     const auto sleep = [this] {
-      while (sem_wait(&finished_) != 0) {  // A signal interrupted it.
+      while (sem_wait(&finished_) != 0) {  // A signal interrupted the wait.
       }
       return true;
     };

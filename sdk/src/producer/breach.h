@@ -10,7 +10,8 @@
 
 namespace gantry::sdk {
 
-/// A gap in a message group or a selected queue, and how much of it the application has heard.
+/// The gap that a failed send leaves in a message group or a selected queue. Later sends there are
+/// refused until the application has been told of the failure.
 struct Breach {
   explicit Breach(Error first) : cause(std::move(first)) {}
 
@@ -24,8 +25,8 @@ struct Breach {
   std::atomic<bool> callbacksKnow = false;
 };
 
-/// The promise behind a send's future. For a send that has an order, it notices when the future's
-/// result is taken: get() lets go of the shared state, and with it of the state's allocator.
+/// The promise behind a send's future. For an ordered send, it notices when the future's result is
+/// taken: get() lets go of the shared state, and with it of the state's allocator.
 class SendPromise {
  public:
   explicit SendPromise(bool ordered) : promise_(make(ordered)) {}

@@ -18,13 +18,13 @@ enum class OrderKind {
   kHash,
   kSomeQueue,   ///< A selector's send has failed, and one that has yet to choose may be behind it.
   kEveryQueue,  ///< The send of a selector that had yet to choose has failed.
-  kEverything,  ///< Stands in for orders that there is no room to name.
+  kEverything,  ///< All ordering keys of the topic, when too many are broken to list.
 };
 /// Names a message group or a selected queue of a topic.
 using OrderKey = std::tuple<std::string_view, OrderKind, std::uint64_t>;
 
-/// The orders in which one pass over the unfinished sends has failed some, so that those behind
-/// them must not be stored. The topics' names must outlive it.
+/// The ordering keys (message groups and selected queues) whose sends one pass has failed. Later
+/// sends with those keys must not be stored. The topics' names must outlive this set.
 class BrokenOrders {
  public:
   void add(std::string_view topic, const PendingSend& failed);
@@ -34,12 +34,12 @@ class BrokenOrders {
   absl::flat_hash_set<OrderKey> keys_;
 };
 
-/// The orders that stay broken because the application has yet to hear of their failure. Its
-/// owner's mutex guards it.
+/// The ordering keys that refuse new sends because the application has yet to hear of their
+/// failure. Guarded by the owner's mutex.
 class Breaches {
  public:
   [[nodiscard]] bool empty() const { return breaches_.empty(); }
-  /// Returns the breach that `failed` is part of, or null if it has no order or its caller waits.
+  /// Returns the breach that `failed` is part of, or null if it is unordered or its caller blocks.
   std::shared_ptr<Breach> add(std::string_view topic, const PendingSend& failed,
                               const Error& cause);
   /// The breach that `send` would pass, if there is one.
@@ -50,7 +50,7 @@ class Breaches {
   /// The topic is held as its hash. A collision only refuses a send that could have gone.
   using Key = std::tuple<std::uint64_t, OrderKind, std::uint64_t>;
 
-  /// Drops those that are delivered, in constant time for each call on average.
+  /// Drops the delivered breaches, in amortized constant time.
   void sweep();
 
   absl::flat_hash_map<Key, std::shared_ptr<Breach>> breaches_;

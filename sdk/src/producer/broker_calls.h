@@ -21,10 +21,11 @@ Status checkText(std::string_view what, std::string_view text);
 
 /// The broker group that a recall handle or a transaction id ends in, or nothing.
 std::string_view brokerNamedIn(std::string_view handle);
-/// That group. If the handle names none, the first, which will say what is wrong with it.
+/// The broker group that `handle` names. If it names none, the first group, which will say what is
+/// wrong with it.
 Result<std::string> findBroker(Router& router, std::string_view handle, Deadline deadline);
 
-/// Calls that group's master.
+/// Calls the master of the broker group that findBroker() returns for `handle`.
 template <typename Response>
 Result<Response> callBroker(Router& router, const char* method,
                             const google::protobuf::MessageLite& request, CallKind kind,

@@ -19,7 +19,8 @@ using namespace std::chrono_literals;
 constexpr auto kSuspicion = 1s;
 /// A master has failed when it is silent for a third of `sendTimeout`, or for this long.
 constexpr std::chrono::milliseconds kLongestSilence = 10s;
-/// One broken stream may mend. After this many failures, no answer is expected from the master.
+/// One broken stream may be transient. After this many failures, no answer is expected from the
+/// master.
 constexpr int kFailuresOfLostMaster = 2;
 /// An attempt with less time than this is unlikely to be answered.
 constexpr auto kShortestTry = 100ms;
@@ -45,7 +46,7 @@ bool isBrokersTrouble(ErrorCode code) {
          code == ErrorCode::kIoError;
 }
 
-/// `request`, and the start of a `batch` field whose bytes follow without being copied.
+/// Encodes `request`, and the start of a `batch` field whose bytes follow without being copied.
 std::string encodeHead(const v1::SendRequest& request, std::size_t batchBytes) {
   using google::protobuf::io::CodedOutputStream;
   constexpr std::uint32_t kLengthDelimited = 2;
@@ -166,8 +167,8 @@ void BrokerConnection::dropStream() {
   answered_ = false;
 }
 
-// A numbered batch outlives its sends while any other still has one, because leaving the epoch
-// would make those unsafe to repeat.
+// Numbered batches are kept while any of them has an unfinished send, because a new epoch would
+// make that send unsafe to repeat.
 void BrokerConnection::abandonFinished() {
   const Batches& numbered = window.numbered();
   if (numbered.empty() || !std::ranges::all_of(numbered, &Batch::allFinished)) return;
@@ -206,7 +207,7 @@ void BrokerConnection::onRefusal(Batch& refused, const v1::SendResponse& respons
   const bool staleRoute = contradictsRoute(cause.code());
   const bool oneToBlame =
       response.has_refused_index() && response.refused_index() < refused.sends.size();
-  // These refusals would have met any earlier copy too, and so all that were numbered after it.
+  // The broker would have refused an earlier copy likewise, and so all batches numbered after it.
   const bool noCopyStored = staleRoute || oneToBlame;
   std::unordered_map<std::uint64_t, Error> failures;  // By serial.
   const auto markFailed = [&](const Batch& batch, const PendingSend& send, const Error& error) {

@@ -27,14 +27,15 @@ class BrokerConnection {
   void follow(const Route& route);
   /// Probes, opens the stream or writes a batch, whichever is next. A write drops `lock`.
   void pump(Runtime::Lock& lock);
-  /// Replaces pump() while nothing may be written.
+  /// Called in place of pump() while nothing may be written.
   void stopWaiting() { waitingSince_.reset(); }
   /// Asks the master whether it is there, unless that is under way.
   void probe();
   void dropStream();
   /// Leaves the window's epoch if all numbered batches have lost their sends.
   void abandonFinished();
-  /// Judges a master that owes an answer. `forgive` counts its silence from `now`.
+  /// Suspects or isolates a master whose answer is overdue. `forgive` restarts its silence at
+  /// `now`.
   void checkSilence(Deadline now, bool forgive);
   /// Why a queued or `sent` batch of `share` has not been confirmed within `sendTimeout`.
   [[nodiscard]] Error explainTimeout(const Series& share, bool sent) const;
@@ -55,7 +56,7 @@ class BrokerConnection {
   void onResponse(v1::SendResponse& response);
   void onRefusal(Batch& refused, const v1::SendResponse& response);
   void onThrottled(Batch& refused, const Error& cause);
-  /// The stream has ended, and what that left unanswered had no effect.
+  /// Handles a stream that ended without any effect from its unanswered requests.
   void onTurnedAway(const Error& cause);
   void onFailure();
 
@@ -77,8 +78,8 @@ class BrokerConnection {
   bool answered_ = false;
   std::uint64_t probe_ = 0;  ///< Names the probe that is planned or under way, if any.
   std::uint64_t probes_ = 0;
-  int failures_ = 0;              ///< Since the master last stored a batch.
-  std::optional<Error> refusal_;  ///< The last of those failures, if it was a passing refusal.
+  int failures_ = 0;              ///< Failures since the master last stored a batch.
+  std::optional<Error> refusal_;  ///< The last failure, if it was a transient refusal.
   Deadline pausedUntil_;          ///< No probe goes earlier.
   /// Since when the master has owed an answer. Each answer starts it anew, so the time that batches
   /// spend behind one another is not the broker's.

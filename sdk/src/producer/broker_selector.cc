@@ -123,7 +123,7 @@ void BrokerSelector::review(Deadline due) {
     reviewSoon();
     connection.checkSilence(now, /*forgive=*/now - due > kOwnStall);
   }
-  // Only now, so that nothing moves from one silent group to another.
+  // Evacuate only after all are checked, so that nothing moves from one silent group to another.
   for (auto& [broker, connection] : connections) {
     if (connection.masterless() || connection.isolation.failed()) evacuate(connection);
   }

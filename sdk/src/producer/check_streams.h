@@ -25,7 +25,7 @@ class CheckStreams : public std::enable_shared_from_this<CheckStreams> {
   CheckStreams(std::shared_ptr<Router> router, std::string group, std::string producer,
                OnCheck onCheck);
 
-  // Any thread but the loop's may call these.
+  // Any thread but the event loop may call start() and stop().
   void start();
   /// Waits briefly until the brokers know, so that they ask the group's other producers.
   void stop();
@@ -46,7 +46,7 @@ class CheckStreams : public std::enable_shared_from_this<CheckStreams> {
   void ping();
   void drop(const std::string& broker);
   void reconnectLater(const std::string& broker, const Status& cause);
-  /// Once for each loss. `broker` is empty if no route is known.
+  /// Logs once for each lost connection. `broker` is empty if no route is known.
   void warn(const std::string& broker, const Error& cause);
 
   const std::shared_ptr<Router> router_;

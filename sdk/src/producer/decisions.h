@@ -12,8 +12,8 @@
 
 namespace gantry::sdk {
 
-/// Reports local transactions' outcomes. Those that come while a call to their broker is under way
-/// travel together in the next. Create it with make_shared.
+/// Reports local transactions' outcomes. Decisions that arrive while a call to their broker is
+/// under way travel together in the next. Create it with make_shared.
 class Decisions : public std::enable_shared_from_this<Decisions> {
  public:
   explicit Decisions(std::shared_ptr<Router> router) : router_(std::move(router)) {}

@@ -18,13 +18,13 @@ class Isolation {
       if (latency >= step.latency) until_ = std::max(until_, now + step.isolation);
     }
   }
-  /// Isolates it until readmit().
+  /// Isolates the broker until readmit().
   void fail(Deadline now) {
     failed_ = true;
     probeAt_ = now + kProbeInterval;
   }
-  /// It has answered a probe or stored a send. That does not show it to be quick, so an isolation
-  /// for slowness runs on.
+  /// Call when the broker has answered a probe or stored a send. That does not show it to be fast,
+  /// so an isolation for slowness runs on.
   void readmit() { failed_ = false; }
 
   [[nodiscard]] bool failed() const { return failed_; }

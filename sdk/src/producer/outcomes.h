@@ -16,22 +16,23 @@
 namespace gantry::sdk {
 
 /// What became of some sends: all failed with `error`, or all were `spooled`, or `response` holds
-/// their receipts from `broker`. Sends that are marked finished only hold a place among those.
+/// their receipts from `broker`. Sends that are marked finished only hold a place among the
+/// receipts.
 struct Outcome {
   std::vector<PendingSend> sends;
   std::optional<Error> error;
-  std::shared_ptr<Breach> breach;  ///< That of its one failed send, if that has an order.
+  std::shared_ptr<Breach> breach;  ///< Set if the one failed send is ordered.
   v1::SendResponse response;
   std::string broker;
   bool spooled = false;
-  bool hooked = false;  ///< Some of the sends are.
+  bool hooked = false;  ///< Some of the sends have hooks.
 };
 
 /// Completes the sends that have a blocked caller or a future, and the hooks that are the SDK's
-/// own. It leaves out the future of an outcome with a breach.
+/// own. The future of an outcome with a breach is left to failOrderedFuture().
 void wakeWaiters(Outcome& outcome);
-/// Completes that future. The sender's mutex must be held, so that a resend cannot come between the
-/// reading of the future and the end of its promise.
+/// Completes the future of an outcome with a breach. The sender's mutex must be held, so that a
+/// resend cannot come between the reading of the future and the end of its promise.
 void failOrderedFuture(Outcome& outcome);
 
 /// Runs one producer's callbacks and hooks on the pool, one at a time and in order.
@@ -44,7 +45,8 @@ class CallbackQueue : public std::enable_shared_from_this<CallbackQueue> {
   [[nodiscard]] bool hasRoom() const { return pushed_ - done_ < maxSends_; }
   /// Holds a sender back while slow callbacks have let too many outcomes pile up. False on timeout.
   bool waitForRoom(Deadline deadline);
-  /// Waits for all that were pushed so far, unless called from one of them. False on timeout.
+  /// Waits for all callbacks that were pushed so far, unless called from one of them. False on
+  /// timeout.
   bool drain(Deadline deadline);
   /// Drops the callbacks that have not started, and waits for a running one.
   void close(Deadline deadline);

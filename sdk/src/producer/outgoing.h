@@ -16,7 +16,6 @@ class Outgoing {
   Outgoing() = default;
   Outgoing(const Outgoing&) = delete;
   Outgoing& operator=(const Outgoing&) = delete;
-  ~Outgoing() = default;
 
   /// Gives the message its id, and runs the hooks' "before".
   void begin(const Message& message, MessageId messageId, SendMode mode,
@@ -43,7 +42,7 @@ class Outgoing {
   std::string compressed_;
 };
 
-/// Words a failed send's error: the topic, `cause`, and what became of the message.
+/// Builds a failed send's error: the topic, `cause`, and what became of the message.
 Error sendError(std::string_view topic, const Error& cause);
 inline Error shutDown() { return {ErrorCode::kCancelled, "the producer was shut down."}; }
 

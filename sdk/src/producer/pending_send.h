@@ -47,15 +47,15 @@ struct MessageId {
 struct CustomSelection {
   QueueSelector::Function function;
   Message message;
-  /// How many queues it last chose from, or 0, and what came of that.
+  /// How many queues the selector last chose from, or 0 if it has not run, and its result.
   std::uint32_t queuesSeen = 0;
   Result<std::uint32_t> choice = 0U;
-  bool abandoned = false;  ///< Its send is over, so what it refers to may be gone.
+  bool abandoned = false;  ///< The send is over, so what `function` refers to may be gone.
 };
 
 /// What a send's selector asks for.
 struct Selection {
-  /// Spools hold these numbers.
+  /// The values are stored in spool files.
   enum class Kind : std::uint8_t { kNone, kHash, kIndex, kCustom };
 
   explicit operator bool() const { return kind != Kind::kNone; }
@@ -79,11 +79,11 @@ struct PendingSend {
            (hooked && hooked->holdsApplicationCode());
   }
 
-  /// Its custom selector has seen no route yet.
+  /// Whether the send's custom selector has yet to run, for lack of a route.
   [[nodiscard]] bool awaitsSelector() const {
     return selection.custom && selection.custom->queuesSeen == 0;
   }
-  /// Whether any broker group may store it.
+  /// Whether any broker group may store the send.
   [[nodiscard]] bool movable() const { return !selection && !affinity.keyed(); }
   /// Returns the send, and leaves a finished one in its place.
   PendingSend take() {
@@ -96,11 +96,11 @@ struct PendingSend {
   Affinity affinity;
   std::uint32_t encodedBytes = 0;
   std::uint32_t bodyBytes = 0;     ///< Before compression.
-  std::uint32_t chargedBytes = 0;  ///< Its share of `maxBufferedBytes`.
-  /// It has had its outcome, and only keeps its place in a batch that may still be stored.
+  std::uint32_t chargedBytes = 0;  ///< Counted against `maxBufferedBytes`.
+  /// The send has had its outcome, and only keeps its place in a batch that may still be stored.
   bool finished = false;
-  bool inDoubt = false;  ///< It has left a broker group that may have stored it.
-  bool written = false;  ///< It has been on its way to a broker.
+  bool inDoubt = false;  ///< Moved away from a broker group that may have stored it.
+  bool written = false;  ///< Written to a broker's stream at least once.
   Tries tries;
   Selection selection;
   SendCompletion completion;

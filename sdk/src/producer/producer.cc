@@ -10,6 +10,7 @@
 #include "sdk/src/producer/sender.h"
 #include "sdk/src/producer/spool/spool.h"
 #include "sdk/src/producer/transactions.h"
+#include "sdk/src/trace/reporter.h"
 #include "wire/rules.h"
 
 namespace gantry {
@@ -90,7 +91,7 @@ class Producer {
       transactions->start(name);
     }
     started_ = true;
-    if (spool) sender->startSpool();  // Its callback may use the producer at once.
+    if (spool) sender->startSpool();  // Last: `onRejected` may use the producer at once.
     return {};
   }
 
@@ -103,7 +104,7 @@ class Producer {
     sender->shutdown();
     if (halfSender_) halfSender_->shutdown();
     if (transactions) transactions->shutdown();
-    if (hooks->tracer) hooks->tracer->close();
+    if (hooks->tracer) hooks->tracer->reporter().close();
     router->caller().cancelAll();
     if (spool) spool->close(runtime.deadlineAfter(options.drainTimeout));
   }
@@ -216,7 +217,7 @@ Status checkBatch(const std::vector<Message>& messages) {
 void retire(ProducerPtr producer) {
   if (!producer) return;
   if (!sdk::isForkedChild()) return producer->shutdown();
-  // Its locks and connections are the parent's, so it is never destroyed.
+  // A forked child never destroys the producer, whose locks and connections are the parent's.
   static auto* const inherited = new std::vector<ProducerPtr>;
   inherited->push_back(std::move(producer));
 }

@@ -6,19 +6,15 @@
 #include "sdk/src/runtime/logging.h"
 
 namespace gantry::sdk {
-namespace {
-
-using Kind = Selection::Kind;
-
-}  // namespace
 
 Selection makeSelection(const QueueSelector& selector, const Message& message) {
-  if (const auto hash = MessageAccess::hash(selector)) return {.kind = Kind::kHash, .value = *hash};
+  if (const auto hash = MessageAccess::hash(selector))
+    return {.kind = Selection::Kind::kHash, .value = *hash};
   if (const auto index = MessageAccess::index(selector)) {
-    return {.kind = Kind::kIndex, .value = *index};
+    return {.kind = Selection::Kind::kIndex, .value = *index};
   }
   if (const auto& function = MessageAccess::function(selector)) {
-    return {.kind = Kind::kCustom,
+    return {.kind = Selection::Kind::kCustom,
             .custom = std::make_shared<CustomSelection>(CustomSelection{function, message})};
   }
   return {};
@@ -44,7 +40,7 @@ Result<std::uint32_t> runSelector(const CustomSelection& custom,
 Result<std::uint32_t> resolve(Selection& selection, const TopicLayout& layout) {
   if (selection.custom && !selection.custom->choice) return selection.custom->choice.error();
   const Result<TopicLayout::Slot> slot =
-      selection.kind == Kind::kHash
+      selection.kind == Selection::Kind::kHash
           ? layout.slotOfHash(selection.value)
           : layout.slotAt(selection.custom ? *selection.custom->choice : selection.value);
   if (!slot) return slot.error();

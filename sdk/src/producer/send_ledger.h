@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <list>
 #include <mutex>
-#include <optional>
 #include <span>
+#include <utility>
 
 #include "sdk/src/producer/outcomes.h"
 #include "sdk/src/producer/pending_send.h"
@@ -22,7 +22,7 @@ class SendLedger {
 
   /// Any send may enter while the limit is not reached, so a large one cannot be starved.
   [[nodiscard]] bool hasRoom() const { return bytes_ < maxBytes_; }
-  /// Half as much again, for sends that must not wait behind those that have filled it.
+  /// Allows 50% over the limit, for sends that must not wait behind those that filled the buffer.
   [[nodiscard]] bool hasSpareRoom() const {
     return hasRoom() || bytes_ - maxBytes_ < maxBytes_ / 2;
   }
@@ -40,7 +40,7 @@ class SendLedger {
     ++unfinished_;
   }
 
-  /// Comes before anyone hears of the outcome, so that counters are never behind a caller. Sets
+  /// Call before anyone hears of the outcome, so that counters are never behind a caller. Sets
   /// `outcome.hooked` on the way.
   void count(Outcome& outcome) {
     std::uint64_t messages = 0;
@@ -81,10 +81,10 @@ class SendLedger {
       --unfinished_;
       for (Waiter& waiter : waiters_) waiter.remaining -= send.serial < waiter.end ? 1 : 0;
       const bool awaited = std::holds_alternative<BlockedSender*>(send.completion);
-      if (outcome.error && !awaited && !failure_) failure_ = outcome.error;
+      if (outcome.error && !awaited && failure_.ok()) failure_ = *outcome.error;
     }
   }
-  /// Follows leave(), and needs no lock.
+  /// Call after leave(). Needs no lock.
   void notify() { changed_.notify_all(); }
 
   /// Waits for the sends that have entered so far. False on timeout.
@@ -97,10 +97,7 @@ class SendLedger {
   }
 
   /// The first failure since the last call, among the sends that no caller was waiting for.
-  Status takeFailure() {
-    const std::optional<Error> failure = std::exchange(failure_, std::nullopt);
-    return failure ? Status(*failure) : Status();
-  }
+  Status takeFailure() { return std::exchange(failure_, {}); }
 
   void close() {
     closed_ = true;
@@ -121,7 +118,7 @@ class SendLedger {
   std::size_t unfinished_ = 0;
   std::uint64_t nextSerial_ = 0;
   std::list<Waiter> waiters_;
-  std::optional<Error> failure_;
+  Status failure_;
   ProducerCounters counters_;
   bool closed_ = false;
 };

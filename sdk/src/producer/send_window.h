@@ -33,12 +33,12 @@ class SendWindow {
   void startEpoch();
   /// The numbered batches will be written again, under the same numbers.
   void loseStream();
-  /// Follows that. Each of them waits for the answer to the one before.
+  /// Call after loseStream(). Each numbered batch then waits for the answer to the one before.
   void resendSingly() { cautious_ = numbered_.size(); }
 
   /// The batches of other series pass those of a paused one, which must have none numbered.
   static void pause(BatchSeries& series) { series.allowance = 0; }
-  /// It begins again with one send.
+  /// Resumes a paused series, with an allowance of one send.
   void resume(BatchSeries& series);
 
   /// Forgets all batches, and numbers later ones under a new id. Whoever took over the numbered
@@ -51,14 +51,14 @@ class SendWindow {
   /// Oldest first.
   [[nodiscard]] const Batches& numbered() const { return numbered_; }
   [[nodiscard]] std::size_t numberedBytes() const { return numberedBytes_; }
-  /// Of the numbered batch at `index`.
+  /// The sequence of the numbered batch at `index`.
   [[nodiscard]] v1::Sequence sequenceOf(std::size_t index) const;
   Batch& enqueue(std::unique_ptr<Batch> batch) { return *queued_.emplace_back(std::move(batch)); }
   Batches& queued() {
     passed_ = 0;
     return queued_;
   }
-  /// Whether all that it has, if anything, is paused.
+  /// Whether the window is empty or holds only paused batches.
   bool idle() { return numbered_.empty() && nextInLine() == queued_.end(); }
   [[nodiscard]] bool empty() const { return numbered_.empty() && queued_.empty(); }
 
@@ -78,8 +78,8 @@ class SendWindow {
   std::size_t written_ = 0;   ///< How many of `numbered_` this stream has carried.
   std::size_t obsolete_ = 0;  ///< Responses still to come for earlier epochs.
   /// After a refusal or a lost stream one batch goes at a time, so that a run of refusals stays
-  /// cheap, and new batches stay known not to be stored. It counts the answers
-  /// that this lasts.
+  /// cheap, and new batches stay known not to be stored. The value is the number of answers for
+  /// which this mode lasts.
   std::size_t cautious_ = 0;
 };
 

@@ -15,25 +15,27 @@ namespace gantry::sdk {
 /// idle. All else happens on the event loop.
 class Sender final : public SenderContext {
  public:
-  /// With a `spool`, it must be given no transactional sends.
+  /// A sender with a `spool` must be given no transactional sends.
   static std::shared_ptr<Sender> create(ProducerOptions options, std::shared_ptr<Router> router,
                                         std::string name, std::shared_ptr<Spool> spool = nullptr);
   void startSpool() { handoff_.start(); }
 
   MessageId newId() { return {idPrefix_, nextId_.fetch_add(1, std::memory_order_relaxed)}; }
-  /// On success it takes each message's completion, and will complete it. Errors are bare causes.
+  /// On success, takes each message's completion and will complete it. Pass an error through
+  /// sendError() before the application sees it.
   Status submit(const Submission& submission);
   Status flush();
   /// Waits until no earlier send is in memory, and the spool is empty.
   Status awaitSpool(Deadline deadline);
   /// Waits until another sender's message would overtake none of this one's, and fails if it would
-  /// pass an untold failure.
+  /// pass a failure that the application has not heard of.
   Status awaitTurn(const Message& message, const QueueSelector& selector, const Outgoing& outgoing,
                    Deadline deadline);
   void shutdown();
-  /// For messages that failed before or in submit().
+  /// Counts messages that failed before or in submit().
   void countRefused(std::size_t messages) { refused_ += messages; }
-  /// Completes the promise of such a message. Its order stays broken until the future is read.
+  /// Completes the promise of a refused message. Its ordering key refuses sends until the future is
+  /// read.
   void failFuture(const Message& message, const QueueSelector& selector, SendPromise& promise,
                   const Error& error);
   void addTo(ProducerCounters& counters);
@@ -67,7 +69,8 @@ class Sender final : public SenderContext {
   TopicResolver topics_{*this, batches_, brokers_, [this] { handoff_.reconcileSoon(); }};
   SpoolHandoff handoff_;
   Timer expiry_;
-  /// Callers leave the writing to endEvent() meanwhile, so that those it wakes share one batch.
+  /// Set while endEvent() reports outcomes. Callers then leave the writing to it, so that the
+  /// callers that it wakes share one batch.
   bool reporting_ = false;
 };
 

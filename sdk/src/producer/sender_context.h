@@ -28,7 +28,8 @@ class SenderContext : public std::enable_shared_from_this<SenderContext> {
       self->endEvent(lock);
     };
   }
-  /// The same for a task that does not keep the sender alive, and does nothing once it is gone.
+  /// Like event(), for a task that does not keep the sender alive, and does nothing once it is
+  /// gone.
   template <typename Handle>
   auto weakEvent(Handle handle) {
     return [weak = weak_from_this(), handle = std::move(handle)](auto&&... arguments) {

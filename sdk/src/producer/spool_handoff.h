@@ -18,7 +18,7 @@ class SpoolHandoff {
 
   void start();
   /// As BatchAccumulator::failWhere(), but with a spool a send that would fail takes all unfinished
-  /// ones of its broker group there. A throttled one fails: in the spool it would hold up other
+  /// ones of its broker group there. A throttled send fails: in the spool it would hold up other
   /// topics.
   void spoolOrFail(BatchAccumulator::FailPredicate fails);
   /// Has the event loop release what the spool no longer blocks, and spool what cannot be sent.
@@ -38,10 +38,10 @@ class SpoolHandoff {
     std::vector<PendingSend> sends;
   };
 
-  /// Whose unfinished sends go to the spool.
+  /// The connections and topics whose unfinished sends go to the spool.
   struct Spill {
     std::set<BrokerConnection*> connections;
-    std::set<TopicState*> topics;  ///< Their held sends.
+    std::set<TopicState*> topics;  ///< Only their held sends go.
   };
 
   void reconcile();

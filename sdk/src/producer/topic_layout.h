@@ -49,7 +49,7 @@ class TopicLayout {
     return group;
   }
 
-  /// `batchBytes` is for messages that stay together.
+  /// Checks the group's size limits. `batchBytes` is the size of an atomic batch, or else 0.
   [[nodiscard]] Status checkLimits(std::uint32_t group, std::size_t bodyBytes,
                                    std::size_t batchBytes) const;
 

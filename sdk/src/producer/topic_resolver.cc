@@ -90,7 +90,7 @@ void TopicResolver::onLookedUp(TopicState& topic, const Status& status) {
   }
 
   const Error& error = adopted.error();
-  if (error.code() == ErrorCode::kUnavailable || error.code() == ErrorCode::kDeadlineExceeded) {
+  if (isUnanswered(error)) {
     // The sends have deadlines of their own.
     if (!topic.held.empty()) return lookUp(topic);
   } else {

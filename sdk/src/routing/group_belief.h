@@ -9,7 +9,7 @@
 namespace gantry::sdk {
 
 /// What a client believes about the replicas of one broker group, from servers that may be stale,
-/// fresh or cut off. Time arrives as an argument.
+/// fresh or cut off. The caller supplies the time.
 ///
 /// A higher epoch is believed at once. Anything else that would take knowledge away, such as "no
 /// master" or a slave left out, is believed only once the replica in question fails to answer. An
@@ -17,7 +17,7 @@ namespace gantry::sdk {
 class GroupBelief {
  public:
   enum class Occasion {
-    kSurvey,  ///< It answers a question that unsettled() gave rise to.
+    kSurvey,  ///< The report answers a probe that unsettled() prompted.
     kNews,
   };
 
@@ -29,12 +29,12 @@ class GroupBelief {
   void miss(const ChannelPtr& replica);
   void suspect() { suspected_ = true; }
 
-  /// Whether to go on asking.
+  /// Whether the master or a slave is in doubt, so that probing must go on.
   [[nodiscard]] bool unsettled() const;
-  /// Whom to ask: all that have been seen, including those that are down.
+  /// The replicas to probe: all that have been seen, including those that are down.
   [[nodiscard]] std::vector<ChannelPtr> replicas() const;
   [[nodiscard]] ChannelPtr master() const { return doubted_ && failing_ ? nullptr : master_; }
-  /// As in Router.
+  /// See Router::replicasToTry().
   [[nodiscard]] std::vector<ChannelPtr> replicasToTry(bool silentToo) const;
   /// No replica is listed, and none answers.
   [[nodiscard]] bool gone() const;
@@ -44,8 +44,8 @@ class GroupBelief {
  private:
   struct Replica {
     ChannelPtr channel;
-    bool listed = false;  ///< As a slave, by the last report.
-    bool silent = false;  ///< When last asked.
+    bool listed = false;  ///< The last report lists it as a slave.
+    bool silent = false;  ///< Did not answer when last asked.
     bool down = false;    ///< Left out of the routes.
     bool toCheck = false;
   };
@@ -60,11 +60,12 @@ class GroupBelief {
   bool elects_ = false;
   std::vector<Replica> replicas_;
 
-  // All of these end when the master answers for itself.
+  // The doubts below end when the master answers for itself.
   bool suspected_ = false;
   bool doubted_ = false;  ///< A server has said that there is no master.
   bool failing_ = false;
-  /// Since then servers have named another master, of no higher epoch, and none has named this one.
+  /// Since this time servers have named another master, of no higher epoch, and none has named this
+  /// one.
   std::optional<Deadline> contestedSince_;
 };
 

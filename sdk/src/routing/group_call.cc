@@ -111,10 +111,10 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
   }
 
   void leaveIfReplaced() {
-    const std::optional<Route> route = router_.group(setup_.broker);
-    if (route && route->channel && route->channel != master_ && route->channel != target()) {
-      Caller::abandon(try_, target()->address + " had not answered when " +
-                                route->channel->address + " became master");
+    const ChannelPtr current = router_.masterOf(setup_.broker);
+    if (current && current != master_ && current != target()) {
+      Caller::abandon(try_, target()->address + " had not answered when " + current->address +
+                                " became master");
     }
   }
 
@@ -176,11 +176,11 @@ class GroupCall : public std::enable_shared_from_this<GroupCall> {
   Runtime& runtime_ = router_.runtime();
   Caller& caller_;
   const CallOptions& options_;
-  ChannelPtr master_;  ///< When the round began.
+  ChannelPtr master_;  ///< The master when the round began.
   std::vector<ChannelPtr> round_;
   std::size_t turn_ = 0;
   std::weak_ptr<UnaryCall> try_;
-  Router::Watch watch_;  ///< This and the timer last as long as a try.
+  Router::Watch watch_;  ///< `watch_` and `timer_` last as long as a try.
   Timer timer_;
   std::optional<Error> refused_;
   bool unknown_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -28,5 +29,11 @@ struct Route {
 
 /// In the order of the topic's placement, or by name without a topic. Never empty.
 using Routes = std::shared_ptr<const std::vector<Route>>;
+
+/// The route to `broker` in a vector of routes, or null.
+auto* findRoute(auto& routes, const std::string& broker) {
+  const auto found = std::ranges::find(routes, broker, &Route::broker);
+  return found == routes.end() ? nullptr : &*found;
+}
 
 }  // namespace gantry::sdk

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// What one of several servers gets, so that a silent one cannot use up the whole deadline.
+/// The timeout for each of several servers, so that a silent one cannot use up the whole deadline.
 constexpr auto kTurn = 1s;
 constexpr auto kPauseBetweenRounds = 50ms;
 
@@ -20,7 +20,8 @@ struct Asking {
   RouteLookup lookup;
   absl::AnyInvocable<void(Result<RouteTable::Answer>)> done;
   std::size_t failures = 0;
-  /// Stands unless another server knows better: this one may have only just started, or be full.
+  /// A server's refusal, which stands unless another server answers: the first may have only just
+  /// started, or be full.
   std::optional<Error> refusal;
 };
 
@@ -29,7 +30,7 @@ void ask(std::unique_ptr<Asking> asking);
 void askNext(std::unique_ptr<Asking> asking, const Error& failure) {
   if (failure.code() == ErrorCode::kTopicNotFound ||
       failure.code() == ErrorCode::kResourceExhausted) {
-    // One that is full may know the topic.
+    // Prefer "overloaded" to "not found", since the overloaded server may know the topic.
     if (!asking->refusal || failure.retryable()) asking->refusal = failure;
   } else if (!isUnanswered(failure)) {
     return asking->done(failure);
@@ -81,10 +82,6 @@ void ask(std::unique_ptr<Asking> asking) {
 }
 
 }  // namespace
-
-bool isUnanswered(const Error& error) {
-  return error.code() == ErrorCode::kUnavailable || error.code() == ErrorCode::kDeadlineExceeded;
-}
 
 std::vector<Route> toRoutes(const google::protobuf::RepeatedPtrField<v1::Route>& routes,
                             const ChannelPtr& source) {

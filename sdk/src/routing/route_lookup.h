@@ -3,16 +3,19 @@
 #include <absl/functional/any_invocable.h>
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "gantry/v1/route.pb.h"
 #include "sdk/src/routing/route_table.h"
-#include "sdk/src/routing/router.h"
 
 namespace gantry::sdk {
 
-/// Whether the error says nothing of the question.
-bool isUnanswered(const Error& error);
+struct RouteQuery {
+  std::string topic;  ///< Empty asks for all broker groups.
+  bool create = false;
+  bool createWithPriorities = false;
+};
 
 std::vector<Route> toRoutes(const google::protobuf::RepeatedPtrField<v1::Route>& routes,
                             const ChannelPtr& source);
@@ -22,7 +25,7 @@ struct RouteLookup {
   RouteQuery query;
   std::vector<ChannelPtr> servers;
   Deadline deadline;
-  /// False: each is asked once, and for its share of the time.
+  /// If false, each server is asked once, with an equal share of the time.
   bool persistent = true;
 };
 

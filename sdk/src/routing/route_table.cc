@@ -4,22 +4,13 @@
 #include <utility>
 
 namespace gantry::sdk {
-namespace {
-
-template <typename Shares>
-auto* shareOf(Shares& shares, const std::string& broker) {
-  const auto found = std::ranges::find(shares, broker, &Route::broker);
-  return found == shares.end() ? nullptr : &*found;
-}
-
-}  // namespace
 
 void RouteTable::hear(const Answer& answer, Deadline now) {
   for (const Route& report : answer.routes) {
     groups_[report.broker].hear(report, answer.source, answer.occasion, now);
   }
   for (auto& [broker, belief] : groups_) {
-    if (shareOf(answer.routes, broker) != nullptr) continue;
+    if (findRoute(answer.routes, broker) != nullptr) continue;
     if (!answer.fromNameServer) {
       // The address may have passed to a broker of another group.
       if (belief.master() == answer.source) belief.hearOfNone();
@@ -39,7 +30,7 @@ void RouteTable::keepShares(const Answer& answer) {
   const bool partial = answer.topic.empty() || (!answer.fromNameServer && shares.size() > 1);
   if (partial) {
     for (Route& share : next) {
-      if (Route* known = shareOf(shares, share.broker)) {
+      if (Route* known = findRoute(shares, share.broker)) {
         share.added = known->added;
         if (share.maxBodyBytes > 0) *known = std::move(share);
       } else if (answer.topic.empty()) {
@@ -50,7 +41,7 @@ void RouteTable::keepShares(const Answer& answer) {
   }
   for (Route& share : next) {
     // A name server that has not heard from a group can only guess at its share.
-    const Route* known = shareOf(shares, share.broker);
+    const Route* known = findRoute(shares, share.broker);
     if (known != nullptr && !share.channel && share.slaves.empty()) share = *known;
   }
   shares = std::move(next);
@@ -98,7 +89,7 @@ std::vector<RouteTable::Change> RouteTable::publish() {
 void RouteTable::dropGoneGroups() {
   for (auto group = groups_.begin(); group != groups_.end() && groups_.size() > 1;) {
     const auto names = [&](const auto& topic) {
-      return !topic.first.empty() && shareOf(topic.second.shares, group->first) != nullptr;
+      return !topic.first.empty() && findRoute(topic.second.shares, group->first) != nullptr;
     };
     const bool dropped = group->second.gone() && std::ranges::none_of(topics_, names);
     group = dropped ? groups_.erase(group) : std::next(group);
@@ -132,7 +123,7 @@ std::optional<Route> RouteTable::group(const std::string& broker) const {
   if (found == groups_.end()) return std::nullopt;
   Route route{.broker = broker};
   if (const auto all = topics_.find({}); all != topics_.end()) {
-    if (const Route* listed = shareOf(all->second.shares, broker)) route = *listed;
+    if (const Route* listed = findRoute(all->second.shares, broker)) route = *listed;
   }
   found->second.describe(route);
   return route;

@@ -33,7 +33,7 @@ class RouteTable {
   /// Returns whether the group was settled until now.
   bool suspect(const std::string& broker);
   void erase(const std::string& topic);
-  /// Makes routes() reflect all of the above, and returns what that changed.
+  /// Makes routes() reflect all calls since the last publish(), and returns what that changed.
   std::vector<Change> publish();
 
   /// Null if unknown.
@@ -59,7 +59,7 @@ class RouteTable {
 
   std::map<std::string, GroupBelief> groups_;
   std::map<std::string, Topic> topics_;
-  std::set<std::string> touched_;  ///< Topics, since publish().
+  std::set<std::string> touched_;  ///< Topics that have changed since publish().
   std::vector<Route> publishedGroups_;
 };
 

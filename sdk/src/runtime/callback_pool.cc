@@ -45,13 +45,12 @@ class CallbackPool {
   void post(Task task) {
     std::unique_lock lock(mutex_);
     if (!idle_.empty()) {
-      // The one that was busy last, so that a surplus stays idle and leaves.
+      // Wake the worker that was busy last, so that surplus workers stay idle and exit.
       const std::shared_ptr<Worker> worker = std::move(idle_.back());
       idle_.pop_back();
       worker->handed = std::move(task);
       lock.unlock();
-      worker->wake.notify_one();
-      return;
+      return worker->wake.notify_one();
     }
     waiting_.push_back({std::move(task), Clock::now()});
     if (threads_.size() < cores_) addThread();
@@ -140,7 +139,7 @@ class CallbackPool {
   std::mutex mutex_;
   std::deque<Waiting> waiting_;
   std::vector<std::shared_ptr<Worker>> idle_;
-  /// Kernel ids, 0 while starting. The one that began a task last comes first.
+  /// Kernel ids, 0 while starting. The thread that began a task last comes first.
   std::list<pid_t> threads_;
   Deadline lastStart_;
   bool watching_ = false;

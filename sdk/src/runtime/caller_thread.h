@@ -12,7 +12,7 @@ class CallerThread {
     return CallerThread(life);
   }
 
-  /// Whether it is not the calling thread, and may still be working on what it was given.
+  /// Whether the thread is alive and is not the calling one, so it may still work on its messages.
   [[nodiscard]] bool busyElsewhere() const { return !life_.expired() && *this != current(); }
 
   bool operator==(const CallerThread& other) const {

@@ -16,7 +16,8 @@ class ChannelCredentials;
 
 namespace gantry::sdk {
 
-/// One way to connect. All clients whose `tls` and `credentials` agree share it, and its channels.
+/// Makes gRPC channels. All clients whose `tls` and `credentials` agree share one Dialer and its
+/// channels.
 class Dialer : public std::enable_shared_from_this<Dialer> {
  public:
   /// The options must have been checked.
@@ -25,7 +26,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
 
   ChannelPtr channelTo(const std::string& address);
   [[nodiscard]] const Credentials& credentials() const { return credentials_; }
-  /// In plain words, from gRPC's account of a failed attempt to connect. Empty unless TLS failed.
+  /// Explains gRPC's error text for a failed attempt to connect. Empty unless TLS failed.
   [[nodiscard]] std::string explainHandshake(const std::string& account) const;
   [[nodiscard]] bool usesTls() const { return tls_.enabled; }
 

@@ -49,7 +49,7 @@ class EventLoop {
   void wakeBy(Deadline time, std::unique_lock<std::mutex>& lock);
   void onWoken(bool ok);
   void runTasks();
-  /// One at a time, so that a timer's task can still cancel another that is due.
+  /// Runs timers one at a time, so that a timer's task can still cancel another that is due.
   void runDueTimers();
 
   grpc::CompletionQueue queue_;

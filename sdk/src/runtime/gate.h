@@ -30,8 +30,8 @@ class Gate {
 
   /// Refuses all later passes.
   void close();
-  /// Waits for the running callbacks, but for those that are themselves waiting here when called
-  /// from one. Returns false if some are still running at `deadline`.
+  /// Waits for the running callbacks, except, when called from a callback, those that are
+  /// themselves waiting here. Returns false if some are still running at `deadline`.
   bool waitUntilIdle(Runtime& runtime, Deadline deadline);
   /// Whether the caller is inside one of this gate's callbacks.
   [[nodiscard]] bool heldByThisThread() const { return passesOfThisThread() > 0; }
@@ -43,7 +43,7 @@ class Gate {
   std::condition_variable changed_;
   bool closed_ = false;
   int running_ = 0;
-  int waiting_ = 0;  ///< Those of `running_` that are inside waitUntilIdle().
+  int waiting_ = 0;  ///< How many of `running_` are inside waitUntilIdle().
 };
 
 }  // namespace gantry::sdk

@@ -150,8 +150,8 @@ class GrpcCall final : public UnaryCall, public std::enable_shared_from_this<Grp
   std::mutex mutex_;
   std::optional<Exchange> exchange_;
   std::optional<std::string> fetched_;
-  std::string challenge_;    ///< Of the last send.
-  std::uint64_t sends_ = 0;  ///< Without those that were turned away.
+  std::string challenge_;    ///< The challenge of the last send.
+  std::uint64_t sends_ = 0;  ///< Excludes sends that the server turned away.
   int staleChallenges_ = 0;
   bool diagnosed_ = false;
   std::optional<CallFailure> cancelled_;

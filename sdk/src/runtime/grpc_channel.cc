@@ -23,7 +23,8 @@ std::string refusalBy(const std::string& address, const grpc::Status& status) {
                      std::string(absl::StripSuffix(status.error_message(), ".")));
 }
 
-/// From gRPC's account of a failed attempt to connect. Empty if it names no known cause.
+/// Explains gRPC's error text for a failed attempt to connect. Empty if the text names no known
+/// cause.
 std::string explainDialling(const std::string& account) {
   const auto says = [&](const char* phrase) { return absl::StrContains(account, phrase); };
   if (says("Connection refused")) return "nothing listens there";
@@ -86,7 +87,7 @@ std::optional<std::string> Exchange::challenge() {
   if (status.error_code() == grpc::UNIMPLEMENTED) return "";
   v1::ChallengeResponse response;
   if (!parse(response)) return std::nullopt;
-  // The same rule fits it in a header, and gRPC aborts on one that does not.
+  // A challenge must obey the rule for access keys to fit in a header. gRPC aborts on a bad header.
   if (response.challenge().empty() || wire::isAccessKey(response.challenge())) {
     return response.challenge();
   }

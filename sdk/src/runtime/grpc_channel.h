@@ -40,17 +40,18 @@ class GrpcChannel final : public Channel {
   void sign(grpc::ClientContext& context, const char* method, const std::string& challenge,
             std::uint64_t count) const;
 
-  /// A place under the challenge that the unary calls share.
+  /// The challenge that a channel's unary calls share, and one call's count under it.
   struct Ticket {
     std::string challenge;  ///< Empty if the server checks nothing.
     std::uint64_t count = 0;
   };
-  /// Nothing if a challenge must be fetched first. `fetched` is used if the channel has none.
+  /// Returns nothing if a challenge must be fetched first. `fetched` is used if the channel has
+  /// none.
   std::optional<Ticket> takeTicket(std::optional<std::string> fetched);
-  /// Unless another call has already replaced it.
+  /// Drops the `stale` challenge, unless another call has already replaced it.
   void dropChallenge(const std::string& stale);
 
-  /// Keeps the cause that the status of a call without a connection gives, and logs one of TLS.
+  /// Records why a call found no connection, and logs the cause if it is a TLS failure.
   void noteFailure(const grpc::Status& status);
   void noteConnected() { setTrouble({}, /*ofTls=*/false); }
 
@@ -76,7 +77,8 @@ struct Exchange {
   void startChallenge(GrpcChannel& channel, void* tag);
   /// Whether the call succeeded. A response that does not parse changes `status`.
   bool parse(google::protobuf::MessageLite& response);
-  /// After startChallenge(). Empty if the server checks nothing, and nothing if the call failed.
+  /// The answer to startChallenge(). Empty if the server checks nothing, and nothing if the call
+  /// failed.
   std::optional<std::string> challenge();
 
   grpc::ClientContext context;
@@ -98,7 +100,7 @@ struct CallFailure {
   ErrorCode code;
   std::string cause;
 
-  /// Whether the server did not even begin with a call that ends so.
+  /// Whether the server refused the call before it began to process it.
   [[nodiscard]] bool turnedAway() const {
     return code == ErrorCode::kPermissionDenied || code == ErrorCode::kResourceExhausted ||
            code == ErrorCode::kUnsupported;

@@ -24,7 +24,8 @@ class GrpcStream final : public Stream {
     self_ = std::move(self);
     method_ = method;
     if (!channel_->hasCredentials()) return startCall();
-    // Its own, because a stream cannot be repeated unseen if the shared one has gone stale.
+    // A stream fetches its own challenge, because it cannot be retried unseen if the shared one has
+    // gone stale.
     asking_ = std::make_unique<Exchange>();
     asking_->context.set_wait_for_ready(true);
     asking_->startChallenge(*channel_, challenged_.tag());
@@ -139,7 +140,8 @@ class GrpcStream final : public Stream {
     if (status_.ok()) return {};
     const CallFailure failure = explain(status_, channel_->address);
     if (challenge_ && !answered_ && wantsNewChallenge(status_, context_, *challenge_)) {
-      return Error(ErrorCode::kUnavailable, failure.cause);  // The next stream gets a new one.
+      // The next stream gets a new challenge.
+      return Error(ErrorCode::kUnavailable, failure.cause);
     }
     const bool noEffect = !open_ || failure.code == ErrorCode::kPermissionDenied ||
                           (failure.turnedAway() && !answered_);
@@ -155,7 +157,7 @@ class GrpcStream final : public Stream {
 
   const std::shared_ptr<GrpcChannel> channel_;
   const char* method_ = nullptr;
-  std::unique_ptr<Exchange> asking_;  ///< For a challenge.
+  std::unique_ptr<Exchange> asking_;  ///< The call that fetches this stream's challenge.
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   std::atomic<bool> cancelled_ = false;
@@ -165,7 +167,7 @@ class GrpcStream final : public Stream {
   CompletionOf<GrpcStream, &GrpcStream::onWritten> written_{*this};
   CompletionOf<GrpcStream, &GrpcStream::onEnded> ended_{*this};
 
-  // The event loop's own.
+  // Only the event loop uses the fields below.
   std::shared_ptr<GrpcStream> self_;  ///< While gRPC holds one of the tags.
   const std::unique_ptr<MessageLite> response_;
   Handlers<MessageLite> handlers_;

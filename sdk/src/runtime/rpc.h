@@ -22,18 +22,23 @@
 /// never within the call that set them up. Every function may be called from any thread.
 namespace gantry::sdk {
 
-/// A whole sentence, with the remedy.
+/// The error text for a broker group without a master, with the remedy.
 std::string hasNoMaster(const std::string& broker);
 
 /// How long work in the background waits before it asks whether its rights are back.
 inline constexpr std::chrono::milliseconds kPauseAfterDenial{2000};
 inline bool isDenial(const Error& error) { return error.code() == ErrorCode::kPermissionDenied; }
 
+/// Whether no server served the call, so that another try or another server may succeed.
+inline bool isUnanswered(const Error& error) {
+  return error.code() == ErrorCode::kUnavailable || error.code() == ErrorCode::kDeadlineExceeded;
+}
+
 /// What may be done when a connection breaks during a call.
 enum class CallKind {
   kOnce,        ///< Fail, with the outcome unknown.
   kIdempotent,  ///< Repeat it until the deadline.
-  kReadOnly,    ///< The same, and no error has an unknown outcome.
+  kReadOnly,    ///< Repeat it likewise. No error has an unknown outcome.
 };
 
 struct CallOptions {
@@ -42,6 +47,17 @@ struct CallOptions {
   /// False: fail as soon as an attempt to connect has failed, instead of at the deadline.
   bool waitForConnection = true;
 };
+
+/// Calls `start(done)` to begin an asynchronous call, and returns the future that `done` completes.
+template <typename Response, typename Start>
+std::future<Result<Response>> futureOf(const Start& start) {
+  std::promise<Result<Response>> promise;
+  std::future<Result<Response>> future = promise.get_future();
+  start([promise = std::move(promise)](Result<Response> result) mutable {
+    promise.set_value(std::move(result));
+  });
+  return future;
+}
 
 /// A transport's side of one call of a Caller's, with its repetitions.
 class UnaryCall {
@@ -86,12 +102,9 @@ class Caller : public std::enable_shared_from_this<Caller> {
   template <typename Response>
   Result<Response> call(const ChannelPtr& channel, const char* method,
                         const google::protobuf::MessageLite& request, const CallOptions& options) {
-    std::promise<Result<Response>> promise;
-    std::future<Result<Response>> future = promise.get_future();
-    callAsync<Response>(channel, method, request, options,
-                        [promise = std::move(promise)](Result<Response> result) mutable {
-                          promise.set_value(std::move(result));
-                        });
+    auto future = futureOf<Response>([&](auto done) {
+      callAsync<Response>(channel, method, request, options, std::move(done));
+    });
     return runtime_.get(future);
   }
 
@@ -139,7 +152,7 @@ class Stream {
   /// Serializes and queues `request`, without blocking and without limit. After the stream has
   /// ended it is dropped.
   virtual void write(const google::protobuf::MessageLite& request) = 0;
-  /// The same for a request that is `head` followed by `tail`, already encoded. `tail` is not
+  /// Like write(), for a request that is `head` followed by `tail`, already encoded. `tail` is not
   /// copied, and must stay unchanged while the stream holds a reference to it.
   virtual void writeEncoded(std::string_view head, std::shared_ptr<const std::string> tail) = 0;
   /// Ends the stream at once. No handler starts afterwards, not even onClose; but unless this is
@@ -178,11 +191,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void noteAdvertised(const std::string& broker);
   /// Why a unary call last failed to connect, if that is known. Otherwise empty.
   [[nodiscard]] std::string trouble() const;
-  /// What to check when the server does not answer. Like the next, it ends without a full stop.
+  /// What to check when the server does not answer. Like cannotConnect(), it ends without a full
+  /// stop.
   [[nodiscard]] std::string remedy() const;
   /// "cannot connect to ADDRESS", the trouble and the remedy.
   [[nodiscard]] std::string cannotConnect() const;
-  /// Whole sentences, with the remedy.
+  /// The error text for a server that does not answer: whole sentences, with the remedy.
   [[nodiscard]] std::string doesNotAnswer() const;
 
   const std::string address;

@@ -32,8 +32,8 @@ class Runtime {
  public:
   using Lock = std::unique_lock<std::mutex>;
 
-  /// The real one, with gRPC. Its threads start on first use and never end, so that a client may
-  /// outlive main().
+  /// The real runtime, with gRPC. Its threads start on first use and never end, so that a client
+  /// may outlive main().
   static Runtime& system();
   static Runtime& of(const ClientOptions& options) {
     return options.runtime != nullptr ? *options.runtime : system();
@@ -47,7 +47,7 @@ class Runtime {
   }
   virtual std::uint64_t randomNumber() = 0;
   [[nodiscard]] virtual const std::string& hostName() const = 0;
-  /// Unique to each call, in any process.
+  /// A client name that is unique to each call, in any process.
   virtual std::string newClientName() = 0;
   /// Fails if `options.tls` or `options.credentials` cannot be used. Clients that agree in both
   /// share the channel.

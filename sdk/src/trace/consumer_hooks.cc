@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "sdk/src/message/message_access.h"
+#include "sdk/src/trace/reporter.h"
 
 namespace gantry::sdk {
 
@@ -41,7 +42,7 @@ ConsumerCounters ConsumerHooks::counters() const {
     counters.receivedBytes += tally.receivedBytes;
   }
   counters.hookFailures = chain_.failures();
-  if (tracer_) tracer_->addTo(counters);
+  if (tracer_) tracer_->reporter().addTo(counters);
   return counters;
 }
 
@@ -81,11 +82,11 @@ void ConsumerHooks::settle(const ReceivedMessage& message, ConsumeOutcome outcom
 }
 
 void ConsumerHooks::hurryTrace() {
-  if (tracer_) tracer_->hurry();
+  if (tracer_) tracer_->reporter().hurry();
 }
 
 void ConsumerHooks::closeTrace() {
-  if (tracer_) tracer_->close();
+  if (tracer_) tracer_->reporter().close();
 }
 
 }  // namespace gantry::sdk

@@ -32,14 +32,14 @@ class ConsumerHooks {
   void countSettled(std::size_t consumed, std::size_t failed);
   [[nodiscard]] ConsumerCounters counters() const;
 
-  /// If so, before() and after() have nothing to do.
+  /// Whether there are no hooks, so that before() and after() have nothing to do.
   [[nodiscard]] bool empty() const { return chain_.empty(); }
   HookState before(const ReceivedMessage& message);
   void after(const ReceivedMessage& message, HookState& state, ConsumeOutcome outcome,
              std::string_view failureReason = {});
 
-  /// For messages that are settled by hand. They are counted, and carry their HookState, so that
-  /// nothing is left of one that is never settled.
+  /// For messages that the application settles itself. They are counted, and carry their HookState,
+  /// so that nothing is left of one that is never settled.
   void lend(std::span<const ReceivedMessage> messages);
   void settle(const ReceivedMessage& message, ConsumeOutcome outcome,
               std::string_view failureReason = {});

@@ -37,11 +37,11 @@ class PolledMessages {
   explicit PolledMessages(std::shared_ptr<ConsumerHooks> hooks) : hooks_(std::move(hooks)) {}
 
   void add(std::span<const ReceivedMessage> messages);
-  /// All that was polled since the last call. Pass it to finish().
+  /// Takes all messages polled since the last call. Pass the result to finish().
   Run take();
-  /// The same, but for what another thread may be working on.
+  /// Like take(), but leaves the messages that another thread may be working on.
   Run takeOwn();
-  /// All that was polled from one queue.
+  /// Like take(), for the messages of one queue.
   Run take(const MessageQueue& queue);
   void finish(Run run, ConsumeOutcome outcome);
 

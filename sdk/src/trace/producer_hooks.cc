@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "sdk/src/message/message_access.h"
+#include "sdk/src/trace/reporter.h"
 #include "wire/rules.h"
 
 namespace gantry::sdk {
@@ -27,7 +28,7 @@ ProducerHooks::ProducerHooks(ProducerOptions& options, const std::shared_ptr<Rou
 
 void ProducerHooks::addTo(ClientCounters& counters) const {
   counters.hookFailures += send.failures() + endTransaction.failures();
-  if (tracer) tracer->addTo(counters);
+  if (tracer) tracer->reporter().addTo(counters);
 }
 
 HookedSend::HookedSend(std::shared_ptr<ProducerHooks> hooks, SendMode mode, const Message& message,
@@ -42,7 +43,7 @@ HookedSend::HookedSend(std::shared_ptr<ProducerHooks> hooks, SendMode mode, cons
     context.traceContext = traceContext_;
     hook.sendMessageBefore(context);
     if (context.traceContext == traceContext_) return;
-    // It would fail the send, so it counts as the hook's failure.
+    // An invalid trace context would fail the send, so it counts as the hook's failure.
     const Status valid = checkTraceContext(id_, context.traceContext);
     if (!valid) throw std::invalid_argument(valid.error().message());
     traceContext_ = context.traceContext;

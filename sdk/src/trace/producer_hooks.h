@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gantry/counters.h>
+
 #include <memory>
 #include <string>
 
@@ -25,18 +27,17 @@ struct ProducerHooks {
 /// One message on its way from the send hooks' "before" to their "after".
 class HookedSend {
  public:
-  /// Runs the hooks. `message` must outlive it, unless outlivesCall().
+  /// Runs the "before" hooks. `message` must outlive this object, unless outlivesCall().
   HookedSend(std::shared_ptr<ProducerHooks> hooks, SendMode mode, const Message& message,
              std::string_view id);
   HookedSend(const HookedSend&) = delete;
   HookedSend& operator=(const HookedSend&) = delete;
-  ~HookedSend() = default;
 
   [[nodiscard]] const std::string& traceContext() const { return traceContext_; }
   [[nodiscard]] bool outlivesCall() const {
     return mode_ == SendMode::kAsync || mode_ == SendMode::kOneway;
   }
-  /// If so, the event loop may neither finish nor destroy it.
+  /// If true, the event loop may neither finish nor destroy this object.
   [[nodiscard]] bool holdsApplicationCode() const { return hooks_->send.holdsApplicationCode(); }
 
   /// Ends the duration, so that a wait for the callback pool is no part of it.

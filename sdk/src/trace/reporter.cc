@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t kMaxReportEvents = 1024;
 constexpr std::size_t kMaxReportBytes = 1 << 20;
 /// Each group has its own allowance, so that one that is down costs only its own events.
-constexpr std::size_t kMaxLaneBytes = 8 << 20;
+constexpr std::size_t kMaxOutboxBytes = 8 << 20;
 /// How long a report waits to fill.
 constexpr auto kLinger = 100ms;
 constexpr auto kPauseAfterFailure = 1s;
@@ -34,14 +34,14 @@ void TraceReporter::add(std::string broker, v1::ClientEvent event) {
   }
   const std::size_t bytes = memoryOf(event);
   const std::lock_guard lock(mutex_);
-  Lane& lane = lanes_[broker];
-  if (closed_ || lane.bytes + bytes > kMaxLaneBytes || runtime_.now() < lane.refusedUntil) {
+  Outbox& outbox = outboxes_[broker];
+  if (closed_ || outbox.bytes + bytes > kMaxOutboxBytes || runtime_.now() < outbox.refusedUntil) {
     ++dropped_;
     return;
   }
-  lane.bytes += bytes;
-  lane.waiting.push_back(std::move(event));
-  if (lane.waiting.size() == 1 || lane.waiting.size() == kMaxReportEvents) plan(broker, lane);
+  outbox.bytes += bytes;
+  outbox.waiting.push_back(std::move(event));
+  if (outbox.waiting.size() == 1 || outbox.waiting.size() == kMaxReportEvents) plan(broker, outbox);
 }
 
 void TraceReporter::countDropped() {
@@ -52,21 +52,21 @@ void TraceReporter::countDropped() {
 void TraceReporter::hurry() {
   const std::lock_guard lock(mutex_);
   hurried_ = true;
-  for (auto& [broker, lane] : lanes_) plan(broker, lane);
+  for (auto& [broker, outbox] : outboxes_) plan(broker, outbox);
 }
 
 void TraceReporter::close() {
   hurry();
   std::unique_lock lock(mutex_);
   runtime_.waitUntil(answered_, lock, router_->requestDeadline(), [&] {
-    return std::ranges::all_of(lanes_, [](const auto& entry) {
+    return std::ranges::all_of(outboxes_, [](const auto& entry) {
       return entry.second.waiting.empty() && entry.second.underWay == 0;
     });
   });
   closed_ = true;
-  for (auto& [broker, lane] : lanes_) {
-    dropWaiting(lane);
-    dropped_ += std::exchange(lane.underWay, 0);
+  for (auto& [broker, outbox] : outboxes_) {
+    dropWaiting(outbox);
+    dropped_ += std::exchange(outbox.underWay, 0);
   }
   answered_.notify_all();
 }
@@ -77,50 +77,50 @@ void TraceReporter::addTo(ClientCounters& counters) const {
   counters.traceEventsDropped += dropped_;
 }
 
-void TraceReporter::plan(const std::string& broker, Lane& lane) {
-  if (lane.underWay > 0 || lane.waiting.empty()) return;
-  const bool full =
-      lane.suspects > 0 || lane.waiting.size() >= kMaxReportEvents || lane.bytes >= kMaxReportBytes;
+void TraceReporter::plan(const std::string& broker, Outbox& outbox) {
+  if (outbox.underWay > 0 || outbox.waiting.empty()) return;
+  const bool full = outbox.suspects > 0 || outbox.waiting.size() >= kMaxReportEvents ||
+                    outbox.bytes >= kMaxReportBytes;
   const Deadline due =
       hurried_ ? runtime_.now()
-               : std::max(lane.pausedUntil, runtime_.deadlineAfter(full ? 0ms : kLinger));
-  runtime_.cancel(lane.timer);
-  lane.timer = runtime_.runAt(due, [self = shared_from_this(), broker] { self->send(broker); });
+               : std::max(outbox.pausedUntil, runtime_.deadlineAfter(full ? 0ms : kLinger));
+  runtime_.cancel(outbox.timer);
+  outbox.timer = runtime_.runAt(due, [self = shared_from_this(), broker] { self->send(broker); });
 }
 
-void TraceReporter::dropWaiting(Lane& lane) {
-  dropped_ += lane.waiting.size();
-  lane.waiting.clear();
-  lane.bytes = 0;
-  lane.suspects = 0;
+void TraceReporter::dropWaiting(Outbox& outbox) {
+  dropped_ += outbox.waiting.size();
+  outbox.waiting.clear();
+  outbox.bytes = 0;
+  outbox.suspects = 0;
 }
 
-void TraceReporter::putBack(const std::string& broker, Lane& lane, v1::ReportRequest& request) {
+void TraceReporter::putBack(const std::string& broker, Outbox& outbox, v1::ReportRequest& request) {
   for (int i = request.events_size(); i-- > 0;) {
-    lane.bytes += memoryOf(request.events(i));
-    lane.waiting.push_front(std::move(*request.mutable_events(i)));
+    outbox.bytes += memoryOf(request.events(i));
+    outbox.waiting.push_front(std::move(*request.mutable_events(i)));
   }
-  plan(broker, lane);
+  plan(broker, outbox);
 }
 
 void TraceReporter::send(const std::string& broker) {
   v1::ReportRequest request;
   {
     const std::lock_guard lock(mutex_);
-    Lane& lane = lanes_.at(broker);
-    if (lane.underWay > 0 || lane.waiting.empty()) return;
+    Outbox& outbox = outboxes_.at(broker);
+    if (outbox.underWay > 0 || outbox.waiting.empty()) return;
     std::size_t bytes = 0;
-    for (; !lane.waiting.empty() && lane.underWay < kMaxReportEvents && bytes < kMaxReportBytes;
-         lane.waiting.pop_front(), ++lane.underWay) {
-      if (lane.suspects > 0 && lane.underWay > 0 &&
-          lane.waiting.front().topic() != request.events(0).topic()) {
+    for (; !outbox.waiting.empty() && outbox.underWay < kMaxReportEvents && bytes < kMaxReportBytes;
+         outbox.waiting.pop_front(), ++outbox.underWay) {
+      if (outbox.suspects > 0 && outbox.underWay > 0 &&
+          outbox.waiting.front().topic() != request.events(0).topic()) {
         break;
       }
-      bytes += memoryOf(lane.waiting.front());
-      *request.add_events() = std::move(lane.waiting.front());
+      bytes += memoryOf(outbox.waiting.front());
+      *request.add_events() = std::move(outbox.waiting.front());
     }
-    lane.bytes -= bytes;
-    lane.suspects -= std::min(lane.suspects, lane.underWay);
+    outbox.bytes -= bytes;
+    outbox.suspects -= std::min(outbox.suspects, outbox.underWay);
   }
   if (!broker.empty()) return call(broker, broker, std::move(request));
   router_->lookupAsync(
@@ -146,19 +146,19 @@ void TraceReporter::onAnswer(const std::string& broker, v1::ReportRequest& reque
                              const Status& status) {
   const std::lock_guard lock(mutex_);
   if (closed_) return;
-  Lane& lane = lanes_.at(broker);
-  const std::size_t count = std::exchange(lane.underWay, 0);
+  Outbox& outbox = outboxes_.at(broker);
+  const std::size_t count = std::exchange(outbox.underWay, 0);
   answered_.notify_all();
   if (status) {
     reported_ += count;
-    return plan(broker, lane);
+    return plan(broker, outbox);
   }
 
   const Error& error = status.error();
-  if (error.retryable()) lane.pausedUntil = runtime_.deadlineAfter(kPauseAfterFailure);
+  if (error.retryable()) outbox.pausedUntil = runtime_.deadlineAfter(kPauseAfterFailure);
   // A report that may have been stored is not repeated: a trace would show each attempt twice.
   if (error.retryable() && !error.outcomeUnknown() && !hurried_) {
-    return putBack(broker, lane, request);
+    return putBack(broker, outbox, request);
   }
   // One topic that the account may not use must not cost the others their events.
   if (error.code() == ErrorCode::kPermissionDenied) {
@@ -166,20 +166,20 @@ void TraceReporter::onAnswer(const std::string& broker, v1::ReportRequest& reque
     std::stable_sort(events.pointer_begin(), events.pointer_end(),
                      [](const auto* a, const auto* b) { return a->topic() < b->topic(); });
     if (events.begin()->topic() != events.rbegin()->topic()) {
-      lane.suspects = count;
-      return putBack(broker, lane, request);
+      outbox.suspects = count;
+      return putBack(broker, outbox, request);
     }
   }
   dropped_ += count;
   if (error.code() == ErrorCode::kUnsupported) {
-    lane.refusedUntil = runtime_.deadlineAfter(kPauseWhileUnsupported);
-    dropWaiting(lane);
+    outbox.refusedUntil = runtime_.deadlineAfter(kPauseWhileUnsupported);
+    dropWaiting(outbox);
   }
-  if (!std::exchange(lane.warned, true)) {
+  if (!std::exchange(outbox.warned, true)) {
     log(LogLevel::kWarning,
         fmt::format("trace events are being dropped, which harms no message: {}", error.message()));
   }
-  plan(broker, lane);
+  plan(broker, outbox);
 }
 
 }  // namespace gantry::sdk

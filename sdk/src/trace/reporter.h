@@ -24,7 +24,7 @@ class TraceReporter : public std::enable_shared_from_this<TraceReporter> {
 
   /// Never waits. An empty `broker` means any group of the event's topic.
   void add(std::string broker, v1::ClientEvent event);
-  /// For an event that no broker would take.
+  /// Counts an event that no broker would accept.
   void countDropped();
   /// From now on, events leave at once and get one try.
   void hurry();
@@ -34,11 +34,12 @@ class TraceReporter : public std::enable_shared_from_this<TraceReporter> {
 
  private:
   /// The events for one broker group. At most one report is under way, so they stay in order.
-  struct Lane {
+  struct Outbox {
     std::deque<v1::ClientEvent> waiting;
-    std::size_t bytes = 0;     ///< Of those that wait.
+    std::size_t bytes = 0;     ///< The memory that `waiting` takes.
     std::size_t underWay = 0;  ///< How many events the report has.
-    /// So many of the first that wait were in a report that was denied. They go topic by topic.
+    /// How many events at the front of `waiting` were in a denied report. They are resent topic by
+    /// topic.
     std::size_t suspects = 0;
     Timer timer;
     Deadline pausedUntil;
@@ -46,10 +47,10 @@ class TraceReporter : public std::enable_shared_from_this<TraceReporter> {
     bool warned = false;
   };
 
-  /// These three need `mutex_`.
-  void plan(const std::string& broker, Lane& lane);
-  void dropWaiting(Lane& lane);
-  void putBack(const std::string& broker, Lane& lane, v1::ReportRequest& request);
+  /// plan(), dropWaiting() and putBack() need `mutex_`.
+  void plan(const std::string& broker, Outbox& outbox);
+  void dropWaiting(Outbox& outbox);
+  void putBack(const std::string& broker, Outbox& outbox, v1::ReportRequest& request);
   void send(const std::string& broker);
   void call(const std::string& broker, const std::string& target, v1::ReportRequest request);
   void onAnswer(const std::string& broker, v1::ReportRequest& request, const Status& status);
@@ -58,7 +59,7 @@ class TraceReporter : public std::enable_shared_from_this<TraceReporter> {
   Runtime& runtime_ = router_->runtime();
   mutable std::mutex mutex_;
   std::condition_variable answered_;
-  std::map<std::string, Lane> lanes_;  ///< By broker group. The empty name stands for any.
+  std::map<std::string, Outbox> outboxes_;  ///< By broker group. The empty name stands for any.
   std::uint64_t reported_ = 0;
   std::uint64_t dropped_ = 0;
   bool hurried_ = false;

@@ -100,8 +100,4 @@ void Tracer::report(std::string_view broker, const HookContext& context, v1::Cli
   reporter_->add(std::string(broker), std::move(event));
 }
 
-void Tracer::hurry() { reporter_->hurry(); }
-void Tracer::close() { reporter_->close(); }
-void Tracer::addTo(ClientCounters& counters) const { reporter_->addTo(counters); }
-
 }  // namespace gantry::sdk

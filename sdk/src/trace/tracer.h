@@ -1,6 +1,5 @@
 #pragma once
 
-#include <gantry/counters.h>
 #include <gantry/hooks.h>
 
 #include <memory>
@@ -15,7 +14,7 @@ namespace gantry::sdk {
 class Router;
 class TraceReporter;
 
-/// The hook behind `enableMsgTrace`: it words what it sees as events, for a TraceReporter. It
+/// The hook behind `enableMsgTrace`: it turns what it sees into events, for a TraceReporter. It
 /// never waits, so the event loop may call it too.
 class Tracer final : public SendMessageHook, public ConsumeMessageHook, public EndTransactionHook {
  public:
@@ -25,10 +24,8 @@ class Tracer final : public SendMessageHook, public ConsumeMessageHook, public E
   void consumeMessageAfter(ConsumeMessageContext& context) override;
   void endTransactionAfter(EndTransactionContext& context) override;
 
-  /// As TraceReporter's. close() comes before the router's calls are cancelled.
-  void hurry();
-  void close();
-  void addTo(ClientCounters& counters) const;
+  /// Close the reporter before the router's calls are cancelled.
+  [[nodiscard]] TraceReporter& reporter() const { return *reporter_; }
 
  private:
   void report(std::string_view broker, const HookContext& context, v1::ClientEvent& event);

@@ -11,7 +11,7 @@ namespace {
 
 /// A round costs one save of the head, which holds all of it.
 constexpr std::uint64_t kRoundBytes = 1 << 20;
-/// Past this many, a rejection breaks all orders of its topic.
+/// Past this many broken ordering keys, a rejection breaks all keys of its topic.
 constexpr std::size_t kMaxBrokenOrders = 16384;
 /// The cut-off of a break that the application has yet to hear of, so that all sends precede it.
 constexpr std::uint64_t kUntold = UINT64_MAX;
@@ -45,7 +45,7 @@ bool isBehind(const std::map<Unfinished::Order, std::uint64_t>& cutOffs, const s
 Status Drain::resume(const SpoolFiles::Head& head) {
   position_ = head.position;
   roundBytes = head.unfinished.size();
-  const bool parsed = head.format == 1 ? parseParcels(head.unfinished, round.parcels)
+  const bool parsed = head.format == 1 ? parseParcels(head.unfinished, round.batches)
                                        : parseUnfinished(head.unfinished, round);
   return parsed ? Status() : unreadable();
 }
@@ -55,7 +55,7 @@ bool Drain::idle() const {
 }
 
 std::uint64_t Drain::takeFinishedBytes() {
-  const bool finished = round.parcels.empty() && round.moves.empty() && !behind();
+  const bool finished = round.batches.empty() && round.moves.empty() && !behind();
   return finished ? std::exchange(roundBytes, 0) : 0;
 }
 
@@ -74,9 +74,9 @@ Status Drain::save() {
 Status Drain::catchUp() {
   if (mustSave) return save();
   std::vector<Rejection> rejections;
-  for (const SpooledBatch& parcel : round.rejected) {
-    for (const SpooledBatch::Item& item : parcel.items) {
-      if (parcel.rejection) rejections.push_back({&parcel.topic, &item, *parcel.rejection});
+  for (const SpooledBatch& batch : round.rejected) {
+    for (const SpooledBatch::Item& item : batch.items) {
+      if (batch.rejection) rejections.push_back({&batch.topic, &item, *batch.rejection});
     }
   }
   const Result<std::uint64_t> told = setup.reject(rejections);
@@ -95,14 +95,14 @@ Status Drain::beginRound() {
   Status status;
   while (taken < kRoundBytes && position_ + taken < setup.files.end()) {
     const Result<std::string> frame = setup.files.read(position_ + taken);
-    const std::size_t before = round.parcels.size();
-    if (!frame || !parseParcels(*frame, round.parcels)) {
-      round.parcels.resize(before);
+    const std::size_t before = round.batches.size();
+    if (!frame || !parseParcels(*frame, round.batches)) {
+      round.batches.resize(before);
       status = frame ? unreadable() : frame.error();
       break;
     }
-    for (std::size_t i = before; setup.intake && i < round.parcels.size(); ++i) {
-      for (SpooledBatch::Item& item : round.parcels[i].items) item.position = position_ + taken;
+    for (std::size_t i = before; setup.intake && i < round.batches.size(); ++i) {
+      for (SpooledBatch::Item& item : round.batches[i].items) item.position = position_ + taken;
     }
     taken += SpoolFiles::kFrameHeaderBytes + frame->size();
   }
@@ -114,19 +114,18 @@ Status Drain::beginRound() {
   return {};
 }
 
-Result<Routes> Drain::lookUp(const SpooledBatch& parcel) {
+Result<Routes> Drain::lookUp(const SpooledBatch& batch) {
+  const Runtime& runtime = setup.router.runtime();
   Result<Routes> routes = setup.router.lookup(
-      {.topic = parcel.topic,
+      {.topic = batch.topic,
        .create = true,
-       .createWithPriorities = viewOf(parcel.items[0].encoded).priority.has_value()},
-      setup.router.runtime().deadlineAfter(setup.timeout));
-  if (routes) missingUntil_.erase(parcel.topic);
+       .createWithPriorities = viewOf(batch.items[0].encoded).priority.has_value()},
+      runtime.deadlineAfter(setup.timeout));
+  if (routes) missingUntil_.erase(batch.topic);
   if (routes || routes.error().code() != ErrorCode::kTopicNotFound) return routes;
-  const Deadline until =
-      missingUntil_
-          .try_emplace(parcel.topic, setup.router.runtime().deadlineAfter(setup.missingTopicGrace))
-          .first->second;
-  if (setup.router.runtime().now() >= until) return routes;
+  const Deadline graceEnd = runtime.deadlineAfter(setup.missingTopicGrace);
+  const Deadline until = missingUntil_.try_emplace(batch.topic, graceEnd).first->second;
+  if (runtime.now() >= until) return routes;
   return Error(ErrorCode::kUnavailable, routes.error().message());
 }
 
@@ -136,34 +135,34 @@ void Drain::reject(const std::map<const SpooledBatch::Item*, Error>& causes) {
 
 void Drain::rejectTopic(const Error& cause) {
   std::map<const SpooledBatch::Item*, Error> causes;
-  for (const SpooledBatch& parcel : round.parcels) {
-    if (parcel.ticket || parcel.topic != round.parcels.front().topic) continue;
-    for (const SpooledBatch::Item& item : parcel.items) causes.emplace(&item, cause);
+  for (const SpooledBatch& batch : round.batches) {
+    if (batch.ticket || batch.topic != round.batches.front().topic) continue;
+    for (const SpooledBatch::Item& item : batch.items) causes.emplace(&item, cause);
   }
   reject(causes);
 }
 
 void Drain::sift(const std::map<const SpooledBatch::Item*, Error>& causes, CutOffs broken) {
-  const auto& refused = round.parcels.front().ticket;
+  const auto& refused = round.batches.front().ticket;
   const std::uint64_t voided = refused && !causes.empty() ? refused->sequence.producer_id() : 0;
   Findings found{.broken = std::move(broken)};
-  for (SpooledBatch& parcel : round.parcels) {
-    const bool mayBeStored = parcel.ticket && parcel.ticket->sequence.producer_id() != voided;
-    siftParcel(parcel, mayBeStored, causes, found);
+  for (SpooledBatch& batch : round.batches) {
+    const bool mayBeStored = batch.ticket && batch.ticket->sequence.producer_id() != voided;
+    siftBatch(batch, mayBeStored, causes, found);
   }
   for (const auto& [order, cutOff] : found.broken) round.cutOffs[order] = cutOff;
   for (SpooledBatch::Item* item : found.deferred) item->behindGap = true;
 }
 
-void Drain::siftParcel(SpooledBatch& parcel, bool mayBeStored,
-                       const std::map<const SpooledBatch::Item*, Error>& causes, Findings& found) {
+void Drain::siftBatch(SpooledBatch& batch, bool mayBeStored,
+                      const std::map<const SpooledBatch::Item*, Error>& causes, Findings& found) {
   const Error following(ErrorCode::kOutOfSequence,
                         "an earlier message with the same message group or queue was rejected.");
   const auto follows = [&](const SpooledBatch::Item& item) {
-    return isBehind(found.broken, parcel.topic, item);
+    return isBehind(found.broken, batch.topic, item);
   };
-  const bool whole = parcel.atomic && std::ranges::any_of(parcel.items, follows);
-  for (SpooledBatch::Item& item : parcel.items) {
+  const bool whole = batch.atomic && std::ranges::any_of(batch.items, follows);
+  for (SpooledBatch::Item& item : batch.items) {
     const auto cause = causes.find(&item);
     const bool blamed = cause != causes.end();
     if (item.withdrawn || !(blamed || whole || follows(item))) continue;
@@ -173,12 +172,12 @@ void Drain::siftParcel(SpooledBatch& parcel, bool mayBeStored,
     }
     const bool breaks = blamed || !follows(item);
     round.rejected.push_back(
-        {.topic = parcel.topic, .items = {item}, .rejection = blamed ? cause->second : following});
+        {.topic = batch.topic, .items = {item}, .rejection = blamed ? cause->second : following});
     item.withdrawn = mustSave = true;
     if (!breaks) continue;
     for (const std::uint64_t order : ordersOf(item)) {
       const bool room = found.broken.size() + round.cutOffs.size() < kMaxBrokenOrders;
-      found.broken[{parcel.topic, room ? order : 0}] = kUntold;
+      found.broken[{batch.topic, room ? order : 0}] = kUntold;
     }
   }
 }

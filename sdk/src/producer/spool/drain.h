@@ -17,18 +17,18 @@
 
 namespace gantry::sdk {
 
-/// Takes parcels from one of a spool's logs, a round at a time, and keeps the log's head. A
+/// Takes batches from one of a spool's logs, a round at a time, and keeps the log's head. A
 /// subclass decides where they go. One thread uses it, and it blocks.
 class Drain {
  public:
   struct Setup {
     SpoolFiles& files;
     Router& router;
-    std::chrono::milliseconds timeout;  ///< Of each request.
+    std::chrono::milliseconds timeout;  ///< The timeout of each request.
     std::chrono::milliseconds missingTopicGrace;
     bool intake = false;  ///< Whether the log is the intake's.
-    /// Once it has succeeded, the messages are safe elsewhere. It returns the cut-off: the sends
-    /// before that position of the intake were made without knowledge of the rejection.
+    /// Stores rejected messages durably. Returns the cut-off: the sends before that position of the
+    /// intake were made without knowledge of the rejection.
     std::function<Result<std::uint64_t>(std::span<const Rejection>)> reject;
   };
 
@@ -39,28 +39,28 @@ class Drain {
 
   Status resume(const SpoolFiles::Head& head);
   [[nodiscard]] bool idle() const;
-  /// Does one thing, and says whether that got parcels further. After a failure, pause and call
-  /// again.
+  /// Takes one step, and returns whether any batch advanced. After a failure, pause and call again.
   virtual Result<bool> step() = 0;
   /// How much of the log has been finished since the last call.
   std::uint64_t takeFinishedBytes();
-  /// In the log, past the round.
+  /// The log position just past the current round.
   [[nodiscard]] std::uint64_t position() const { return position_; }
-  /// For when the spool holds nothing more that could follow a rejected message.
+  /// Clears the cut-offs. Call when the spool holds nothing more that could follow a rejected
+  /// message.
   void mendOrders();
   Status save();
 
  protected:
-  /// Follows a finished round: loads the next, or saves the head if there is none.
+  /// Call after a finished round: loads the next, or saves the head if there is none.
   Status beginRound();
   /// Fails with kTopicNotFound only once the topic has been missing for `missingTopicGrace`. Any
   /// other failure may come from a wrong endpoint, and says nothing about the messages.
-  Result<Routes> lookUp(const SpooledBatch& parcel);
+  Result<Routes> lookUp(const SpooledBatch& batch);
   /// Rejects these messages of the round, and those that are behind them in their order and known
   /// not to be stored. It marks them as withdrawn, and the rest of those behind them as
   /// `behindGap`.
   void reject(const std::map<const SpooledBatch::Item*, Error>& causes);
-  /// The same for all that the round has of the first parcel's topic, without a ticket.
+  /// Like reject(), for all unticketed messages of the round in the first batch's topic.
   void rejectTopic(const Error& cause);
   /// Rejects the messages marked `behindGap` that no ticket holds back any more.
   void rejectBehindGaps() { sift({}, {}); }
@@ -83,15 +83,16 @@ class Drain {
   /// What one pass over the round has found so far.
   struct Findings {
     CutOffs broken;
-    /// Behind a gap, from the first that may be stored on. The later ones wait for that one, so
-    /// that all are rejected in their order.
+    /// Messages behind a gap, starting with the first that may have been stored. The later ones
+    /// wait for that one, so that all are rejected in their order.
     std::vector<SpooledBatch::Item*> deferred;
   };
 
-  /// `broken` holds the orders that are broken ahead of the round.
+  /// Rejects `causes` and the messages behind them. `broken` holds the ordering keys that are
+  /// broken ahead of the round.
   void sift(const std::map<const SpooledBatch::Item*, Error>& causes, CutOffs broken);
-  void siftParcel(SpooledBatch& parcel, bool mayBeStored,
-                  const std::map<const SpooledBatch::Item*, Error>& causes, Findings& found);
+  void siftBatch(SpooledBatch& batch, bool mayBeStored,
+                 const std::map<const SpooledBatch::Item*, Error>& causes, Findings& found);
 
   std::uint64_t position_ = 0;
   std::map<std::string, Deadline> missingUntil_;  ///< By topic.

@@ -20,7 +20,7 @@ class File {
 
   [[nodiscard]] Status opened() const;
   Result<std::uint64_t> size();
-  /// Returns less at the end of the file.
+  /// Reads `limit` bytes, or fewer at the end of the file.
   Result<std::string> read(std::uint64_t offset, std::uint64_t limit);
   Status write(std::uint64_t offset, std::string_view bytes);
   Status writeAndSync(std::uint64_t offset, std::string_view bytes);
@@ -35,7 +35,7 @@ class File {
 
 /// "the spool cannot ACTION FILE", with the cause.
 Error fileError(std::string_view action, const std::filesystem::path& file, int number = errno);
-/// Durably. `directory` is absolute.
+/// Creates `directory` and its parents durably. The path must be absolute.
 Status createDirectories(const std::filesystem::path& directory);
 
 }  // namespace gantry::sdk

@@ -10,8 +10,8 @@ namespace gantry::sdk {
 struct SpoolHolds {
   enum class Hold {
     kNone,
-    kWait,   ///< In memory, so that the replay can catch up with them.
-    kSpool,  ///< At once.
+    kWait,   ///< Sends wait in memory, so that the replay can catch up with them.
+    kSpool,  ///< Sends go to the spool at once.
   };
 
   [[nodiscard]] Hold onTopic(const std::string& topic) const {
@@ -27,7 +27,7 @@ struct SpoolHolds {
 
   bool empty = true;
   Hold everything = Hold::kNone;       ///< What an earlier run has left is not sorted yet.
-  std::map<std::string, Hold> topics;  ///< Those with sends whose group is not known yet.
+  std::map<std::string, Hold> topics;  ///< Topics with sends whose broker group is unknown.
   std::map<std::string, Hold> groups;
   /// Sends that may go to several groups have found none that answers.
   bool nowhereToGo = false;

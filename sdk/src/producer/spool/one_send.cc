@@ -31,15 +31,12 @@ struct Progress {
 Result<v1::SendResponse> sendOnce(Router& router, const std::string& broker,
                                   const v1::SendRequest& request, Deadline deadline) {
   Runtime& runtime = router.runtime();
-  const auto master = [&] { return router.group(broker).value_or(Route()).channel; };
   if (!router.group(broker)) {
     router.forget({});
     if (const Result<Routes> all = router.lookup({}, deadline); !all) return all.error();
   }
-  const ChannelPtr channel = master();
-  if (!channel) {
-    return Error(ErrorCode::kUnavailable, hasNoMaster(broker));
-  }
+  const ChannelPtr channel = router.masterOf(broker);
+  if (!channel) return Error(ErrorCode::kUnavailable, hasNoMaster(broker));
 
   const auto progress = std::make_shared<Progress>();
   const std::shared_ptr<Stream> stream = channel->openStream<v1::SendResponse>(
@@ -69,7 +66,7 @@ Result<v1::SendResponse> sendOnce(Router& router, const std::string& broker,
     }
     const Deadline now = runtime.now();
     if (now >= suspiciousAt) router.suspect(broker);
-    const ChannelPtr current = master();
+    const ChannelPtr current = router.masterOf(broker);
     if (now >= deadline || (current && current != channel) || router.caller().cancelled() ||
         (!written && channel->isUnreachable())) {
       break;

@@ -18,13 +18,13 @@
 
 namespace gantry::sdk {
 
-/// A spooled message that will not be stored. It points into the parcel that holds the message.
+/// A spooled message that will not be stored. It points into the batch that holds the message.
 struct Rejection {
   const std::string* topic;
   const SpooledBatch::Item* item;
   Error cause;
 
-  /// It only follows another one in its order.
+  /// Whether the message is rejected only for following a rejected one with its ordering key.
   [[nodiscard]] bool follows() const { return cause.code() == ErrorCode::kOutOfSequence; }
   [[nodiscard]] RejectedSend send() const;
 };

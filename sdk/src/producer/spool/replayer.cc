@@ -22,8 +22,8 @@ bool isMovable(const SpooledBatch::Item& item) {
   return !hasSelector(item) && !item.affinity.keyed();
 }
 
-bool hasItemBehindGap(const SpooledBatch& parcel) {
-  return std::ranges::any_of(parcel.items, &SpooledBatch::Item::behindGap);
+bool hasItemBehindGap(const SpooledBatch& batch) {
+  return std::ranges::any_of(batch.items, &SpooledBatch::Item::behindGap);
 }
 
 /// The group to which items that stay together are tied, if any. Encodes their selector's queue.
@@ -45,12 +45,12 @@ Result<std::optional<std::uint32_t>> tieToGroup(std::span<SpooledBatch::Item> un
 }  // namespace
 
 Result<bool> Replayer::step() {
-  if (!round.parcels.empty() && round.parcels.front().ticket && !behind()) return deliver();
+  if (!round.batches.empty() && round.batches.front().ticket && !behind()) return deliver();
   Status status;
   if (behind()) {
     status = catchUp();
   } else {
-    status = round.parcels.empty() ? beginRound() : plan();
+    status = round.batches.empty() ? beginRound() : plan();
   }
   return status ? Result<bool>(false) : status.error();
 }
@@ -61,26 +61,26 @@ Status Replayer::plan() {
   ++epoch_;
   Plan plan;
   Status status;
-  // A parcel adds at most one request to each group.
-  while (!round.parcels.empty() && !round.parcels.front().ticket &&
+  // A batch adds at most one request to each group.
+  while (!round.batches.empty() && !round.batches.front().ticket &&
          plan.requests.size() < wire::kMaxUnansweredSends) {
-    status = addToPlan(round.parcels.front(), plan);
+    status = addToPlan(round.batches.front(), plan);
     if (!status) break;
-    round.parcels.pop_front();
+    round.batches.pop_front();
     unsaved = true;
   }
   if (plan.requests.empty()) return status;
-  round.parcels.insert(round.parcels.begin(), std::make_move_iterator(plan.requests.begin()),
+  round.batches.insert(round.batches.begin(), std::make_move_iterator(plan.requests.begin()),
                        std::make_move_iterator(plan.requests.end()));
   mustSave = true;
   return {};
 }
 
-Status Replayer::addToPlan(SpooledBatch& parcel, Plan& plan) {
-  std::erase_if(parcel.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
-  if (parcel.items.empty()) return {};
-  if (!plan.topics.contains(parcel.topic)) {
-    const Result<Routes> routes = lookUp(parcel);
+Status Replayer::addToPlan(SpooledBatch& batch, Plan& plan) {
+  std::erase_if(batch.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
+  if (batch.items.empty()) return {};
+  if (!plan.topics.contains(batch.topic)) {
+    const Result<Routes> routes = lookUp(batch);
     if (!routes && routes.error().code() != ErrorCode::kTopicNotFound) return routes.error();
     if (!routes) {
       rejectTopic(routes.error());
@@ -88,15 +88,15 @@ Status Replayer::addToPlan(SpooledBatch& parcel, Plan& plan) {
     }
     Result<TopicLayout> layout = TopicLayout::make(**routes);
     if (!layout) return layout.error();
-    plan.topics.emplace(parcel.topic, Plan::Topic{std::move(*layout)});
+    plan.topics.emplace(batch.topic, Plan::Topic{std::move(*layout)});
   }
-  Plan::Topic& topic = plan.topics.at(parcel.topic);
+  Plan::Topic& topic = plan.topics.at(batch.topic);
 
-  const std::size_t unitSize = parcel.atomic ? parcel.items.size() : 1;
+  const std::size_t unitSize = batch.atomic ? batch.items.size() : 1;
   std::vector<std::optional<std::uint32_t>> groups;  // For each unit.
   std::map<const SpooledBatch::Item*, Error> misfits;
-  for (std::size_t first = 0; first < parcel.items.size(); first += unitSize) {
-    const std::span unit = std::span(parcel.items).subspan(first, unitSize);
+  for (std::size_t first = 0; first < batch.items.size(); first += unitSize) {
+    const std::span unit = std::span(batch.items).subspan(first, unitSize);
     const Result<std::optional<std::uint32_t>> tied = tieToGroup(unit, topic.layout);
     if (tied && !*tied && !topic.anyGroup) {
       const Result<std::uint32_t> answering = findAnsweringGroup(topic.layout);
@@ -108,19 +108,19 @@ Status Replayer::addToPlan(SpooledBatch& parcel, Plan& plan) {
     const auto largest = std::ranges::max_element(unit, {}, &SpooledBatch::Item::bodyBytes);
     const Status fits = !tied ? tied.status()
                               : topic.layout.checkLimits(*group, largest->bodyBytes,
-                                                         parcel.atomic ? parcel.messageBytes() : 0);
+                                                         batch.atomic ? batch.messageBytes() : 0);
     if (fits) continue;
     for (const SpooledBatch::Item& item : unit) misfits.emplace(&item, fits.error());
   }
   reject(misfits);
 
   std::map<std::uint32_t, SpooledBatch> pieces;
-  for (std::size_t i = 0; i < parcel.items.size(); ++i) {
+  for (std::size_t i = 0; i < batch.items.size(); ++i) {
     const std::optional<std::uint32_t>& group = groups[i / unitSize];
-    if (parcel.items[i].withdrawn) continue;
+    if (batch.items[i].withdrawn) continue;
     SpooledBatch& piece =
-        pieces.try_emplace(*group, SpooledBatch{parcel.topic, parcel.atomic}).first->second;
-    piece.items.push_back(std::move(parcel.items[i]));
+        pieces.try_emplace(*group, SpooledBatch{batch.topic, batch.atomic}).first->second;
+    piece.items.push_back(std::move(batch.items[i]));
   }
   for (auto& [group, piece] : pieces) addRequest(std::move(piece), group, plan);
   return {};
@@ -164,28 +164,28 @@ void Replayer::addRequest(SpooledBatch piece, std::uint32_t group, Plan& plan) {
 }
 
 Result<bool> Replayer::deliver() {
-  const SpooledBatch& parcel = round.parcels.front();
+  const SpooledBatch& batch = round.batches.front();
   const Result<v1::SendResponse> response =
-      sendOnce(setup.router, parcel.ticket->broker, parcel.request(),
+      sendOnce(setup.router, batch.ticket->broker, batch.request(),
                setup.router.runtime().deadlineAfter(setup.timeout));
   if (!response) {
     firstInDoubt_ |= response.error().outcomeUnknown();
     return onTrouble(response.error());
   }
   if (response->has_error()) return onRefusal(*response);
-  round.parcels.pop_front();
+  round.batches.pop_front();
   firstInDoubt_ = false;
   unsaved = true;
   return true;
 }
 
 Error Replayer::onTrouble(const Error& error) {
-  const SpooledBatch& parcel = round.parcels.front();
-  setup.router.suspect(parcel.ticket->broker);
-  const Routes routes = setup.router.cached(parcel.topic);
-  const bool neverSeen = parcel.ticket->sequence.producer_id() == producerId_ && !firstInDoubt_;
-  const bool movable = parcel.atomic ? std::ranges::all_of(parcel.items, isMovable)
-                                     : std::ranges::any_of(parcel.items, isMovable);
+  const SpooledBatch& batch = round.batches.front();
+  setup.router.suspect(batch.ticket->broker);
+  const Routes routes = setup.router.cached(batch.topic);
+  const bool neverSeen = batch.ticket->sequence.producer_id() == producerId_ && !firstInDoubt_;
+  const bool movable = batch.atomic ? std::ranges::all_of(batch.items, isMovable)
+                                    : std::ranges::any_of(batch.items, isMovable);
   if (neverSeen && movable && routes && routes->size() > 1) {
     ++turn_;
     voidTickets();
@@ -195,43 +195,43 @@ Error Replayer::onTrouble(const Error& error) {
 
 // A broker looks at the sequence before the messages, so these refusals show that it has no copy.
 Result<bool> Replayer::onRefusal(const v1::SendResponse& response) {
-  SpooledBatch& parcel = round.parcels.front();
+  SpooledBatch& batch = round.batches.front();
   const Error cause = wire::fromProto(response.error());
   if (cause.code() == ErrorCode::kOutOfSequence) {
     voidTickets();
     return true;
   }
   if (contradictsRoute(cause.code())) {
-    setup.router.forget(parcel.topic);
+    setup.router.forget(batch.topic);
     voidTickets();
     return cause;
   }
   if (cause.retryAfter().count() > 0) return cause;  // The broker is well, and the ticket stands.
   const bool oneToBlame =
-      response.has_refused_index() && response.refused_index() < parcel.items.size();
+      response.has_refused_index() && response.refused_index() < batch.items.size();
   if (!oneToBlame && !isFinal(cause.code())) return onTrouble(cause);
 
-  std::span<SpooledBatch::Item> refused = parcel.items;
-  if (oneToBlame && !parcel.atomic) refused = refused.subspan(response.refused_index(), 1);
+  std::span<SpooledBatch::Item> refused = batch.items;
+  if (oneToBlame && !batch.atomic) refused = refused.subspan(response.refused_index(), 1);
   std::map<const SpooledBatch::Item*, Error> causes;
   for (const SpooledBatch::Item& item : refused) causes.emplace(&item, cause);
   reject(causes);
   const bool followed = std::ranges::any_of(refused, &SpooledBatch::Item::ordered) ||
-                        std::ranges::any_of(round.parcels, hasItemBehindGap);
+                        std::ranges::any_of(round.batches, hasItemBehindGap);
   for (SpooledBatch::Item& item : refused) item.withdrawn = true;
-  std::erase_if(parcel.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
+  std::erase_if(batch.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
   unsaved = true;
-  // The refusal has not used up the number, so the rest keeps the ticket, unless later parcels may
+  // The refusal has not used up the number, so the rest keeps the ticket, unless later batches may
   // have lost messages too.
-  if (parcel.items.empty() || followed) voidTickets();
-  if (parcel.items.empty()) round.parcels.pop_front();
+  if (batch.items.empty() || followed) voidTickets();
+  if (batch.items.empty()) round.batches.pop_front();
   return true;
 }
 
 void Replayer::voidTickets() {
-  const std::uint64_t producerId = round.parcels.front().ticket->sequence.producer_id();
-  for (SpooledBatch& parcel : round.parcels) {
-    if (parcel.ticket && parcel.ticket->sequence.producer_id() == producerId) parcel.ticket.reset();
+  const std::uint64_t producerId = round.batches.front().ticket->sequence.producer_id();
+  for (SpooledBatch& batch : round.batches) {
+    if (batch.ticket && batch.ticket->sequence.producer_id() == producerId) batch.ticket.reset();
   }
   firstInDoubt_ = false;
 }

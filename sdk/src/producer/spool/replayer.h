@@ -9,9 +9,9 @@
 
 namespace gantry::sdk {
 
-/// Has the brokers store each parcel of one backlog, once.
+/// Has the brokers store each batch of one backlog, once.
 ///
-/// A parcel is sent only under a ticket that is on disk. So whatever is sent again after a crash
+/// A batch is sent only under a ticket that is on disk. So whatever is sent again after a crash
 /// goes to the same broker group under the same number, and that group knows whether it has it.
 class Replayer final : public Drain {
  public:
@@ -34,20 +34,21 @@ class Replayer final : public Drain {
   };
 
   Status plan();
-  /// Fails if the parcel has to wait.
-  Status addToPlan(SpooledBatch& parcel, Plan& plan);
+  /// Fails if the batch has to wait.
+  Status addToPlan(SpooledBatch& batch, Plan& plan);
   Result<std::uint32_t> findAnsweringGroup(const TopicLayout& layout);
   void addRequest(SpooledBatch piece, std::uint32_t group, Plan& plan);
   Result<bool> deliver();
   Error onTrouble(const Error& error);
   Result<bool> onRefusal(const v1::SendResponse& response);
-  /// Frees the first parcel, which is known not to be stored, and those numbered after it.
+  /// Drops the tickets of the first batch, which is known not to be stored, and of later batches
+  /// with its producer id.
   void voidTickets();
 
   const std::uint64_t producerId_ = setup.router.runtime().randomNumber() | 1;
   std::uint32_t epoch_ = 0;
 
-  bool firstInDoubt_ = false;  ///< A try of the first parcel has gone unanswered.
+  bool firstInDoubt_ = false;  ///< A try of the first batch has gone unanswered.
   std::uint32_t turn_ = setup.router.runtime().randomNumber();
 };
 

@@ -26,7 +26,7 @@ Result<bool> Sorter::step() {
   } else if (behind()) {
     status = catchUp();
   } else {
-    status = round.parcels.empty() ? beginRound() : sort();
+    status = round.batches.empty() ? beginRound() : sort();
   }
   return status ? Result<bool>(moving) : status.error();
 }
@@ -34,32 +34,32 @@ Result<bool> Sorter::step() {
 Status Sorter::sort() {
   Sorted sorted;
   Status status;
-  while (!round.parcels.empty()) {
+  while (!round.batches.empty()) {
     status = sortFirst(sorted);
     if (!status) break;
-    round.parcels.pop_front();
+    round.batches.pop_front();
     unsaved = true;
   }
   if (sorted.empty()) return status;
-  for (auto& [name, parcels] : sorted) {
-    round.moves.push_back({name, backlogs_.end(name), std::move(parcels)});
+  for (auto& [name, batches] : sorted) {
+    round.moves.push_back({name, backlogs_.end(name), std::move(batches)});
   }
   mustSave = true;
   return {};
 }
 
 Status Sorter::sortFirst(Sorted& sorted) {
-  SpooledBatch& parcel = round.parcels.front();
-  if (parcel.ticket) {
-    appendParcel(parcel, sorted[parcel.ticket->broker]);
+  SpooledBatch& batch = round.batches.front();
+  if (batch.ticket) {
+    appendParcel(batch, sorted[batch.ticket->broker]);
     return {};
   }
-  std::erase_if(parcel.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
-  if (parcel.items.empty()) return {};
+  std::erase_if(batch.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
+  if (batch.items.empty()) return {};
   // An old route will do, since a key's broker group never changes.
-  Routes routes = setup.router.cached(parcel.topic);
+  Routes routes = setup.router.cached(batch.topic);
   if (!routes) {
-    const Result<Routes> found = lookUp(parcel);
+    const Result<Routes> found = lookUp(batch);
     if (!found && found.error().code() != ErrorCode::kTopicNotFound) return found.error();
     if (!found) {
       rejectTopic(found.error());
@@ -68,22 +68,22 @@ Status Sorter::sortFirst(Sorted& sorted) {
     routes = *found;
   }
   if (routes->size() == 1) {
-    appendParcel(parcel, sorted[routes->front().broker]);
+    appendParcel(batch, sorted[routes->front().broker]);
     return {};
   }
   const Result<TopicLayout> layout = TopicLayout::make(*routes);
   if (!layout) return layout.error();
 
   const std::string shared = sharedBacklog(*routes);
-  const std::size_t unitSize = parcel.atomic ? parcel.items.size() : 1;
+  const std::size_t unitSize = batch.atomic ? batch.items.size() : 1;
   std::map<std::string, SpooledBatch> pieces;
-  for (std::size_t first = 0; first < parcel.items.size(); first += unitSize) {
-    const std::span unit = std::span(parcel.items).subspan(first, unitSize);
+  for (std::size_t first = 0; first < batch.items.size(); first += unitSize) {
+    const std::span unit = std::span(batch.items).subspan(first, unitSize);
     // What fits no group is left for the replay to reject, by a fresh route.
     const Result<Tie> tie = tieOf(unit, *layout);
     const std::string& name = tie && tie->group ? (*routes)[*tie->group].broker : shared;
     SpooledBatch& piece =
-        pieces.try_emplace(name, SpooledBatch{parcel.topic, parcel.atomic}).first->second;
+        pieces.try_emplace(name, SpooledBatch{batch.topic, batch.atomic}).first->second;
     std::ranges::move(unit, std::back_inserter(piece.items));
   }
   for (const auto& [name, piece] : pieces) appendParcel(piece, sorted[name]);
@@ -94,7 +94,7 @@ Status Sorter::moveFirst() {
   const Unfinished::Move& move = round.moves.front();
   if (backlogs_.end(move.backlog) <= move.position) {
     // The round's last byte is freed when all of it has moved.
-    const std::uint64_t freed = std::min<std::uint64_t>(move.parcels.size(), roundBytes - 1);
+    const std::uint64_t freed = std::min<std::uint64_t>(move.batches.size(), roundBytes - 1);
     if (Status appended = backlogs_.append(move, freed); !appended) return appended;
     roundBytes -= freed;
   }

@@ -9,18 +9,18 @@
 
 namespace gantry::sdk {
 
-/// The backlog of a broker group has the group's name. That of messages which any of several groups
-/// may store has a name that begins with this.
+/// The backlog of a broker group has the group's name. A backlog of messages that any of several
+/// groups may store has a name that begins with this.
 inline constexpr char kSharedBacklogMark = '+';
 
-/// Moves the parcels of a spool's intake to the backlogs of their broker groups, so that a group
+/// Moves the batches of a spool's intake to the backlogs of their broker groups, so that a group
 /// that is down holds up no other. It needs routes, and no broker.
 ///
 /// A move is saved in the head before it is made, so a crash neither loses nor repeats one.
 class Sorter final : public Drain {
  public:
   struct Backlogs {
-    /// Of a backlog's log. 0 if there is none yet.
+    /// The end of a backlog's log, or 0 if there is none yet.
     std::function<std::uint64_t(const std::string& name)> end;
     /// On success, `freed` of the intake's bytes count as finished.
     std::function<Status(const Unfinished::Move&, std::uint64_t freed)> append;
@@ -32,10 +32,10 @@ class Sorter final : public Drain {
   Result<bool> step() override;
 
  private:
-  using Sorted = std::map<std::string, std::string>;  ///< Encoded parcels, by backlog.
+  using Sorted = std::map<std::string, std::string>;  ///< Encoded batches, by backlog.
 
   Status sort();
-  /// Fails if the first parcel has to wait.
+  /// Fails if the first batch has to wait.
   Status sortFirst(Sorted& sorted);
   Status moveFirst();
 

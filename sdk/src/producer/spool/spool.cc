@@ -5,6 +5,7 @@
 #include <future>
 #include <set>
 
+#include "sdk/src/producer/outgoing.h"
 #include "sdk/src/producer/spool/replayer.h"
 #include "sdk/src/producer/spool/sorter.h"
 #include "sdk/src/runtime/logging.h"
@@ -18,11 +19,12 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kFrameBytes = 1 << 20;
 constexpr std::uint64_t kLargestSegmentBytes = 16 << 20;
-/// New sends wait for the replay of this little, instead of keeping the spool in use.
+/// With no more than this left to replay, new sends wait in memory instead of keeping the spool in
+/// use.
 constexpr std::uint64_t kNearlyEmptyBytes = 1 << 20;
 constexpr auto kShortestPause = 20ms;
 constexpr auto kLongestPause = 500ms;
-/// However long a broker asks for, since its quota may be raised.
+/// Caps the pause that a broker asks for, since its quota may be raised.
 constexpr auto kLongestQuotaPause = 5000ms;
 constexpr const char* kBacklogsFolder = "backlogs";
 /// Ends the name of a backlog's directory, since a broker group may be called "..".
@@ -124,9 +126,9 @@ void Spool::close(Deadline deadline) {
   }
 }
 
-Status Spool::append(const SpooledBatch& parcel, const std::string& broker) {
+Status Spool::append(const SpooledBatch& batch, const std::string& broker) {
   std::string encoded;
-  appendParcel(parcel, encoded);
+  appendParcel(batch, encoded);
   const Lock lock(mutex_);
   if (const std::uint64_t used = totalBytes(); used + encoded.size() > options_.maxBytes) {
     return Error(ErrorCode::kResourceExhausted,
@@ -135,10 +137,10 @@ Status Spool::append(const SpooledBatch& parcel, const std::string& broker) {
                              used, options_.maxBytes));
   }
   Queue& queue = broker.empty() ? intake_ : backlogs_[broker];
-  if (queue.bytes == 0) queue.stalled = true;  // Or it would not be needed.
+  if (queue.bytes == 0) queue.stalled = true;  // A send is spooled only after a failure.
   if (!queue.stalled) queue.allowance -= std::ssize(encoded);
   intake_.bytes += encoded.size();
-  Unsorted& unsorted = broker.empty() ? unsortedTopics_[parcel.topic] : unsortedGroups_[broker];
+  Unsorted& unsorted = broker.empty() ? unsortedTopics_[batch.topic] : unsortedGroups_[broker];
   ++unsorted.queued;
   queued_.push_back({std::move(encoded), &unsorted});
   changed_.notify_all();
@@ -212,7 +214,7 @@ void Spool::write() {
   }
 }
 
-// On the event loop, so that no parcel can slip in behind the gap before the sender knows of it.
+// On the event loop, so that no batch can slip in behind the gap before the sender knows of it.
 void Spool::failQueued(std::size_t alsoCount, const Error& cause) {
   Lock lock(mutex_);
   const std::deque<Queued> dropped = std::exchange(queued_, {});
@@ -240,7 +242,7 @@ void Spool::forgetSorted(std::uint64_t position) {
   std::erase_if(unsortedTopics_, sorted);
   std::erase_if(unsortedGroups_, sorted);
   if (inheritedEnd_ && position != 0 && *inheritedEnd_ <= position) inheritedEnd_.reset();
-  // Only a replay can end a stall, and a group whose parcels may all go elsewhere has none.
+  // Only a replay can end a stall, and a group whose batches may all go elsewhere has none.
   for (auto& [name, backlog] : backlogs_) backlog.stalled &= backlog.bytes != 0;
 }
 
@@ -262,12 +264,12 @@ Status Spool::moveToBacklog(const Unfinished::Move& move, std::uint64_t freed) {
     backlog.drain = std::move(created.drain);
     startDraining(backlog);
   }
-  // Counted first, since the replay may finish them before this thread has the lock again.
-  const std::uint64_t added = SpoolFiles::kFrameHeaderBytes + move.parcels.size();
+  // Count the bytes first, since the replay may finish them before this thread has the lock again.
+  const std::uint64_t added = SpoolFiles::kFrameHeaderBytes + move.batches.size();
   backlog.bytes += added;
   intake_.bytes -= freed;
   lock.unlock();
-  Status appended = backlog.files->append(move.parcels, /*fromReserve=*/true);
+  Status appended = backlog.files->append(move.batches, /*fromReserve=*/true);
   lock.lock();
   if (!appended) {
     backlog.bytes -= added;
@@ -320,9 +322,7 @@ void Spool::drain(Queue& queue) {
 
 Result<std::uint64_t> Spool::reject(std::span<const Rejection> rejections) {
   const std::lock_guard alone(reporting_);
-  if (const Lock lock(mutex_); closed_) {
-    return Error(ErrorCode::kCancelled, "the producer was shut down.");
-  }
+  if (const Lock lock(mutex_); closed_) return shutDown();
   if (Status kept = rejected_->keep(rejections); !kept) return kept.error();
   const Rejection& first = rejections.front();
   log(LogLevel::kError,
@@ -363,7 +363,7 @@ void Spool::leave(Lock& lock) {
   if (--threads_ > 0) return;
   const bool empty = totalBytes() == 0;
   lock.unlock();
-  // What stays is empty, and the next run takes it up.
+  // Backlogs that cannot be removed are empty, and the next run reuses them.
   if (empty && intake_.drain->idle()) static_cast<void>(removeBacklogs());
   lock.lock();
   for (auto& [name, backlog] : backlogs_) {

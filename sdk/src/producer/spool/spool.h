@@ -18,14 +18,15 @@
 
 namespace gantry::sdk {
 
-/// Parcels on disk, within a bound. One thread writes them to the intake, in groups that share a
+/// Batches on disk, within a bound. One thread writes them to the intake, in groups that share a
 /// sync. Another sorts them into a backlog for each broker group, and each backlog has a thread
 /// that replays it.
 class Spool : public std::enable_shared_from_this<Spool> {
  public:
   /// All run on the event loop.
   struct Handlers {
-    /// The oldest `count` parcels without an outcome have this one. A failure covers all of them.
+    /// Reports the outcome of the oldest `count` appended batches that had none. A failure covers
+    /// all that had none.
     std::function<void(std::size_t count, const Status&)> onWritten;
     /// holds() may have changed.
     std::function<void()> onChange;
@@ -36,13 +37,13 @@ class Spool : public std::enable_shared_from_this<Spool> {
   static Result<std::shared_ptr<Spool>> open(const ProducerOptions& options,
                                              std::shared_ptr<Router> router);
   void start(Handlers handlers);
-  /// Follows the cancelling of the router's calls. Waits until the directory is free, unless it is
+  /// Call after cancelling the router's calls. Waits until the directory is free, unless it is
   /// called from `onRejected`.
   void close(Deadline deadline);
 
-  /// On the event loop. `broker` is the group that the parcel was bound for, or empty if that is
+  /// On the event loop. `broker` is the group that the batch was bound for, or empty if that is
   /// not known. Fails with kResourceExhausted if the spool is full.
-  Status append(const SpooledBatch& parcel, const std::string& broker);
+  Status append(const SpooledBatch& batch, const std::string& broker);
   [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] SpoolHolds holds() const;
   /// Fails while the folder `rejected` holds messages. Reads the disk.
@@ -51,21 +52,21 @@ class Spool : public std::enable_shared_from_this<Spool> {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  /// The intake or a backlog. A backlog gets its files and its thread with its first parcel.
+  /// The intake or a backlog. A backlog gets its files and its thread with its first batch.
   struct Queue {
     [[nodiscard]] SpoolHolds::Hold hold() const;
 
     std::unique_ptr<SpoolFiles> files;
     std::unique_ptr<Drain> drain;
-    std::uint64_t bytes = 0;  ///< From their arrival until their round is finished.
+    std::uint64_t bytes = 0;  ///< Counts batches from their arrival until their round ends.
     bool stalled = false;     ///< Nothing has got further since the last failure.
-    /// What new sends may add during a replay: half of what it has taken away, so that it ends.
+    /// The bytes that new sends may add during a replay: half of those replayed, so that it ends.
     std::int64_t allowance = 0;
   };
-  /// The parcels of one topic or broker group that are still in the intake.
+  /// The batches of one topic or broker group that are still in the intake.
   struct Unsorted {
     std::size_t queued = 0;
-    std::uint64_t end = 0;  ///< In the log, past the last one that is not queued.
+    std::uint64_t end = 0;  ///< The log position past the last batch that is not queued.
   };
   struct Queued {
     std::string encoded;
@@ -86,7 +87,7 @@ class Spool : public std::enable_shared_from_this<Spool> {
   void leave(Lock& lock);
   Status removeBacklogs();
 
-  // These need the mutex.
+  // The methods below need `mutex_`.
   void startDraining(Queue& queue);
   void forgetSorted(std::uint64_t position);
   [[nodiscard]] std::uint64_t totalBytes() const;
@@ -98,7 +99,7 @@ class Spool : public std::enable_shared_from_this<Spool> {
   std::optional<RejectedFolder> rejected_;
   Handlers handlers_;
   Gate gate_;             ///< For `onRejected`.
-  std::mutex reporting_;  ///< Held while it runs.
+  std::mutex reporting_;  ///< Held while `onRejected` runs.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -107,11 +108,12 @@ class Spool : public std::enable_shared_from_this<Spool> {
   std::deque<Queued> queued_;
   std::map<std::string, Unsorted> unsortedTopics_;
   std::map<std::string, Unsorted> unsortedGroups_;
-  std::optional<std::uint64_t> inheritedEnd_;  ///< Of what an earlier run has left in the intake.
+  /// The end of what an earlier run left in the intake.
+  std::optional<std::uint64_t> inheritedEnd_;
   bool failing_ = false;  ///< The writer waits for the event loop to report its failure.
   /// While reject() waits for its cut-off: how many of `queued_` come before that.
   std::optional<std::size_t> beforeCutOff_;
-  std::uint64_t cutOff_ = 0;  ///< The intake's end when those were written, or the writer ended.
+  std::uint64_t cutOff_ = 0;  ///< The intake's end after those batches, or when the writer ended.
   bool writerEnded_ = false;
   bool closed_ = false;
   int threads_ = 0;

@@ -52,7 +52,7 @@ std::string makeFrame(std::uint64_t position, std::string_view payload) {
   return frame.append(payload);
 }
 
-/// Of the frame with which `bytes` begin, if its header is sound.
+/// The payload size of the frame with which `bytes` begin, if its header is sound.
 std::optional<std::size_t> payloadSize(std::uint64_t position, std::string_view bytes) {
   if (bytes.size() < kHeader) return std::nullopt;
   const std::size_t size = numberIn(bytes.substr(0, 4));
@@ -163,7 +163,7 @@ Status SpoolFiles::recover(Head& head) {
   }
   if (segments_.empty()) return {};
   const std::uint64_t last = *segments_.rbegin();
-  if (last + lastSize < end_) return save(head);  // All of them are spent.
+  if (last + lastSize < end_) return save(head);  // All segments lie before the head.
   // A killed process may have left the last frame unsynced, and the head must never pass the log.
   if (Status cut = File(segmentPath(last), O_WRONLY).truncateAndSync(lastSize); !cut) return cut;
   return syncDirectory();
@@ -276,7 +276,7 @@ Status SpoolFiles::save(const Head& head) {
   }
   lock.unlock();
   for (const std::uint64_t start : spent) {
-    ::unlink(segmentPath(start).c_str());  // One that stays is passed over by the next open().
+    ::unlink(segmentPath(start).c_str());  // The next open() skips a leftover segment.
   }
   return {};
 }

@@ -38,8 +38,8 @@ class SpoolFiles {
   SpoolFiles& operator=(const SpoolFiles&) = delete;
   ~SpoolFiles();
 
-  /// Durable on success. After an error with an unknown outcome, all later appends fail. It
-  /// leaves the replay some room on the disk, unless it is `fromReserve`.
+  /// Durable on success. After an error with an unknown outcome, all later appends fail. Leaves the
+  /// replay some room on the disk, unless `fromReserve` is set.
   Status append(std::string_view payload, bool fromReserve = false);
   /// The payload of the frame at `position`, which is before end().
   Result<std::string> read(std::uint64_t position);
@@ -70,7 +70,7 @@ class SpoolFiles {
   std::optional<Error> broken_;
 
   mutable std::mutex mutex_;
-  std::set<std::uint64_t> segments_;  ///< Where each starts.
+  std::set<std::uint64_t> segments_;  ///< The start position of each segment.
   std::uint64_t end_ = 0;
   bool appending_ = false;
 };

@@ -16,9 +16,9 @@ namespace {
 constexpr std::uint64_t kWithdrawn = 1;
 constexpr std::uint64_t kBehindGap = 2;
 constexpr int kItemFlagBits = 2;
-/// The flags of a parcel. Format 1 has only the first.
-constexpr std::uint64_t kAtomicParcel = 1;
-constexpr std::uint64_t kRejectedParcel = 2;
+/// The flags of a batch. Format 1 has only the first.
+constexpr std::uint64_t kAtomicBatch = 1;
+constexpr std::uint64_t kRejectedBatch = 2;
 
 void putNumber(std::uint64_t number, std::string& bytes) {
   std::array<std::uint8_t, 10> varint{};
@@ -32,7 +32,7 @@ void putText(std::string_view text, std::string& bytes) {
   bytes.append(text);
 }
 
-/// Once it has failed, it yields zeros and empty texts.
+/// Reads what putNumber() and putText() wrote. After a failure, yields zeros and empty texts.
 class Reader {
  public:
   explicit Reader(std::string_view bytes)
@@ -50,7 +50,7 @@ class Reader {
     ok_ = ok_ && size <= INT_MAX && input_.ReadString(&value, static_cast<int>(size));
     return value;
   }
-  /// Fails on one after `last`.
+  /// Fails on a value past `last`.
   template <typename Enum>
   Enum enumerator(Enum last) {
     const std::uint64_t value = number();
@@ -66,7 +66,8 @@ class Reader {
   bool ok_ = true;
 };
 
-/// As viewOf() demands. A checksum shows only that the bytes are those that somebody wrote.
+/// Whether `batch` holds exactly one message, as viewOf() demands. A checksum shows only that the
+/// bytes are those that somebody wrote.
 bool isOneMessage(std::string_view batch) {
   const auto messages = wire::splitBatch(batch, 1);
   wire::MessageView message;
@@ -91,21 +92,21 @@ v1::SendRequest SpooledBatch::request() const {
   return request;
 }
 
-void appendParcel(const SpooledBatch& parcel, std::string& bytes) {
-  putText(parcel.topic, bytes);
-  putNumber((parcel.atomic ? kAtomicParcel : 0) | (parcel.rejection ? kRejectedParcel : 0), bytes);
-  if (parcel.rejection) {
-    putNumber(static_cast<std::uint64_t>(parcel.rejection->code()), bytes);
-    putText(parcel.rejection->message(), bytes);
+void appendParcel(const SpooledBatch& batch, std::string& bytes) {
+  putText(batch.topic, bytes);
+  putNumber((batch.atomic ? kAtomicBatch : 0) | (batch.rejection ? kRejectedBatch : 0), bytes);
+  if (batch.rejection) {
+    putNumber(static_cast<std::uint64_t>(batch.rejection->code()), bytes);
+    putText(batch.rejection->message(), bytes);
   }
-  putNumber(parcel.ticket ? 1 : 0, bytes);
-  if (parcel.ticket) {
-    putText(parcel.ticket->broker, bytes);
-    putText(parcel.ticket->sequence.SerializeAsString(), bytes);
-    putNumber(parcel.ticket->selectorQueues, bytes);
+  putNumber(batch.ticket ? 1 : 0, bytes);
+  if (batch.ticket) {
+    putText(batch.ticket->broker, bytes);
+    putText(batch.ticket->sequence.SerializeAsString(), bytes);
+    putNumber(batch.ticket->selectorQueues, bytes);
   }
-  putNumber(parcel.items.size(), bytes);
-  for (const SpooledBatch::Item& item : parcel.items) {
+  putNumber(batch.items.size(), bytes);
+  for (const SpooledBatch::Item& item : batch.items) {
     putText(item.encoded, bytes);
     putNumber(static_cast<std::uint64_t>(item.selector), bytes);
     putNumber(item.selectorValue, bytes);
@@ -118,26 +119,26 @@ void appendParcel(const SpooledBatch& parcel, std::string& bytes) {
   }
 }
 
-bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& parcels) {
+bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& batches) {
   Reader reader(bytes);
   while (!reader.atEnd()) {
-    SpooledBatch parcel;
-    parcel.topic = reader.text();
-    const std::uint64_t parcelFlags = reader.number();
-    parcel.atomic = (parcelFlags & kAtomicParcel) != 0;
-    if ((parcelFlags & kRejectedParcel) != 0) {
+    SpooledBatch batch;
+    batch.topic = reader.text();
+    const std::uint64_t batchFlags = reader.number();
+    batch.atomic = (batchFlags & kAtomicBatch) != 0;
+    if ((batchFlags & kRejectedBatch) != 0) {
       const ErrorCode code = reader.enumerator(static_cast<ErrorCode>(INT_MAX));
-      parcel.rejection.emplace(code, reader.text());
+      batch.rejection.emplace(code, reader.text());
     }
     if (reader.number() != 0) {
-      parcel.ticket = SpooledBatch::Ticket{.broker = reader.text()};
-      if (!parcel.ticket->sequence.ParseFromString(reader.text())) return false;
-      parcel.ticket->selectorQueues = reader.number();
+      batch.ticket = SpooledBatch::Ticket{.broker = reader.text()};
+      if (!batch.ticket->sequence.ParseFromString(reader.text())) return false;
+      batch.ticket->selectorQueues = reader.number();
     }
     const std::uint64_t count = reader.number();
     if (count == 0 || count > wire::kMaxBatchMessages) return false;
-    parcel.items.resize(count);
-    for (SpooledBatch::Item& item : parcel.items) {
+    batch.items.resize(count);
+    for (SpooledBatch::Item& item : batch.items) {
       item.encoded = reader.text();
       if (!isOneMessage(item.encoded)) return false;
       item.selector = reader.enumerator(Selection::Kind::kIndex);
@@ -151,7 +152,7 @@ bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& parcels) {
       item.position = flags >> kItemFlagBits;
     }
     if (!reader.ok()) return false;
-    parcels.push_back(std::move(parcel));
+    batches.push_back(std::move(batch));
   }
   return true;
 }
@@ -159,14 +160,14 @@ bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& parcels) {
 std::string encodeUnfinished(const Unfinished& unfinished) {
   std::string bytes;
   if (unfinished.moves.empty() && unfinished.cutOffs.empty() && unfinished.rejected.empty() &&
-      unfinished.parcels.empty()) {
+      unfinished.batches.empty()) {
     return bytes;
   }
   putNumber(unfinished.moves.size(), bytes);
   for (const Unfinished::Move& move : unfinished.moves) {
     putText(move.backlog, bytes);
     putNumber(move.position, bytes);
-    putText(move.parcels, bytes);
+    putText(move.batches, bytes);
   }
   putNumber(unfinished.cutOffs.size(), bytes);
   for (const auto& [order, cutOff] : unfinished.cutOffs) {
@@ -174,8 +175,8 @@ std::string encodeUnfinished(const Unfinished& unfinished) {
     putNumber(order.second, bytes);
     putNumber(cutOff, bytes);
   }
-  for (const SpooledBatch& parcel : unfinished.rejected) appendParcel(parcel, bytes);
-  for (const SpooledBatch& parcel : unfinished.parcels) appendParcel(parcel, bytes);
+  for (const SpooledBatch& batch : unfinished.rejected) appendParcel(batch, bytes);
+  for (const SpooledBatch& batch : unfinished.batches) appendParcel(batch, bytes);
   return bytes;
 }
 
@@ -191,9 +192,9 @@ bool parseUnfinished(std::string_view bytes, Unfinished& unfinished) {
   }
   std::deque<SpooledBatch> all;
   if (!reader.ok() || !parseParcels(bytes.substr(reader.position()), all)) return false;
-  for (SpooledBatch& parcel : all) {
-    std::deque<SpooledBatch>& list = parcel.rejection ? unfinished.rejected : unfinished.parcels;
-    list.push_back(std::move(parcel));
+  for (SpooledBatch& batch : all) {
+    std::deque<SpooledBatch>& list = batch.rejection ? unfinished.rejected : unfinished.batches;
+    list.push_back(std::move(batch));
   }
   return true;
 }

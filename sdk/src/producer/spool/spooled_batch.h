@@ -28,16 +28,17 @@ struct SpooledBatch {
     std::uint64_t selectorValue = 0;
     Affinity affinity;
     std::uint32_t bodyBytes = 0;
-    /// Its send has had another outcome. It only keeps its place in a ticketed request.
+    /// The send has had another outcome. The item only keeps its place in a ticketed request.
     bool withdrawn = false;
-    /// It follows a rejected message in its order, and is rejected once it is known not to be
-    /// stored.
+    /// The item follows a rejected message with its ordering key, and is rejected once it is known
+    /// not to be stored.
     bool behindGap = false;
-    /// Of its frame in the intake's log, which gives its place in the spool's order. It is 0 until
-    /// it is taken from there.
+    /// The position of the item's frame in the intake's log, which gives its place in the spool's
+    /// order. 0 until the item is taken from there.
     std::uint64_t position = 0;
   };
-  /// Under which a broker group may have stored the parcel, so that it must be sent just so again.
+  /// The broker group and sequence under which the batch may have been stored. A resend must use
+  /// the same, so that the broker can deduplicate it.
   struct Ticket {
     std::string broker;
     v1::Sequence sequence;
@@ -57,32 +58,32 @@ struct SpooledBatch {
 
 /// What has been taken from a log and is not finished. The log's head holds it.
 struct Unfinished {
-  /// Parcels on their way from the intake to a backlog. They have arrived if its log reaches past
+  /// Batches on their way from the intake to a backlog. They have arrived if its log reaches past
   /// `position`, since nothing else is appended there.
   struct Move {
     std::string backlog;
     std::uint64_t position = 0;
-    std::string parcels;
+    std::string batches;
   };
   /// A topic, and the hash of a message group or a selector. 0 stands for all of the topic's.
   using Order = std::pair<std::string, std::uint64_t>;
 
   std::deque<Move> moves;
-  /// Each has a rejected message. Those behind it with a position before the cut-off are rejected
-  /// too.
+  /// The ordering keys that have a rejected message. Later messages of a key with a position before
+  /// the cut-off are rejected too.
   std::map<Order, std::uint64_t> cutOffs;
   /// Messages on their way to the folder `rejected`, in their order. They are never sent again.
   std::deque<SpooledBatch> rejected;
-  std::deque<SpooledBatch> parcels;
+  std::deque<SpooledBatch> batches;
 };
 
 /// Empty if nothing is unfinished.
 std::string encodeUnfinished(const Unfinished& unfinished);
 [[nodiscard]] bool parseUnfinished(std::string_view bytes, Unfinished& unfinished);
 
-void appendParcel(const SpooledBatch& parcel, std::string& bytes);
-/// Adds the parcels in `bytes`, or returns false.
-[[nodiscard]] bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& parcels);
+void appendParcel(const SpooledBatch& batch, std::string& bytes);
+/// Adds the batches in `bytes`, or returns false.
+[[nodiscard]] bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& batches);
 
 /// The message as the application sent it.
 RejectedSend toRejectedSend(const std::string& topic, const SpooledBatch::Item& item, Error error);
