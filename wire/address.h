@@ -58,7 +58,8 @@ struct Address {
            std::to_string(port);
   }
 
-  /// It stands for all of a machine's addresses, so another machine cannot dial it.
+  /// Whether the host stands for all of a machine's addresses, so that no other machine can dial
+  /// it.
   [[nodiscard]] bool isWildcard() const {
     in_addr four{};
     in6_addr six{};
@@ -67,7 +68,7 @@ struct Address {
   }
 };
 
-/// Whether it is an address that can be dialled, which port 0 cannot.
+/// Whether `text` is an address that can be dialled, which port 0 cannot.
 inline bool isHostAndPort(std::string_view text) {
   const std::optional<Address> address = Address::parse(text);
   return address && address->port != 0;

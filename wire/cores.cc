@@ -12,7 +12,8 @@
 namespace gantry::wire {
 namespace {
 
-/// Version 2 has "QUOTA PERIOD" in one file, and "max" for no quota. Version 1 has two, and -1.
+/// Cgroup v2 has "QUOTA PERIOD" in one file, and "max" for no quota. Version 1 has two files, and
+/// -1.
 std::optional<unsigned> coresOfCgroup(const std::filesystem::path& folder) {
   std::int64_t quota = 0;
   std::int64_t period = 0;

@@ -124,7 +124,7 @@ void putProperty(Out& out, const PropertyView& property) {
   putBytes(out, v1::Property::kValueFieldNumber, property.value);
 }
 
-/// All but the bytes of the body, which follow.
+/// Encodes all of a message but the bytes of its body, which must follow.
 template <typename Out>
 void putHead(Out& out, const MessageView& message) {
   const auto text = [&](int field, std::string_view bytes) {
@@ -156,7 +156,7 @@ void putHead(Out& out, const MessageView& message) {
   text(Message::kDedupKeyFieldNumber, message.dedupKey);
   text(Message::kTraceContextFieldNumber, message.traceContext);
   text(Message::kBornHostFieldNumber, message.bornHost);
-  // Last, so that a reader of the other fields touches one stretch of memory.
+  // The body goes last, so that a reader of the other fields touches one stretch of memory.
   if (message.body.empty()) return;
   out.varint(bytesTag(Message::kBodyFieldNumber));
   out.varint(message.body.size());

@@ -44,8 +44,8 @@ struct StoredView {
   std::string_view origin;  ///< Empty if it has none.
 };
 
-// These read as a generated parser would, without copying, and fail on bytes that one rejects.
-// Whether text is UTF-8 is left to checkMessage().
+// The parsers below read as a generated parser would, without copying, and fail on bytes that one
+// rejects. Whether text is UTF-8 is left to checkMessage().
 
 /// Returns the encoded elements of a `Batch` or a `StoredBatch`. Stops at `maxElements` + 1.
 std::optional<std::vector<std::string_view>> splitBatch(std::string_view batch,

@@ -20,7 +20,8 @@ using Bio = Owner<BIO, BIO_free>;
 using Key = Owner<EVP_PKEY, EVP_PKEY_free>;
 using X509Certificate = Owner<X509, X509_free>;
 
-/// Why the last call failed. It forgets this thread's errors, which gRPC would take for its own.
+/// Why the last OpenSSL call failed. Clears this thread's errors, which gRPC would take for its
+/// own.
 inline std::string takeError() {
   const char* const reason = ERR_reason_error_string(ERR_peek_last_error());
   ERR_clear_error();

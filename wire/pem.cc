@@ -30,7 +30,7 @@ openssl::Bio reading(const std::string& text) {
   return openssl::Bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
-/// Without this, OpenSSL would ask the terminal.
+/// Without this callback, OpenSSL would ask the terminal for a password.
 int noPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
 
 X509Certificate readNext(const openssl::Bio& source) {

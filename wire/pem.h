@@ -23,7 +23,7 @@ Result<Certificate> loadCertificate(const std::filesystem::path& chainFile,
 /// Fails unless the file holds one or more certificates, all whole.
 Result<std::string> loadAuthorities(const std::filesystem::path& file);
 
-/// For what loadCertificate() has returned.
+/// `certificate` must come from loadCertificate().
 bool hasExpired(const Certificate& certificate);
 
 }  // namespace gantry::wire

@@ -67,7 +67,7 @@ Result<std::string> randomSecret() {
 }
 
 bool isSameSignature(std::string_view expected, std::string_view given) {
-  // An empty one is what a failure of OpenSSL leaves.
+  // An empty signature is what a failure of OpenSSL leaves.
   if (expected.empty() || given.size() != expected.size()) return false;
   const std::string lower = absl::AsciiStrToLower({given.data(), given.size()});
   return CRYPTO_memcmp(expected.data(), lower.data(), expected.size()) == 0;

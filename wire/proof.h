@@ -34,16 +34,16 @@ struct Proof {
 
 enum class Digest { kSha1, kSha256 };
 
-/// In lower-case hex.
+/// The HMAC of `text`, in lower-case hex.
 std::string hmac(Digest digest, std::string_view key, std::string_view text);
 
-/// 256 bits, in hex.
+/// 256 random bits, in hex.
 Result<std::string> randomSecret();
 
 /// Compares hex digits of either case, in a time that does not depend on where they differ.
 bool isSameSignature(std::string_view expected, std::string_view given);
 
-/// Whether it fits in a header: 1 to 255 printable ASCII characters, without spaces.
+/// Whether `text` fits in a header: 1 to 255 printable ASCII characters, without spaces.
 bool isAccessKey(std::string_view text);
 
 }  // namespace gantry::wire

@@ -9,7 +9,7 @@
 
 namespace gantry::wire {
 
-/// A map that keeps only the keys that were used last, for keys that strangers choose.
+/// An LRU map of bounded size, for keys that untrusted clients choose.
 template <typename Value>
 class RecentKeys {
  public:
@@ -17,7 +17,7 @@ class RecentKeys {
   RecentKeys(const RecentKeys&) = delete;
   RecentKeys& operator=(const RecentKeys&) = delete;
 
-  /// Null if it is not there. It counts as a use.
+  /// Returns null if `key` is absent. A hit counts as a use.
   Value* find(std::string_view key) {
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
@@ -42,7 +42,7 @@ class RecentKeys {
   using Entries = std::list<std::pair<std::string, Value>>;
 
   std::size_t capacity_;
-  Entries entries_;  ///< The one that was used longest ago is first.
+  Entries entries_;  ///< Least recently used first.
   std::unordered_map<std::string_view, typename Entries::iterator> index_;
 };
 

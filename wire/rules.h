@@ -23,7 +23,7 @@ inline constexpr std::size_t kMaxPropertyBytes = 16 << 10;
 inline constexpr std::size_t kMaxProperties = 128;
 inline constexpr std::size_t kMaxKeys = 128;
 inline constexpr std::size_t kMaxIdBytes = 128;
-/// Of a message group, a dedup key or a born host.
+/// The size limit of a message group, a dedup key or a born host.
 inline constexpr std::size_t kMaxLabelBytes = 255;
 inline constexpr std::uint64_t kMaxUnansweredSends = 256;
 inline constexpr std::ptrdiff_t kMaxDecisions = 256;
@@ -35,7 +35,7 @@ inline constexpr std::string_view kDeadLetterPrefix = "%DLQ%";
 /// Holds the events that clients report.
 inline constexpr std::string_view kTraceTopic = "RMQ_SYS_TRACE_TOPIC";
 
-/// Whether it holds a group's retries or dead letters.
+/// Whether the topic holds a group's retries or dead letters.
 constexpr bool isGroupTopic(std::string_view name) {
   return name.starts_with(kRetryPrefix) || name.starts_with(kDeadLetterPrefix);
 }
