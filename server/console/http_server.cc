@@ -174,6 +174,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     response_.set("X-Content-Type-Options", "nosniff");
     response_.set("Referrer-Policy", "same-origin");
     response_.set("Cache-Control", "no-store");
+    if (answer.status == 503) response_.set("Retry-After", "1");
     if (!answer.cookie.empty()) response_.set("Set-Cookie", answer.cookie);
     response_.content_length(answer.body.size());
     if (request_.method != "HEAD") response_.body() = std::move(answer.body);
@@ -215,7 +216,12 @@ class BeastServer final : public HttpServer {
     const wire::Authority listen(options.listen);
     const auto found = tcp::resolver(io_).resolve(std::string(listen.host),
                                                   std::string(listen.port), tcp::resolver::passive);
-    acceptor_ = tcp::acceptor(io_, found.begin()->endpoint());
+    // A name may resolve to an address of a family that this machine lacks.
+    for (auto each = found.begin(); !acceptor_.is_open();) try {
+        acceptor_ = tcp::acceptor(io_, (each++)->endpoint());
+      } catch (const boost::system::system_error& failure) {
+        if (each == found.end() || failure.code() == asio::error::address_in_use) throw;
+      }
     // The kernel holds a silent connection for a second, so it seldom displaces a real client.
     const int seconds = 1;
     setsockopt(acceptor_.native_handle(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof seconds);
@@ -235,6 +241,13 @@ class BeastServer final : public HttpServer {
       pools_.emplace();
       accept();
       io_.run();
+      acceptor_.close();
+      for (Pool* pool : {&pools_->probes, &pools_->reads, &pools_->changes}) {
+        pool->threads.stop();
+        pool->threads.join();
+      }
+      io_.restart();
+      io_.poll();  // Writes the last answers, as far as the sockets take them.
     });
   }
 
