@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
@@ -20,6 +21,7 @@ namespace gantry::store {
 namespace {
 
 constexpr std::uint64_t kHugePageBytes = 2 << 20;
+constexpr std::uint64_t kJustWrittenBytes = 64 << 20;
 
 Error failure(std::string_view action, const Path& path, int number = errno) {
   const bool full = number == ENOSPC || number == EDQUOT;
@@ -62,12 +64,15 @@ class PosixFile final : public File {
     return done;
   }
 
-  // A file system that lacks RWF_NOWAIT fails with EOPNOTSUPP, so nothing on it counts as cached.
   bool readIfCached(std::uint64_t position, std::span<char> out) override {
     const iovec into{out.data(), out.size()};
     const auto count =
         ::preadv2(descriptor_.get(), &into, 1, static_cast<off_t>(position), RWF_NOWAIT);
-    return std::cmp_equal(count, out.size());
+    if (count >= 0 || errno != EOPNOTSUPP) return std::cmp_equal(count, out.size());
+    // The file system cannot tell, so only what this process has just written counts as cached.
+    if (writtenTo_ == 0 || position + kJustWrittenBytes < writtenTo_) return false;
+    const Result<std::size_t> read = readAt(position, out);
+    return read && *read == out.size();
   }
 
   // Through a mapping the kernel reads into huge pages, at a fifth of the cost of readahead(). A
@@ -98,6 +103,7 @@ class PosixFile final : public File {
       if (count < 0) return failure("write", path_);
       done += static_cast<std::size_t>(count);
     }
+    writtenTo_ = position + bytes.size();
     return {};
   }
 
@@ -133,6 +139,7 @@ class PosixFile final : public File {
  private:
   const Descriptor descriptor_;
   const Path path_;
+  std::atomic<std::uint64_t> writtenTo_ = 0;
 };
 
 struct DirectoryLock final : FileSystem::Lock {
