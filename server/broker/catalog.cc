@@ -264,33 +264,33 @@ Result<const Group*> Catalog::putGroup(const v1::PutGroupRequest& request) {
 }
 
 void Catalog::deleteTopic(const Topic& topic, bool inUse) {
-  RecordBuilder draft(context_.state);
-  draft.change.add_deleted_topics(topic.def.id());
+  RecordBuilder builder(context_.state);
+  builder.change.add_deleted_topics(topic.def.id());
   const std::string key = deletedTopicKey(topic.def.name());
   if (inUse && topic.def.name() != wire::kTraceTopic) {
-    draft.remember(key, context_.clock.afterMs(kDeletionKeptMs));
+    builder.remember(key, context_.clock.afterMs(kDeletionKeptMs));
   } else if (context_.state.facts().find(key)) {
-    draft.change.add_forgotten_facts(key);
+    builder.change.add_forgotten_facts(key);
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
 }
 
 void Catalog::deleteGroup(const Group& group) {
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   for (const Group* one : context_.state.family(group)) {
-    draft.change.add_deleted_groups(one->def.id());
+    builder.change.add_deleted_groups(one->def.id());
     if (const Topic* retries = context_.state.retriesOf(*one)) {
-      draft.change.add_deleted_topics(retries->def.id());
+      builder.change.add_deleted_topics(retries->def.id());
     }
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
 }
 
 const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
                                        const StartSeek& start, bool byOffset) {
   if (const Subscription* known = findSubscription(&group, &topic)) return *known;
-  RecordBuilder draft(context_.state);
-  record::Subscription& def = *draft.change.add_subscriptions();
+  RecordBuilder builder(context_.state);
+  record::Subscription& def = *builder.change.add_subscriptions();
   def.set_group(group.def.id());
   def.set_topic(topic.def.id());
   def.set_order(v1::ORDER_NONE);
@@ -298,9 +298,9 @@ const Subscription& Catalog::subscribe(const Group& group, const Topic& topic,
   def.set_start_time_ms(start.timeMs());
   for (std::int32_t lane = 0; lane < std::ssize(topic.queues); ++lane) {
     const std::uint64_t offset = start.offsetIn(topic, lane);
-    if (offset != 0) draft.addProgress(def, lane, offset);
+    if (offset != 0) builder.addProgress(def, lane, offset);
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   return group.subscriptions.at(topic.def.id());
 }
 
@@ -309,14 +309,14 @@ const Topic& Catalog::retryTopic(const Subscription& subscription) {
   const Group& group = *context_.state.group(subscription.def.group());
   const Topic& topic = groupTopic(wire::kRetryPrefix, group);
   const std::uint32_t queue = idleRetryQueue(group, topic);
-  RecordBuilder draft(context_.state);
-  record::Subscription& def = *draft.change.add_subscriptions() = subscription.def;
+  RecordBuilder builder(context_.state);
+  record::Subscription& def = *builder.change.add_subscriptions() = subscription.def;
   def.set_retry_topic(topic.def.id());
   def.set_retry_queue(queue);
   if (const std::uint64_t end = topic.queues[queue].end(); end > 0) {
-    draft.addProgress(def, wire::kRetryLane, end);
+    builder.addProgress(def, wire::kRetryLane, end);
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   return topic;
 }
 
@@ -370,23 +370,23 @@ const Topic& Catalog::groupTopic(std::string_view prefix, const Group& group) {
 }
 
 void Catalog::define(const record::Topic& def) {
-  RecordBuilder draft(context_.state);
-  *draft.change.add_topics() = def;
-  context_.journal.write(draft);
+  RecordBuilder builder(context_.state);
+  *builder.change.add_topics() = def;
+  context_.journal.write(builder);
 }
 
 void Catalog::define(const record::Subscription& def) {
-  RecordBuilder draft(context_.state);
-  *draft.change.add_subscriptions() = def;
-  context_.journal.write(draft);
+  RecordBuilder builder(context_.state);
+  *builder.change.add_subscriptions() = def;
+  context_.journal.write(builder);
 }
 
 const Group& Catalog::define(record::Group def) {
   if (def.id() == 0) def.set_id(context_.state.nextId());
   const std::uint32_t id = def.id();
-  RecordBuilder draft(context_.state);
-  *draft.change.add_groups() = std::move(def);
-  context_.journal.write(draft);
+  RecordBuilder builder(context_.state);
+  *builder.change.add_groups() = std::move(def);
+  context_.journal.write(builder);
   return *context_.state.group(id);
 }
 

@@ -23,9 +23,9 @@ inline Handling handlingOf(const State& state, const Topic& letters, std::uint64
 }
 
 /// The mark needs no time to live: it follows its letter in the log, so it outlasts it.
-inline record::ExpiringFact& markLetter(RecordBuilder& draft, std::uint32_t topic,
+inline record::ExpiringFact& markLetter(RecordBuilder& builder, std::uint32_t topic,
                                         std::uint64_t offset) {
-  return draft.remember(resentFactKey(topic, 0, offset), /*expireTimeMs=*/0);
+  return builder.remember(resentFactKey(topic, 0, offset), /*expireTimeMs=*/0);
 }
 
 }  // namespace gantry::broker

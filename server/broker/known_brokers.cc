@@ -15,9 +15,9 @@ namespace {
 constexpr std::size_t kMaxKnownBrokers = 1024;
 
 void logKnownBrokers(const BrokerContext& context, const std::set<std::string>& names) {
-  RecordBuilder draft(context.state);
-  draft.change.mutable_known_brokers()->mutable_names()->Add(names.begin(), names.end());
-  context.journal.write(draft);
+  RecordBuilder builder(context.state);
+  builder.change.mutable_known_brokers()->mutable_names()->Add(names.begin(), names.end());
+  context.journal.write(builder);
 }
 
 void addPlacedBrokers(const BrokerContext& context, std::set<std::string>& names) {

@@ -137,11 +137,11 @@ void MetricsSnapshot::addLeases(const BrokerContext& context, Consumers& consume
   slice_->spend(kStepsPerSurveyRow);
   const Dispatcher& dispatcher = consumers.dispatcher(subscription);
   Backlog& backlog = figures_.groups.back().backlog;
-  backlog.inFlight += dispatcher.book().leased();
+  backlog.inFlight += dispatcher.leaseTable().leased();
   backlog.members += dispatcher.members().size();
   backlog.retrying += context.state.retrying(subscription);
   backlog.logHolds += holdsLogPastAge(context, subscription) ? 1 : 0;
-  for (const auto& [id, lane] : dispatcher.book().lanes()) {
+  for (const auto& [id, lane] : dispatcher.leaseTable().lanes()) {
     slice_->spend(1 + kStepsPerPlace * lane.errors().size());
     for (const auto& [offset, error] : lane.errors()) {
       if (lane.leads(offset, *lane.find(offset))) ++backlog.blockedKeys;

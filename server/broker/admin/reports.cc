@@ -67,7 +67,7 @@ void GroupReport::begin(const Subscription& subscription, Slice& slice) {
   const Dispatcher& dispatcher = consumers_.dispatcher(subscription);
   v1::Subscription& out = *report_.add_subscriptions();
   out.set_topic(dispatcher.topic().def.name());
-  out.set_in_flight(dispatcher.book().leased());
+  out.set_in_flight(dispatcher.leaseTable().leased());
   out.set_expired(subscription.def.expired());
   out.set_member_count(dispatcher.members().size());
   out.set_filters_differ(std::popcount(dispatcher.filters().bits()) > 1);
@@ -130,7 +130,7 @@ std::size_t GroupReport::addBlockedKeys(const Dispatcher& dispatcher, v1::Subscr
   constexpr std::size_t kIdAndKeyBytes = 512;
   const bool byKey = dispatcher.subscription().def.order() == v1::ORDER_KEY;
   std::size_t looks = 0;
-  for (const auto& [id, lane] : dispatcher.book().lanes()) {
+  for (const auto& [id, lane] : dispatcher.leaseTable().lanes()) {
     for (const auto& [offset, error] : lane.errors()) {
       if (out.blocked_keys_size() == kMaxBlockedKeys || !hasRoom()) return looks;
       ++looks;

@@ -158,7 +158,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
   /// one record.
   Status write(std::string_view entries) {
     if (Status room = context_.journal.checkRoom(Claim::kSend, entries.size()); !room) return room;
-    RecordBuilder draft(context_.state);
+    RecordBuilder builder(context_.state);
     v1::HandledResponse counts = response_;
     std::set<std::uint64_t> marked;
     std::size_t next = next_;
@@ -182,14 +182,14 @@ class Resending : public std::enable_shared_from_this<Resending> {
           if (!room) return room;
         }
         const Topic& retries = catalog_.retryTopic(**subscription);
-        draft.publish(retries, (*subscription)->def.retry_queue(),
-                      store::decodeEntry(entry).message,
-                      draft.keep(message.origin.SerializeAsString()));
-        if (ownDeadLetters_) markLetter(draft, topic_, message.offset).set_resent(true);
+        builder.publish(retries, (*subscription)->def.retry_queue(),
+                        store::decodeEntry(entry).message,
+                        builder.keep(message.origin.SerializeAsString()));
+        if (ownDeadLetters_) markLetter(builder, topic_, message.offset).set_resent(true);
         counts.set_handled(counts.handled() + 1);
       }
     }
-    context_.journal.write(draft);
+    context_.journal.write(builder);
     response_ = std::move(counts);
     next_ = next;
     return {};
@@ -235,7 +235,7 @@ Result<v1::HandledResponse> dismiss(const BrokerContext& context, const Catalog&
   if (allowed) allowed = context.journal.requireFormat(kFormatLevel2);
   if (!allowed) return allowed.error();
 
-  RecordBuilder draft(context.state);
+  RecordBuilder builder(context.state);
   std::set<std::uint64_t> dismissed;
   for (const v1::QueueOffset& place : request.messages()) {
     if (Status placed = checkInPlace(context.state, *letters, place.offset()); !placed) {
@@ -245,9 +245,9 @@ Result<v1::HandledResponse> dismiss(const BrokerContext& context, const Catalog&
       continue;
     const Status room = takeRoomToHandle(context.state, **letters, place.offset(), dismissed);
     if (!room) return room.error();
-    markLetter(draft, (*letters)->def.id(), place.offset()).set_dismissed(true);
+    markLetter(builder, (*letters)->def.id(), place.offset()).set_dismissed(true);
   }
-  context.journal.write(draft);
+  context.journal.write(builder);
   v1::HandledResponse response;
   response.set_handled(dismissed.size());
   response.set_passed_over(request.messages_size() - dismissed.size());

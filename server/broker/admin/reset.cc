@@ -162,28 +162,28 @@ class Resetting {
   }
 
   void writeJump(const Subscription& subscription, std::optional<std::uint32_t> retryQueue) {
-    RecordBuilder draft(context_.state);
+    RecordBuilder builder(context_.state);
     // The definition marks a jump. A consumer's commit is none: it has read what it passes.
-    record::Subscription& def = *draft.change.add_subscriptions() = subscription.def;
+    record::Subscription& def = *builder.change.add_subscriptions() = subscription.def;
     const bool marks = def.by_offset() && byOperator();
     const std::int64_t markedUntilMs = context_.clock.afterMs(kResetMarkKeptMs);
-    if (marks) draft.remember(unseenResetKey(def), markedUntilMs);
+    if (marks) builder.remember(unseenResetKey(def), markedUntilMs);
     for (const auto& [queue, to] : targets_) {
-      draft.addProgress(def, static_cast<std::int32_t>(queue), to).set_reset(true);
-      if (marks) draft.remember(movedQueueKey(def, queue), markedUntilMs);
+      builder.addProgress(def, static_cast<std::int32_t>(queue), to).set_reset(true);
+      if (marks) builder.remember(movedQueueKey(def, queue), markedUntilMs);
     }
     if (retryQueue) {
       def.set_retry_queue(*retryQueue);
       const std::uint64_t end = context_.state.topic(def.retry_topic())->queues[*retryQueue].end();
-      draft.addProgress(def, wire::kRetryLane, end).set_reset(true);
+      builder.addProgress(def, wire::kRetryLane, end).set_reset(true);
     }
-    context_.journal.write(draft);
+    context_.journal.write(builder);
   }
 
   /// The preview sent nothing back, and members have since gone past its offsets. This adds to
-  /// `draft` the progress that they have made there. A message that has failed since is unfinished
-  /// in it, because its retry is dropped.
-  void keepFinished(RecordBuilder& draft) {
+  /// `builder` the progress that they have made there. A message that has failed since is
+  /// unfinished in it, because its retry is dropped.
+  void keepFinished(RecordBuilder& builder) {
     const std::optional<OffsetsByQueue> failed = failedSince();
     if (!failed) return;
     std::erase_if(tally.spans,
@@ -192,7 +192,7 @@ class Resetting {
       const Cursor& cursor = known_->cursors[move.queue()];
       if (cursor.next() <= move.to()) continue;
       record::Progress& progress =
-          draft.addProgress(known_->def, static_cast<std::int32_t>(move.queue()), cursor.next());
+          builder.addProgress(known_->def, static_cast<std::int32_t>(move.queue()), cursor.next());
       if (cursor.shelf().end() > move.to()) keepShelf(cursor.shelf(), move.to(), progress);
       const auto leaveOpen = [&](std::uint64_t begin, std::uint64_t end, const auto& open) {
         record::Progress::Range& range = *progress.add_ranges();
@@ -236,12 +236,12 @@ class Resetting {
         from = std::min(from, entry.location().offset);
       }
     }
-    const auto trails = context_.state.trails().trailsOf(
+    const auto traceEntries = context_.state.traceIndex().entriesOf(
         known_->def.retry_topic(),
         {segmentsFrom(context_.state, from), from, kMaxRecentRetryBytes})();
-    if (!trails || trails->rest) return std::nullopt;
-    for (const auto& [at, trail] : trails->rows) {
-      const v1::Origin& origin = trail.origin();
+    if (!traceEntries || traceEntries->rest) return std::nullopt;
+    for (const auto& [at, traced] : traceEntries->rows) {
+      const v1::Origin& origin = traced.origin();
       const auto target = targets_.find(origin.queue());
       if (origin.topic() == topic_->def.name() && target != targets_.end() &&
           origin.offset() >= target->second) {
@@ -263,7 +263,7 @@ class Resetting {
     const Result<const Subscription*> found = subscribe();
     if (!found) return found.error();
     const record::Subscription& def = (*found)->def;
-    RecordBuilder draft(context_.state);
+    RecordBuilder builder(context_.state);
     for (const auto& [queue, to] : targets_) {
       v1::ResetGroupResponse::Move& move = addMove(queue, to);
       if (known_ != nullptr && context_.state.facts().find(movedQueueKey(def, queue))) {
@@ -273,20 +273,20 @@ class Resetting {
           move.set_overruled(true);
           continue;
         }
-        draft.change.add_forgotten_facts(movedQueueKey(def, queue));
+        builder.change.add_forgotten_facts(movedQueueKey(def, queue));
       }
       // A consumer may repeat its commit for ever, which a full disk cannot take.
       const Cursor& cursor = (*found)->cursors[queue];
       const bool repeated = cursor.next() == to && cursor.oldestUnfinished() == to;
       if (repeated && !context_.journal.hasRoom(Claim::kCopy, 0)) continue;
-      draft.addProgress(def, static_cast<std::int32_t>(queue), to).set_reset(true);
+      builder.addProgress(def, static_cast<std::int32_t>(queue), to).set_reset(true);
     }
     if (!def.by_offset() && def.member_timeout_ms() == 0) {  // No member has joined yet.
       record::Subscription byOffset = def;
       byOffset.set_by_offset(true);
       catalog_.define(byOffset);
     }
-    consumers_.dispatcher(**found).restart([&] { context_.journal.write(draft); });
+    consumers_.dispatcher(**found).restart([&] { context_.journal.write(builder); });
     return {};
   }
 

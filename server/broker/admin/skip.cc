@@ -170,15 +170,15 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
                 stored.offset(), "");
     }
     const record::Subscription& def = subscription.def;
-    for (const auto& [hit, trail] : history.copies) {
+    for (const auto& [hit, traced] : history.copies) {
       if (hit.topic != def.retry_topic()) continue;
-      const Place first{trail.origin().queue(), trail.origin().offset()};
-      if (trail.kind() == record::TraceIndexEntry::QUEUED && trail.queue() == def.retry_queue()) {
-        addIfOpen(first, wire::kRetryLane, trail.offset(), trail.origin().last_error());
-      } else if (trail.kind() == record::TraceIndexEntry::HELD &&
-                 trail.hold().queue() == def.retry_queue() &&
-                 context_.state.holds().find(trail.hold().id())) {
-        all[first].holds.insert(trail.hold().id());
+      const Place first{traced.origin().queue(), traced.origin().offset()};
+      if (traced.kind() == record::TraceIndexEntry::QUEUED && traced.queue() == def.retry_queue()) {
+        addIfOpen(first, wire::kRetryLane, traced.offset(), traced.origin().last_error());
+      } else if (traced.kind() == record::TraceIndexEntry::HELD &&
+                 traced.hold().queue() == def.retry_queue() &&
+                 context_.state.holds().find(traced.hold().id())) {
+        all[first].holds.insert(traced.hold().id());
       }
     }
     if (request_.has_place()) {
@@ -229,13 +229,13 @@ class Skipping : public std::enable_shared_from_this<Skipping> {
     origin.set_last_error(std::string(wire::keptReason(reason)));
 
     const Group& group = *context_.state.group(subscription.def.group());
-    RecordBuilder draft(context_.state);
-    draft.publish(catalog_.deadLetterTopic(group), 0, entry.message,
-                  draft.keep(origin.SerializeAsString()));
-    draft.change.add_released_holds(holdId);
+    RecordBuilder builder(context_.state);
+    builder.publish(catalog_.deadLetterTopic(group), 0, entry.message,
+                    builder.keep(origin.SerializeAsString()));
+    builder.change.add_released_holds(holdId);
     // This progress moves nothing, but tells traces whose dead letter this is.
-    draft.addProgress(subscription.def, wire::kRetryLane, subscription.retries.next());
-    context_.journal.write(draft);
+    builder.addProgress(subscription.def, wire::kRetryLane, subscription.retries.next());
+    context_.journal.write(builder);
     context_.meters.add(group.def.id(), &GroupCounts::deadLettered, 1);
     return {};
   }

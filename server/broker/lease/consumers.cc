@@ -573,22 +573,22 @@ Status Consumers::deleteSubscription(const v1::DeleteSubscriptionRequest& reques
   for (const Dispatcher* dispatcher : liveDispatchers(**group)) {
     if (&dispatcher->topic() == *topic) return liveMember(**group, *dispatcher);
   }
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   for (const Group* one : context_.state.family(**group)) {
     if (!one->subscriptions.contains((*topic)->def.id())) continue;
-    record::Subscription& def = *draft.change.add_deleted_subscriptions();
+    record::Subscription& def = *builder.change.add_deleted_subscriptions();
     def.set_group(one->def.id());
     def.set_topic((*topic)->def.id());
   }
   const Error gone(ErrorCode::kGroupNotFound,
                    fmt::format("group {} has no subscription to topic {}",
                                wire::quoted(request.group()), wire::quoted(request.topic())));
-  if (draft.empty()) return gone;
+  if (builder.empty()) return gone;
   if (Status readable = context_.journal.requireFormat(kFormatLevel2); !readable) return readable;
-  for (const record::Subscription& def : draft.change.deleted_subscriptions()) {
+  for (const record::Subscription& def : builder.change.deleted_subscriptions()) {
     dropDispatchers({def.topic(), def.group()}, {def.topic(), def.group()}, gone);
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   return {};
 }
 

@@ -41,8 +41,8 @@ std::string describe(const v1::Filter& filter) {
 
 /// The live member whose leases include later messages of the same key as this leased one, if any.
 Member* holderOfFollowers(const Dispatcher& dispatcher, std::int32_t id, std::uint64_t offset) {
-  const auto lane = dispatcher.book().lanes().find(id);
-  if (lane == dispatcher.book().lanes().end()) return nullptr;
+  const auto lane = dispatcher.leaseTable().lanes().find(id);
+  if (lane == dispatcher.leaseTable().lanes().end()) return nullptr;
   const Slot* slot = lane->second.find(offset);
   if (slot == nullptr || !slot->leased) return nullptr;
   for (const std::uint64_t follower : lane->second.leasedBehind(offset)) {
@@ -80,25 +80,25 @@ Dispatcher::Dispatcher(Commons& commons, Catalog& catalog, const Subscription& s
 void Dispatcher::load() {
   const auto wake = [this](std::int32_t lane) { this->wake(lane); };
   picker_.reset();
-  if (book_) passedOver_ += book_->passedOver();
-  book_.emplace(commons_, catalog_, subscription_, filters_, wake);
-  picker_.emplace(context_, subscription_, *book_, filters_, wake);
+  if (leaseTable_) passedOver_ += leaseTable_->passedOver();
+  leaseTable_.emplace(commons_, catalog_, subscription_, filters_, wake);
+  picker_.emplace(context_, subscription_, *leaseTable_, filters_, wake);
   barriersPassed_ = barrierQueuesPassed_ = 0;
   setAlarms();
-  if (!book_->orphans().empty()) {
+  if (!leaseTable_->orphans().empty()) {
     grace_.armNoLaterThan(context_.clock.steadyMs() + subscription_.def.member_timeout_ms());
   }
   wakeAll();
 }
 
 void Dispatcher::amend(const std::function<void(LeaseTable&)>& change) {
-  change(*book_);
-  book_->save();
+  change(*leaseTable_);
+  leaseTable_->save();
   setAlarms();
 }
 
 void Dispatcher::setAlarms() {
-  if (const auto entry = book_->takeEntryToFetch(); entry && !std::exchange(paused_, true)) {
+  if (const auto entry = leaseTable_->takeEntryToFetch(); entry && !std::exchange(paused_, true)) {
     context_.logReader.fetch({*entry}, [this, alive = std::weak_ptr(alive_)] {
       if (alive.expired()) return;
       paused_ = false;
@@ -110,11 +110,11 @@ void Dispatcher::setAlarms() {
     if (behind()) {
       catchUp_.armNow();
     } else {
-      deadline_.armNoLaterThan(book_->nextDeadlineMs());
+      deadline_.armNoLaterThan(leaseTable_->nextDeadlineMs());
     }
   }
-  if (const bool many = book_->waiting() >= kManyWaiting;
-      many || (members_.empty() && book_->waiting() > 0)) {
+  if (const bool many = leaseTable_->waiting() >= kManyWaiting;
+      many || (members_.empty() && leaseTable_->waiting() > 0)) {
     memoryReview_.armNoLaterThan(context_.clock.steadyMs() +
                                  (many ? kLargeWindowReviewMs : kSmallWindowReviewMs));
   }
@@ -142,7 +142,7 @@ void Dispatcher::settle(const SettlementQueue::Settlements& settlements,
   if (settlements_.empty() && (mayCopyNow() || std::ranges::none_of(settlements, mayCopy))) {
     Slice slice(context_.clock);
     bool whole = false;
-    amendCopying([&](LeaseTable& book) { whole = progress.advance(settlements, book, slice); });
+    amendCopying([&](LeaseTable& table) { whole = progress.advance(settlements, table, slice); });
     if (whole) return done(std::move(progress.stale));
   }
   if (const Status room = settlements_.checkRoom(); !room) return done(room.error());
@@ -152,9 +152,9 @@ void Dispatcher::settle(const SettlementQueue::Settlements& settlements,
 
 void Dispatcher::catchUp(Slice& slice) {
   if (!mayCopyNow()) return awaitCommit();
-  amendCopying([&](LeaseTable& book) {
-    settlements_.advance(book, slice);
-    book.endDepartures(slice);
+  amendCopying([&](LeaseTable& table) {
+    settlements_.advance(table, slice);
+    table.endDepartures(slice);
   });
   settlements_.report();
   if (!behind()) offerAll();
@@ -163,18 +163,18 @@ void Dispatcher::catchUp(Slice& slice) {
 void Dispatcher::expire(Slice& slice) {
   if (behind()) return;
   if (!mayCopyNow()) return awaitCommit();
-  amendCopying([&](LeaseTable& book) { book.expire(slice); });
+  amendCopying([&](LeaseTable& table) { table.expire(slice); });
   offerAll();
 }
 
 void Dispatcher::reviewMemory() {
   const bool needed =
-      members_.empty() ? commons_.windowsAreScarce() : commons_.isOverShare(book_->bytes());
+      members_.empty() ? commons_.windowsAreScarce() : commons_.isOverShare(leaseTable_->bytes());
   const bool unused =
       members_.empty() && context_.clock.steadyMs() >= unattendedSinceMs_ + kUnattendedWindowMs;
   if (needed || unused) {
-    context_.alarms.slice().spend(book_->waiting() + book_->leased());
-    book_->fold(/*all=*/needed);
+    context_.alarms.slice().spend(leaseTable_->waiting() + leaseTable_->leased());
+    leaseTable_->fold(/*all=*/needed);
     wakeAll();
   }
   setAlarms();
@@ -194,14 +194,14 @@ void Dispatcher::restart(const std::function<void()>& rewrite) {
   std::vector<Member*> streaming;
   for (const auto& [name, member] : members_) {
     if (member->streams()) streaming.push_back(member);
-    amend([holder = &member->holder](LeaseTable& book) { book.endLeases(*holder, Loss::kLeft); });
+    amend([holder = &member->holder](LeaseTable& table) { table.endLeases(*holder, Loss::kLeft); });
   }
   for (Member* member : streaming) {
     expel(*member, Loss::kLeft, {ErrorCode::kStaleLease, "the group was reset. Join again"});
   }
-  while (book_->departing()) {
+  while (leaseTable_->departing()) {
     Slice slice(context_.clock);
-    amend([&](LeaseTable& book) { book.endDepartures(slice); });
+    amend([&](LeaseTable& table) { table.endDepartures(slice); });
   }
   rewrite();
   load();
@@ -222,7 +222,7 @@ Status Dispatcher::deadLetter(std::int32_t lane, std::uint64_t offset, std::stri
                     wire::quoted(holder->name)));
   }
   Status status;
-  amend([&](LeaseTable& book) { status = book.deadLetter(lane, offset, end, reason); });
+  amend([&](LeaseTable& table) { status = table.deadLetter(lane, offset, end, reason); });
   if (holder != nullptr && holderOfFollowers(*this, lane, offset) == nullptr) {
     expel(*holder, Loss::kLeft,
           {ErrorCode::kStaleLease, "a message that the member held was skipped. Join again"});
@@ -248,9 +248,9 @@ Status Dispatcher::join(Member& member, const v1::Filter& filter, v1::Order orde
   noteAttendance();
   // A returning stream has finished its work. A caller of Receive may still be at it.
   if (member.streams()) {
-    amend([&](LeaseTable& book) {
-      for (Holder& orphan : book.orphans()) {
-        if (orphan.hash == member.holder.hash) book.depart(orphan, Loss::kReplaced);
+    amend([&](LeaseTable& table) {
+      for (Holder& orphan : table.orphans()) {
+        if (orphan.hash == member.holder.hash) table.depart(orphan, Loss::kReplaced);
       }
     });
   }
@@ -312,7 +312,7 @@ std::uint32_t Dispatcher::addFilter(const v1::Filter& filter, FilterSet::Compile
 
 void Dispatcher::filtersChanged() {
   tendFilters();
-  book_->filtersChanged();
+  leaseTable_->filtersChanged();
   wakeAll();
   if (std::popcount(filters_.bits()) > 1) {
     logWarning(fmt::format("the members of group {} have different filters on topic {}",
@@ -352,7 +352,7 @@ void Dispatcher::tendFilters(std::int64_t absentMs) {
   gathering_.armNoLaterThan(filters_.gatheringEndMs());
   if (drop.dropped.empty() && !gathered) return;
   announce(drop);
-  book_->filtersChanged();
+  leaseTable_->filtersChanged();
   wakeAll();
 }
 
@@ -381,11 +381,11 @@ void Dispatcher::reportFilters(v1::Subscription& out) const {
     *reported.mutable_filter() = dropped.filter();
     reported.set_dropped_time_ms(dropped.time_ms());
   }
-  out.set_passed_over(passedOver_ + book_->passedOver());
+  out.set_passed_over(passedOver_ + leaseTable_->passedOver());
 }
 
 void Dispatcher::logTimeout(const Member& member) {
-  const bool alone = members_.size() == 1 && book_->orphans().empty();
+  const bool alone = members_.size() == 1 && leaseTable_->orphans().empty();
   const std::int64_t loggedMs = subscription_.def.member_timeout_ms();
   const std::int64_t timeoutMs = std::max(member.timeoutMs, alone ? 0 : loggedMs);
   if (timeoutMs == loggedMs) return;
@@ -399,7 +399,7 @@ void Dispatcher::leave(Member& member, Loss loss) {
   withdraw(member);
   members_.erase(member.name);
   noteAttendance();
-  amend([&](LeaseTable& book) { book.depart(member.holder, loss); });
+  amend([&](LeaseTable& table) { table.depart(member.holder, loss); });
   filters_.remove(member.filterBit_);
   if ((filters_.bits() & member.filterBit_) != 0) return;
   filtersChanged();
@@ -456,7 +456,8 @@ void Dispatcher::wakeAll() {
   for (auto lane = wire::kRetryLane; lane < std::ssize(topic_.queues); ++lane) {
     const QueueIndex* queue = context_.state.queue(subscription_, lane);
     if (queue == nullptr) continue;
-    if (subscription_.cursor(lane).lag(queue->committed()) > 0 || book_->sweeping(lane)) wake(lane);
+    if (subscription_.cursor(lane).lag(queue->committed()) > 0 || leaseTable_->sweeping(lane))
+      wake(lane);
   }
 }
 
@@ -469,7 +470,7 @@ std::int32_t Dispatcher::nextLane() const {
 }
 
 const record::Topic::Barrier* Dispatcher::barrier() const {
-  const bool ahead = book_->ordered() && barriersPassed_ < topic_.def.barriers_size();
+  const bool ahead = leaseTable_->ordered() && barriersPassed_ < topic_.def.barriers_size();
   return ahead ? &topic_.def.barriers(barriersPassed_) : nullptr;
 }
 
@@ -492,7 +493,7 @@ std::uint64_t Dispatcher::endOf(std::int32_t lane) const {
 }
 
 void Dispatcher::run() {
-  if (!pace_.allows(book_->outcomes())) {
+  if (!pace_.allows(leaseTable_->outcomes())) {
     if (!members_.empty())
       runner_.armNoLaterThan(context_.clock.steadyMs() + LendingPace::kRetryMs);
     return;
@@ -506,7 +507,7 @@ void Dispatcher::run() {
   Fetcher& fetcher = picker_->fetcher();
   const bool prioritised = topic_.def.settings().priority_levels() > 0;
   const auto hasWork = [&] {
-    return !awake_.empty() && !turns_.empty() && book_->leased() < kMaxLeased &&
+    return !awake_.empty() && !turns_.empty() && leaseTable_->leased() < kMaxLeased &&
            !fetcher.saturated() && !behind();
   };
   for (; hasWork() && steps < kStepsPerRun && runBytes_ < kBytesPerRun && !slice.spent(); ++steps) {
@@ -532,17 +533,18 @@ void Dispatcher::run() {
 }
 
 bool Dispatcher::hasMessages(std::int32_t id) {
-  const InFlightWindow& lane = book_->lane(id);
+  const InFlightWindow& lane = leaseTable_->lane(id);
   return lane.ready() > 0 || !lane.suspects().empty() || lane.next() < endOf(id) || lane.folded() ||
-         book_->sweeping(id);
+         leaseTable_->sweeping(id);
 }
 
 bool Dispatcher::serve(std::int32_t id, std::vector<Member*>& served, Slice& slice) {
   if (!hasMessages(id)) return false;
-  const InFlightWindow& lane = book_->lane(id);
+  const InFlightWindow& lane = leaseTable_->lane(id);
   const std::uint64_t end = endOf(id);
-  const std::uint64_t unread = (end > lane.next() ? end - lane.next() : 0) +
-                               (book_->sweeping(id) ? lane.next() - book_->sweptTo(id) : 0);
+  const std::uint64_t unread =
+      (end > lane.next() ? end - lane.next() : 0) +
+      (leaseTable_->sweeping(id) ? lane.next() - leaseTable_->sweptTo(id) : 0);
   // A short queue is split, so that every waiting member gets work.
   const std::size_t share =
       std::max<std::size_t>((unread + lane.size() + turns_.size() - 1) / turns_.size(), 1);

@@ -68,7 +68,7 @@ class Dispatcher {
 
   [[nodiscard]] const Subscription& subscription() const { return subscription_; }
   [[nodiscard]] const Topic& topic() const { return topic_; }
-  [[nodiscard]] const LeaseTable& book() const { return *book_; }
+  [[nodiscard]] const LeaseTable& leaseTable() const { return *leaseTable_; }
   [[nodiscard]] const FilterSet& filters() const { return filters_; }
   [[nodiscard]] const std::map<std::string, Member*, std::less<>>& members() const {
     return members_;
@@ -86,7 +86,9 @@ class Dispatcher {
     return runner_.set() || picker_->fetcher().busy() || behind() || paused_;
   }
   /// Whether keys are held back that the end of a gathering will let go.
-  [[nodiscard]] bool awaitsGathering() const { return filters_.gathering() && book_->holdsKeys(); }
+  [[nodiscard]] bool awaitsGathering() const {
+    return filters_.gathering() && leaseTable_->holdsKeys();
+  }
   /// Whether messages may be waiting for a member to have credit.
   [[nodiscard]] bool awaitsCredit() const { return !awake_.empty() || !parked_.empty(); }
 
@@ -127,7 +129,7 @@ class Dispatcher {
   void load();
   void run();
   /// Whether settlements or departures wait. Nothing is lent and nothing expires meanwhile.
-  [[nodiscard]] bool behind() const { return !settlements_.empty() || book_->departing(); }
+  [[nodiscard]] bool behind() const { return !settlements_.empty() || leaseTable_->departing(); }
   void catchUp(Slice& slice);
   void expire(Slice& slice);
   /// As amend(), for a change that may copy messages.
@@ -170,7 +172,7 @@ class Dispatcher {
   const Topic& topic_;
   FilterSet filters_;
   LendingPace pace_{context_};
-  std::optional<LeaseTable> book_;
+  std::optional<LeaseTable> leaseTable_;
   std::optional<Picker> picker_;
   SettlementQueue settlements_;
   std::map<std::string, Member*, std::less<>> members_;

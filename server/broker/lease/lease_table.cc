@@ -68,7 +68,7 @@ LeaseTable::LeaseTable(Commons& commons, Catalog& catalog, const Subscription& s
       shelves_(context_, subscription),
       memory_(commons.windowBytes),
       expiredSeen_(subscription.def.expired()),
-      draft_(context_.state) {
+      builder_(context_.state) {
   Orphans orphans;
   for (auto id = wire::kRetryLane; id < std::ssize(subscription.cursors); ++id) {
     if (!subscription.cursor(id).gaps().empty()) load(id, orphans);
@@ -299,7 +299,7 @@ void LeaseTable::moveOut(const Place& place, std::string_view error,
     onDisk_ = location;
     return;
   }
-  if (takeRoomToMoveOut(context_, location, draft_.bytes())) {
+  if (takeRoomToMoveOut(context_, location, builder_.bytes())) {
     return copyOut(place, std::move(*read), error, delayMs);
   }
   const std::int64_t waitMs =
@@ -316,7 +316,7 @@ void LeaseTable::copyOut(const Place& place, Result<std::string> read, std::stri
     takeBackFollowers(place, false);
     return setAside(place.id, place.offset, read.error());
   }
-  const store::Entry entry = store::decodeEntry(draft_.keep(std::move(*read)));
+  const store::Entry entry = store::decodeEntry(builder_.keep(std::move(*read)));
   auto origin = parseChecked<v1::Origin>(entry.origin);
   if (place.id != wire::kRetryLane) {
     origin.set_topic(context_.state.topic(subscription_.def.topic())->def.name());
@@ -325,7 +325,7 @@ void LeaseTable::copyOut(const Place& place, Result<std::string> read, std::stri
   }
   origin.set_attempts(place.slot.attempts > 0 ? place.slot.attempts : origin.attempts());
   origin.set_last_error(std::string(wire::keptReason(error)));
-  const std::string_view history = draft_.keep(origin.SerializeAsString());
+  const std::string_view history = builder_.keep(origin.SerializeAsString());
 
   if (delayMs) {
     record::Hold retry;
@@ -334,14 +334,14 @@ void LeaseTable::copyOut(const Place& place, Result<std::string> read, std::stri
     retry.set_queue(subscription_.def.retry_queue());
     retry.set_store_time_ms(context_.journal.timeMs());
     retry.set_due_time_ms(context_.clock.afterMs(*delayMs));
-    draft_.hold(std::move(retry), entry.message, history);
+    builder_.hold(std::move(retry), entry.message, history);
   } else {
     const Group& group = *context_.state.group(subscription_.def.group());
-    draft_.publish(catalog_.deadLetterTopic(group), 0, entry.message, history);
+    builder_.publish(catalog_.deadLetterTopic(group), 0, entry.message, history);
   }
   count(delayMs ? &GroupCounts::retried : &GroupCounts::deadLettered, 1);
   finish(place);
-  if (draft_.full()) save();
+  if (builder_.full()) save();
 }
 
 void LeaseTable::lose(const Place& place, Loss loss) {
@@ -461,7 +461,7 @@ void LeaseTable::save() {
   for (const std::int32_t id : touched_) {
     InFlightWindow& window = lane(id);
     if (!window.unlogged() && !shelves_.unlogged(id)) continue;
-    record::Progress& progress = draft_.addProgress(subscription_.def, id, window.next());
+    record::Progress& progress = builder_.addProgress(subscription_.def, id, window.next());
     window.log(progress);
     shelves_.log(id, progress);
     wake_(id);
@@ -469,7 +469,7 @@ void LeaseTable::save() {
   if (passedOverInMeters_ != passedOver_) {
     count(&GroupCounts::passedOver, passedOver_ - std::exchange(passedOverInMeters_, passedOver_));
   }
-  context_.journal.write(draft_);
+  context_.journal.write(builder_);
   for (const std::int32_t id : touched_) account(id, lane(id));
   touched_.clear();
 }

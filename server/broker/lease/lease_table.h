@@ -207,7 +207,7 @@ class LeaseTable {
   absl::btree_set<std::tuple<std::int64_t, std::int32_t, std::uint64_t>> deadlines_;
   /// Lanes that may have changed since the last save().
   std::vector<std::int32_t> touched_;
-  RecordBuilder draft_;
+  RecordBuilder builder_;
   std::optional<store::Location> onDisk_;
 };
 

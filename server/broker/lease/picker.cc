@@ -17,20 +17,20 @@ constexpr std::size_t kEntriesPerStep = 4;
 
 }  // namespace
 
-Picker::Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& book,
+Picker::Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& table,
                const FilterSet& filters, LeaseTable::Wake wake)
     : context_(context),
       subscription_(subscription),
-      book_(book),
+      leaseTable_(table),
       filters_(filters),
       fetcher_(context, subscription, std::move(wake)) {}
 
 Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice) {
   Pick pick;
   if (fetcher_.awaits(id)) return pick;
-  InFlightWindow& lane = book_.lane(id);
-  if (const std::size_t room = lane.folded() ? book_.room(lane) : 0; room > 0) {
-    book_.unfold(id, std::min(room, kLookAheadStep));
+  InFlightWindow& lane = leaseTable_.lane(id);
+  if (const std::size_t room = lane.folded() ? leaseTable_.room(lane) : 0; room > 0) {
+    leaseTable_.unfold(id, std::min(room, kLookAheadStep));
     slice.spend(std::min(room, kLookAheadStep));
     pick.progressed = true;
     return pick;
@@ -46,7 +46,7 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice)
   const auto lost = [&](std::uint64_t offset) { return lane.find(offset)->entry.lost(); };
   if (std::ranges::any_of(offsets, lost)) {
     for (const std::uint64_t offset : offsets) {
-      if (lost(offset)) book_.skip(id, offset);
+      if (lost(offset)) leaseTable_.skip(id, offset);
     }
     pick.progressed = true;
     return pick;
@@ -74,14 +74,14 @@ Picker::Pick Picker::pick(std::int32_t id, const Request& request, Slice& slice)
   delivery.set_lane(id);
   delivery.set_lease(request.lease);
   for (const std::uint64_t offset : offsets) delivery.add_attempts(lane.find(offset)->attempts + 1);
-  book_.grant(id, std::move(offsets), request.lease, request.holder, request.untilMs);
+  leaseTable_.grant(id, std::move(offsets), request.lease, request.holder, request.untilMs);
   pick.delivery = std::move(delivery);
   return pick;
 }
 
 std::vector<std::uint64_t> Picker::choose(std::int32_t id, InFlightWindow& lane,
                                           const Request& request) const {
-  const std::uint64_t end = std::min(lane.horizon(), book_.reviewedTo(id));
+  const std::uint64_t end = std::min(lane.horizon(), leaseTable_.reviewedTo(id));
   // One suspect at a time, so that the next loss tells which message is to blame.
   if (request.holder == nullptr || !request.holder->holdsSuspect) {
     for (const std::uint64_t offset : lane.suspects()) {
@@ -94,21 +94,24 @@ std::vector<std::uint64_t> Picker::choose(std::int32_t id, InFlightWindow& lane,
 
 bool Picker::lookAhead(std::int32_t id, InFlightWindow& lane, const Request& request,
                        std::size_t missing, Slice& slice) {
-  const std::size_t room = lane.folded() ? 0 : book_.room(lane);
+  const std::size_t room = lane.folded() ? 0 : leaseTable_.room(lane);
   const bool failuresStay = !context_.journal.hasRoom(Claim::kCopy, 0);
-  const bool bounded = failuresStay || book_.ordered() ||
+  const bool bounded = failuresStay || leaseTable_.ordered() ||
                        filters_.bits() != request.want.filterBit || filters_.anyAbsent();
   const bool full =
-      room == 0 || (bounded && lane.size() > 0 &&
-                    (lane.size() >= kLaneLookAhead || book_.waiting() >= kSubscriptionLookAhead));
+      room == 0 ||
+      (bounded && lane.size() > 0 &&
+       (lane.size() >= kLaneLookAhead || leaseTable_.waiting() >= kSubscriptionLookAhead));
   bool swept = false;
-  if (book_.sweeping(id)) {
-    const std::size_t most = full && book_.ordered() ? book_.roomToReview(id, lane) : room;
+  if (leaseTable_.sweeping(id)) {
+    const std::size_t most =
+        full && leaseTable_.ordered() ? leaseTable_.roomToReview(id, lane) : room;
     if (most == 0) return false;
     slice.spend(ShelfPage::kOffsets / kEntriesPerStep);
     // With order the shelf comes first. Without, it shares the way with what is new.
-    if (book_.ordered()) return book_.sweep(id, most);
-    swept = !lane.readyBefore(book_.sweptTo(id), kLookAheadStep) && book_.sweep(id, most);
+    if (leaseTable_.ordered()) return leaseTable_.sweep(id, most);
+    swept =
+        !lane.readyBefore(leaseTable_.sweptTo(id), kLookAheadStep) && leaseTable_.sweep(id, most);
   }
   if (full || lane.next() >= request.end) return swept;
   // A filter may pass over most of what is read.
@@ -116,7 +119,7 @@ bool Picker::lookAhead(std::int32_t id, InFlightWindow& lane, const Request& req
   const std::vector<IndexEntry> entries =
       context_.state.queue(subscription_, id)
           ->read(lane.next(), std::min({missing, room, request.end - lane.next()}));
-  book_.admit(id, entries);
+  leaseTable_.admit(id, entries);
   slice.spend(entries.size() / kEntriesPerStep);
   return swept || !entries.empty();
 }
@@ -124,14 +127,15 @@ bool Picker::lookAhead(std::int32_t id, InFlightWindow& lane, const Request& req
 bool Picker::remote(std::int32_t id, const Request& request,
                     const std::vector<std::uint64_t>& offsets) const {
   return request.fetches &&
-         context_.shouldRedirect(book_.lane(id).find(offsets.back())->entry.location()) &&
-         !book_.ordered() && id != wire::kRetryLane && filters_.takesAll(request.want.filterBit) &&
+         context_.shouldRedirect(leaseTable_.lane(id).find(offsets.back())->entry.location()) &&
+         !leaseTable_.ordered() && id != wire::kRetryLane &&
+         filters_.takesAll(request.want.filterBit) &&
          offsets.back() - offsets.front() + 1 == offsets.size();
 }
 
 bool Picker::read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::string& batch,
                   Pick& pick) {
-  InFlightWindow& lane = book_.lane(id);
+  InFlightWindow& lane = leaseTable_.lane(id);
   std::vector<store::Location> locations;
   locations.reserve(offsets.size());
   for (const std::uint64_t offset : offsets) {
@@ -140,7 +144,7 @@ bool Picker::read(std::int32_t id, std::vector<std::uint64_t>& offsets, std::str
 
   std::optional<EntryBatch> read = fetcher_.fetch(id, offsets.front(), std::move(locations));
   if (!read) return false;
-  for (const auto& [index, error] : read->failures) book_.setAside(id, offsets[index], error);
+  for (const auto& [index, error] : read->failures) leaseTable_.setAside(id, offsets[index], error);
   pick.progressed = true;
   offsets.resize(read->locations.size());
   batch = std::move(read->bytes);
@@ -163,7 +167,7 @@ std::optional<FilterSet::Verdict> Picker::judge(std::int32_t id, std::uint64_t o
 void Picker::resumeJudging(Slice& slice) {
   const std::int32_t id = pending_->lane;
   const std::uint64_t offset = pending_->offset;
-  Slot* slot = book_.lane(id).find(offset);
+  Slot* slot = leaseTable_.lane(id).find(offset);
   if (slot == nullptr || !slot->available() || pending_->filtersVersion != filters_.version()) {
     trial_ = {};
     pending_.reset();
@@ -173,15 +177,15 @@ void Picker::resumeJudging(Slice& slice) {
   if (!verdict) return;
   pending_.reset();
   if (verdict->awaited) {
-    book_.awaitFilter(id, offset);
+    leaseTable_.awaitFilter(id, offset);
   } else if (verdict->refusedBy == filters_.bits()) {
-    book_.passOver(id, offset);
+    leaseTable_.passOver(id, offset);
   }
 }
 
 void Picker::sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uint64_t>& offsets,
                   std::string& batch, Slice& slice) {
-  InFlightWindow& lane = book_.lane(id);
+  InFlightWindow& lane = leaseTable_.lane(id);
   const bool byKey = subscription_.def.order() == v1::ORDER_KEY;
   absl::flat_hash_map<std::uint64_t, std::string> groups;
   absl::flat_hash_set<std::uint64_t> heldBack;
@@ -200,7 +204,7 @@ void Picker::sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uin
     if (verdict->awaited) {
       awaiting.push_back(offset);
     } else if (verdict->refusedBy == filters_.bits()) {
-      book_.passOver(id, offset);
+      leaseTable_.passOver(id, offset);
       return true;
     }
     const std::uint64_t key = lane.keyOf(offset, slot);
@@ -221,7 +225,7 @@ void Picker::sift(std::int32_t id, std::uint32_t filterBit, std::vector<std::uin
     return false;
   });
   batch.resize(keptBytes);
-  for (const std::uint64_t offset : awaiting) book_.awaitFilter(id, offset);
+  for (const std::uint64_t offset : awaiting) leaseTable_.awaitFilter(id, offset);
 }
 
 }  // namespace gantry::broker

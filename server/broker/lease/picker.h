@@ -28,7 +28,7 @@ class Picker {
   };
 
   /// `wake` is called when a lane's messages have come in from the disk.
-  Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& book,
+  Picker(const BrokerContext& context, const Subscription& subscription, LeaseTable& table,
          const FilterSet& filters, LeaseTable::Wake wake);
 
   /// Must not be called while judging().
@@ -67,7 +67,7 @@ class Picker {
 
   const BrokerContext& context_;
   const Subscription& subscription_;
-  LeaseTable& book_;
+  LeaseTable& leaseTable_;
   const FilterSet& filters_;
   Fetcher fetcher_;
   FilterSet::Trial trial_;

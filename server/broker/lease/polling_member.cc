@@ -92,9 +92,9 @@ void PollingMember::releaseLostResponse(const std::string& requestId) {
   answer([&](const Call& call) { return call.requestId == requestId; });
   const auto lost = responses_.extract(requestId);
   if (!lost) return;
-  dispatcher_.amend([&](LeaseTable& book) {
+  dispatcher_.amend([&](LeaseTable& table) {
     for (const std::uint64_t lease : lost.mapped()) {
-      if (holder.grants.contains(lease)) book.endLease(holder, lease, LeaseTable::Loss::kLeft);
+      if (holder.grants.contains(lease)) table.endLease(holder, lease, LeaseTable::Loss::kLeft);
     }
   });
 }

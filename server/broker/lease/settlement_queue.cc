@@ -6,12 +6,12 @@
 
 namespace gantry::broker {
 
-bool SettlementQueue::Progress::advance(const Settlements& settlements, LeaseTable& book,
+bool SettlementQueue::Progress::advance(const Settlements& settlements, LeaseTable& table,
                                         Slice& slice) {
   stale.resize(settlements.size());
   while (settlement < settlements.size() && !slice.spent()) {
     const v1::Settlement& next = settlements[settlement];
-    stale[settlement] += book.settle(next, arrivalMs, message, slice);
+    stale[settlement] += table.settle(next, arrivalMs, message, slice);
     if (message < next.count()) return false;
     ++settlement;
     message = 0;
@@ -37,10 +37,10 @@ void SettlementQueue::push(const Settlements& settlements, Progress progress, Do
   request.memory.set(kRequestBytes + request.settlements.SpaceUsedExcludingSelfLong());
 }
 
-void SettlementQueue::advance(LeaseTable& book, Slice& slice) {
+void SettlementQueue::advance(LeaseTable& table, Slice& slice) {
   while (!requests_.empty() && !slice.spent()) {
     Request& request = requests_.front();
-    if (!request.progress.advance(request.settlements, book, slice)) return;
+    if (!request.progress.advance(request.settlements, table, slice)) return;
     applied_.splice(applied_.end(), requests_, requests_.begin());
     slice.spend(1);
   }

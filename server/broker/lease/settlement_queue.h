@@ -27,7 +27,7 @@ class SettlementQueue {
     std::uint32_t message = 0;
 
     /// Applies settlements until the slice is spent. Returns whether all have been applied.
-    bool advance(const Settlements& settlements, LeaseTable& book, Slice& slice);
+    bool advance(const Settlements& settlements, LeaseTable& table, Slice& slice);
   };
 
   explicit SettlementQueue(Commons& commons) : commons_(commons) {}
@@ -36,7 +36,7 @@ class SettlementQueue {
   /// Fails if the requests that wait in the whole broker leave no room for another.
   [[nodiscard]] Status checkRoom() const;
   void push(const Settlements& settlements, Progress progress, Done done);
-  void advance(LeaseTable& book, Slice& slice);
+  void advance(LeaseTable& table, Slice& slice);
   /// Calls `done` for the requests that have been applied. The lease table must have been saved
   /// since.
   void report();

@@ -189,7 +189,7 @@ void StreamMember::delivered() {
   for (v1::Delivery& delivery : unsent_) {
     v1::SubscribeResponse response;
     *response.mutable_delivery() = std::move(delivery);
-    if (dispatcher_->book().ordered()) {
+    if (dispatcher_->leaseTable().ordered()) {
       writeAfterCommit(std::move(response));
     } else {
       peer_->write(std::move(response));

@@ -317,9 +317,9 @@ Result<v1::GetOffsetsResponse> Reader::offsets(const v1::GetOffsetsRequest& requ
     const std::string unseen = unseenResetKey(subscription->def);
     if (context_.journal.writing() == Journal::Writing::kToLog &&
         context_.state.facts().find(unseen)) {
-      RecordBuilder draft(context_.state);
-      draft.change.add_forgotten_facts(unseen);
-      context_.journal.write(draft);
+      RecordBuilder builder(context_.state);
+      builder.change.add_forgotten_facts(unseen);
+      context_.journal.write(builder);
     }
   } else {
     for (std::uint32_t queue = 0; queue < topic.queues.size(); ++queue) {

@@ -18,15 +18,15 @@ std::int64_t checkIntervalMs(const Options& options) {
   return std::max<std::int64_t>(options.transactionCheckInterval.count(), 1);
 }
 
-record::Hold& postponeCheck(const BrokerContext& context, RecordBuilder& draft,
+record::Hold& postponeCheck(const BrokerContext& context, RecordBuilder& builder,
                             const record::Hold& half) {
   const std::int64_t waitMs =
       std::max(checkIntervalMs(context.options), half.abandoned() ? kAbandonedCheckIntervalMs : 0);
   // From now, so that a stall cannot spend every check in one burst.
-  return postpone(draft, half, context.clock.afterMs(waitMs));
+  return postpone(builder, half, context.clock.afterMs(waitMs));
 }
 
-bool abandonIfExhausted(const BrokerContext& context, RecordBuilder& draft,
+bool abandonIfExhausted(const BrokerContext& context, RecordBuilder& builder,
                         const record::Hold& half) {
   if (half.abandoned() || half.checks() < context.options.transactionCheckMax ||
       half.due_time_ms() > context.clock.nowMs()) {
@@ -40,18 +40,18 @@ bool abandonIfExhausted(const BrokerContext& context, RecordBuilder& draft,
   ++context.meters.totals.exhaustedTransactions;
   record::Hold abandoned = half;
   abandoned.set_abandoned(true);
-  postponeCheck(context, draft, abandoned);
+  postponeCheck(context, builder, abandoned);
   return true;
 }
 
-void countUnknown(const BrokerContext& context, RecordBuilder& draft, std::uint64_t hold) {
+void countUnknown(const BrokerContext& context, RecordBuilder& builder, std::uint64_t hold) {
   std::optional<record::Hold> half = context.state.holds().find(hold);
   if (!half || half->kind() != record::Hold::HALF || half->abandoned() ||
       half->checks() >= context.options.transactionCheckMax) {
     return;
   }
   half->set_checks(half->checks() + 1);
-  if (!abandonIfExhausted(context, draft, *half)) postpone(draft, *half, half->due_time_ms());
+  if (!abandonIfExhausted(context, builder, *half)) postpone(builder, *half, half->due_time_ms());
 }
 
 }  // namespace gantry::broker

@@ -87,14 +87,14 @@ Result<std::optional<v1::Receipt>> Duplicates::findByKey(const wire::MessageView
 }
 
 void Duplicates::remember(const wire::MessageView& message, std::uint64_t fingerprint,
-                          const v1::Receipt& receipt, RecordBuilder& draft) {
+                          const v1::Receipt& receipt, RecordBuilder& builder) {
   if (message.dedupKey.empty()) {
     byId_[std::pair(message.id, fingerprint)] = &receipt;
     return;
   }
   byKey_[message.dedupKey] = &receipt;
   const std::int64_t expiryMs = context_.journal.timeMs() + topic_.def.settings().dedup_window_ms();
-  *draft.remember(dedupFactKey(topic_.def.id(), message.dedupKey), expiryMs).mutable_receipt() =
+  *builder.remember(dedupFactKey(topic_.def.id(), message.dedupKey), expiryMs).mutable_receipt() =
       receipt;
 }
 

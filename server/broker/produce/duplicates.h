@@ -28,7 +28,7 @@ class Duplicates {
                                                         std::uint64_t fingerprint) const;
   /// The message's bytes and the receipt must outlive this object.
   void remember(const wire::MessageView& message, std::uint64_t fingerprint,
-                const v1::Receipt& receipt, RecordBuilder& draft);
+                const v1::Receipt& receipt, RecordBuilder& builder);
 
  private:
   [[nodiscard]] Result<std::optional<v1::Receipt>> findByKey(

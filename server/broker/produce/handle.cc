@@ -120,15 +120,15 @@ std::int64_t mattersUntilMs(const BrokerContext& context, const record::Hold& ho
   return std::max(deliveryTimeOf(hold), fact ? fact->expire_time_ms() : 0);
 }
 
-void rememberOutcome(const BrokerContext& context, RecordBuilder& draft, std::uint64_t hold,
+void rememberOutcome(const BrokerContext& context, RecordBuilder& builder, std::uint64_t hold,
                      std::int64_t dueTimeMs, record::ExpiringFact::Outcome outcome) {
   const std::int64_t expiry = std::max(context.journal.timeMs(), dueTimeMs) + kOutcomeKeptMs;
-  *draft.remember(outcomeFactKey(hold), expiry).mutable_outcome() = std::move(outcome);
+  *builder.remember(outcomeFactKey(hold), expiry).mutable_outcome() = std::move(outcome);
 }
 
-void publishHold(const BrokerContext& context, RecordBuilder& draft, const record::Hold& hold,
+void publishHold(const BrokerContext& context, RecordBuilder& builder, const record::Hold& hold,
                  std::string_view entry) {
-  draft.change.add_released_holds(hold.id());
+  builder.change.add_released_holds(hold.id());
   const Topic* topic = context.state.topic(hold.topic());
   if (topic == nullptr) return;
   const store::Entry stored = store::decodeEntry(entry);
@@ -139,9 +139,9 @@ void publishHold(const BrokerContext& context, RecordBuilder& draft, const recor
     if (!hold.producer_group().empty()) {
       history.set_transaction_id(Handle::ofTransaction(hold).text(context));
     }
-    origin = draft.keep(history.SerializeAsString());
+    origin = builder.keep(history.SerializeAsString());
   }
-  draft.publish(*topic, hold.queue(), stored.message, origin);
+  builder.publish(*topic, hold.queue(), stored.message, origin);
 }
 
 }  // namespace gantry::broker

@@ -53,10 +53,10 @@ inline constexpr std::int64_t kOutcomeKeptMs = 24 * 3'600'000L;
 /// The last time at which the hold's outcome matters: when it is due, or when its dedup key lapses.
 std::int64_t mattersUntilMs(const BrokerContext& context, const record::Hold& hold,
                             std::string_view entry);
-void rememberOutcome(const BrokerContext& context, RecordBuilder& draft, std::uint64_t hold,
+void rememberOutcome(const BrokerContext& context, RecordBuilder& builder, std::uint64_t hold,
                      std::int64_t dueTimeMs, record::ExpiringFact::Outcome outcome);
 /// Publishes the hold's message from its entry, and releases the hold, in one record.
-void publishHold(const BrokerContext& context, RecordBuilder& draft, const record::Hold& hold,
+void publishHold(const BrokerContext& context, RecordBuilder& builder, const record::Hold& hold,
                  std::string_view entry);
 
 }  // namespace gantry::broker

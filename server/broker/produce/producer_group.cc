@@ -70,11 +70,11 @@ void ProducerGroup::clear() {
   wake();
 }
 
-bool ProducerGroup::hear(RecordBuilder& draft, const record::Hold& half,
+bool ProducerGroup::hear(RecordBuilder& builder, const record::Hold& half,
                          const v1::EndTransactionRequest& request) {
   const CheckPacer::Answer answer =
       checkers_.hear(half.id(), half.producer(), request, context_.clock.nowMs());
-  for (const std::uint64_t hold : answer.unknown) countUnknown(context_, draft, hold);
+  for (const std::uint64_t hold : answer.unknown) countUnknown(context_, builder, hold);
   if (!backlogs_.empty()) wake();
   return answer.outstanding;
 }
@@ -107,7 +107,7 @@ void ProducerGroup::serve() {
   lapse();
   Round round{RecordBuilder(context_.state)};
   fill(round);
-  context_.journal.write(round.draft);
+  context_.journal.write(round.builder);
   if (!round.questions.empty()) return send(std::move(round.questions), round.bytes);
   if (round.taken > 0) return wake();
   if (round.cutShort && passedSinceWake_ < backlogs_.size()) return alarm_.armNow();
@@ -122,12 +122,12 @@ void ProducerGroup::serve() {
 }
 
 void ProducerGroup::lapse() {
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   for (Checkers::Member& member : checkers_.members()) {
     if (const auto hold = member.pacer.lapse(context_.clock.nowMs()))
-      countUnknown(context_, draft, *hold);
+      countUnknown(context_, builder, *hold);
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
 }
 
 void ProducerGroup::fill(Round& round) {
@@ -168,7 +168,7 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
   const Due due = backlog->second.front();
   const Topic* topic = context_.state.topic(key.topic);
   if (topic == nullptr) {
-    round.draft.change.add_released_holds(due.hold);
+    round.builder.change.add_released_holds(due.hold);
     return true;
   }
   // Checks can go on for ever, so only the first may draw on the last of the disk.
@@ -183,7 +183,7 @@ bool ProducerGroup::take(Backlogs::iterator backlog, Round& round) {
     return true;
   }
 
-  postponeCheck(context_, round.draft, *half);
+  postponeCheck(context_, round.builder, *half);
   // A message whose commit would not fit is passed over, so that smaller ones go on.
   if (!context_.journal.checkRoom(Claim::kDecision, half->size())) return true;
   round.bytes += std::max<std::size_t>(half->size(), kLeastCheckBytes);

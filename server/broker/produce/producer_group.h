@@ -43,7 +43,7 @@ class ProducerGroup {
   void wake();
   /// Notes what someone has said of a transaction, and counts the checks that this shows to have
   /// been passed over. Returns whether it answers an outstanding check.
-  bool hear(RecordBuilder& draft, const record::Hold& half,
+  bool hear(RecordBuilder& builder, const record::Hold& half,
             const v1::EndTransactionRequest& request);
 
   [[nodiscard]] std::size_t producers() const { return checkers_.members().size(); }
@@ -73,7 +73,7 @@ class ProducerGroup {
   };
   /// The work of one record.
   struct Round {
-    RecordBuilder draft;
+    RecordBuilder builder;
     std::vector<Question> questions;
     std::size_t taken = 0;
     std::size_t bytes = 0;

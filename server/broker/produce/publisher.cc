@@ -44,7 +44,7 @@ class Publisher::Batch {
   /// Unless the send is `withinQuota`, it takes only duplicates.
   Batch(const BrokerContext& context, const v1::SendRequest& request, const Actor& actor,
         const Topic& topic, const Status& withinQuota, std::uint32_t& turn, std::size_t messages,
-        RecordBuilder& draft, GzipSizes& gzipSizes, v1::SendResponse& response)
+        RecordBuilder& builder, GzipSizes& gzipSizes, v1::SendResponse& response)
       : context_(context),
         request_(request),
         actor_(actor),
@@ -53,7 +53,7 @@ class Publisher::Batch {
         admission_(context, request, topic.def.settings(), gzipSizes),
         duplicates_(context, request, actor, topic),
         turn_(turn),
-        draft_(draft),
+        builder_(builder),
         receipts_(*response.mutable_receipts()),
         nowMs_(context.journal.timeMs()),
         turnLength_(evenTurnLength(messages)) {}
@@ -66,7 +66,7 @@ class Publisher::Batch {
     const bool deduplicated = !message.dedupKey.empty() || request_.dedup_by_id();
     const std::uint64_t fingerprint = duplicates_.fingerprint(message);
     // With `dedup_by_id`, each message has a receipt of its own.
-    if (request_.dedup_by_id()) draft_.change.mutable_sent()->add_fingerprints(fingerprint);
+    if (request_.dedup_by_id()) builder_.change.mutable_sent()->add_fingerprints(fingerprint);
     if (deduplicated) {
       const Result<std::optional<v1::Receipt>> first = duplicates_.find(message, fingerprint);
       if (!first) return first.error();
@@ -82,7 +82,7 @@ class Publisher::Batch {
     const bool held = dueMs != 0 || request_.has_transaction();
     const bool ownReceipt = held || deduplicated || !request_.messages().empty();
     if (!ownReceipt && extendsLastReceipt(queue)) {
-      draft_.publish(topic_, queue, encoded);
+      builder_.publish(topic_, queue, encoded);
       receipts_.rbegin()->set_count(receipts_.rbegin()->count() + 1);
       return {};
     }
@@ -93,9 +93,9 @@ class Publisher::Batch {
     if (held) {
       hold(encoded, dueMs, message.delayLevel > 0 || message.delayMs > 0, receipt);
     } else {
-      receipt.set_offset(draft_.publish(topic_, queue, encoded));
+      receipt.set_offset(builder_.publish(topic_, queue, encoded));
     }
-    if (deduplicated) duplicates_.remember(message, fingerprint, receipt, draft_);
+    if (deduplicated) duplicates_.remember(message, fingerprint, receipt, builder_);
     return {};
   }
 
@@ -147,7 +147,7 @@ class Publisher::Batch {
       hold.set_due_time_ms(context_.clock.afterMs(
           waitMs > 0 ? waitMs : context_.options.transactionTimeout.count()));
     }
-    const record::Hold& held = draft_.hold(std::move(hold), encoded);
+    const record::Hold& held = builder_.hold(std::move(hold), encoded);
     if (request_.has_transaction()) {
       receipt.set_transaction_id(Handle::ofTransaction(held).text(context_));
     }
@@ -165,7 +165,7 @@ class Publisher::Batch {
   Admission admission_;
   Duplicates duplicates_;
   std::uint32_t& turn_;
-  RecordBuilder& draft_;
+  RecordBuilder& builder_;
   google::protobuf::RepeatedPtrField<v1::Receipt>& receipts_;
   std::int64_t nowMs_;
   std::size_t turnLength_;
@@ -219,7 +219,7 @@ void Publisher::countRefusal(const v1::SendRequest& request, const v1::Error& er
 }
 
 Result<std::vector<std::string_view>> Publisher::encodedMessages(const v1::SendRequest& request,
-                                                                 RecordBuilder& draft) {
+                                                                 RecordBuilder& builder) {
   if (request.batch().empty() == request.messages().empty()) {
     return invalidArgument("a send needs either `messages` or `batch`");
   }
@@ -241,7 +241,7 @@ Result<std::vector<std::string_view>> Publisher::encodedMessages(const v1::SendR
       id.AppendToString(&encoded);
     }
     bytes += encoded.size();
-    messages->push_back(draft.keep(std::move(encoded)));
+    messages->push_back(builder.keep(std::move(encoded)));
   }
   // One oversized message is better described by its own check.
   const std::size_t limit = context_.options.maxBodyBytes + wire::kBatchAllowanceBytes;
@@ -308,8 +308,8 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
   if (Status valid = known ? Status() : wire::checkTopicName(request.topic()); !valid) {
     return refusal(valid.error());
   }
-  RecordBuilder draft(context_.state);
-  const auto messages = encodedMessages(request, draft);
+  RecordBuilder builder(context_.state);
+  const auto messages = encodedMessages(request, builder);
   if (!messages) return refusal(messages.error());
   const Quotas::Payers payers = payersOf(request, actor);
   const std::int64_t steadyMs = context_.clock.steadyMs();
@@ -325,7 +325,7 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
   }
   v1::SendResponse response;
   Batch batch(context_, request, actor, topic, withinQuota, turns_[topic.def.id()],
-              messages->size(), draft, gzipSizes, response);
+              messages->size(), builder, gzipSizes, response);
   if (Status current = batch.checkRoute(); !current) return refusal(current.error());
   for (std::size_t i = 0; i < messages->size(); ++i) {
     const Status added = batch.add((*messages)[i]);
@@ -334,14 +334,14 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
     const bool throttled = added.error().retryAfter().count() > 0;
     return throttled ? refusal(added.error()) : refusalOf(i, added.error());
   }
-  quotas_.charge(payers, draft.entries().size(), draft.bytes(), steadyMs);
-  context_.meters.add(topic.def.id(), &TopicCounts::stored, draft.entries().size());
-  context_.meters.add(topic.def.id(), &TopicCounts::storedBytes, draft.bytes());
+  quotas_.charge(payers, builder.entries().size(), builder.bytes(), steadyMs);
+  context_.meters.add(topic.def.id(), &TopicCounts::stored, builder.entries().size());
+  context_.meters.add(topic.def.id(), &TopicCounts::storedBytes, builder.bytes());
   if (request.selector_queues() != 0 && !topic.def.selected()) {
-    (*draft.change.add_topics() = topic.def).set_selected(true);
+    (*builder.change.add_topics() = topic.def).set_selected(true);
   }
   if (request.has_sequence() || request.dedup_by_id()) {
-    record::Sent& sent = *draft.change.mutable_sent();
+    record::Sent& sent = *builder.change.mutable_sent();
     if (request.has_sequence()) {
       const v1::Sequence& given = request.sequence();
       v1::Sequence& logged = *sent.mutable_sequence();  // Without fields that no limit covers.
@@ -354,7 +354,7 @@ v1::SendResponse Publisher::store(const v1::SendRequest& request, const Actor& a
     if (request.dedup_by_id()) sent.set_by_id_topic(topic.def.id());
     *sent.mutable_receipts() = response.receipts();
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   return response;
 }
 

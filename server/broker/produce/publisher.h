@@ -30,7 +30,7 @@ class Publisher {
 
   v1::SendResponse store(const v1::SendRequest& request, const Actor& actor, GzipSizes& gzipSizes);
   Result<std::vector<std::string_view>> encodedMessages(const v1::SendRequest& request,
-                                                        RecordBuilder& draft);
+                                                        RecordBuilder& builder);
   /// Returns the refusal if the send would get one, and then creates nothing.
   std::optional<v1::SendResponse> createTopic(const v1::SendRequest& request,
                                               std::span<const std::string_view> messages,

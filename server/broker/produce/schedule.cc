@@ -13,8 +13,8 @@ constexpr std::int64_t kUnreadableRetryMs = 60'000;
 constexpr std::int64_t kFullDiskPauseMs = 1000;
 }  // namespace
 
-record::Hold& postpone(RecordBuilder& draft, const record::Hold& hold, std::int64_t dueTimeMs) {
-  record::Hold& later = *draft.change.add_holds() = hold;
+record::Hold& postpone(RecordBuilder& builder, const record::Hold& hold, std::int64_t dueTimeMs) {
+  record::Hold& later = *builder.change.add_holds() = hold;
   later.set_due_time_ms(dueTimeMs);
   later.clear_log_offset();
   later.clear_size();
@@ -68,17 +68,17 @@ bool Schedule::writeRecord(Slice& slice) {
     return false;
   }
 
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   const std::vector<Result<std::string_view>> entries = read->entries();
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (const Result<std::string_view>& entry = entries[i]) {
-      action_(draft, holds[i], *entry);
+      action_(builder, holds[i], *entry);
     } else {
       logError(fmt::format("a held message cannot be read: {}", entry.error().message()));
-      postpone(draft, holds[i], context_.clock.afterMs(kUnreadableRetryMs));
+      postpone(builder, holds[i], context_.clock.afterMs(kUnreadableRetryMs));
     }
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   slice.spend(locations.size() * kStepsPerHold, bytes);
   return locations.size() == kHoldsPerRecord;
 }

@@ -33,6 +33,6 @@ class Schedule {
 };
 
 /// Keeps the hold as it is until a later time.
-record::Hold& postpone(RecordBuilder& draft, const record::Hold& hold, std::int64_t dueTimeMs);
+record::Hold& postpone(RecordBuilder& builder, const record::Hold& hold, std::int64_t dueTimeMs);
 
 }  // namespace gantry::broker

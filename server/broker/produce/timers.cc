@@ -20,13 +20,13 @@ std::uint64_t firstRememberedHold(const BrokerContext& context) {
   return segments[expired ? 1 : 0].first_hold();
 }
 
-void fireTimer(const BrokerContext& context, RecordBuilder& draft, const record::Hold& timer,
+void fireTimer(const BrokerContext& context, RecordBuilder& builder, const record::Hold& timer,
                std::string_view entry) {
   // A timer that was sent with a time in the past is late only from then on.
   const std::chrono::milliseconds due(std::max(timer.due_time_ms(), timer.store_time_ms()));
   context.meters.totals.timerLateness.add(
       std::max(context.clock.calendar() - due, std::chrono::microseconds::zero()));
-  publishHold(context, draft, timer, entry);
+  publishHold(context, builder, timer, entry);
 }
 
 }  // namespace
@@ -84,10 +84,11 @@ Result<v1::RecallResponse> Timers::tryRecall(const v1::RecallRequest& request, c
     outcome->set_recalled(true);
     outcome->set_account(hold->account());
     outcome->set_message_id(std::string(viewChecked(store::decodeEntry(*entry).message).id));
-    RecordBuilder draft(context_.state);
-    draft.change.add_released_holds(hold->id());
-    rememberOutcome(context_, draft, hold->id(), mattersUntilMs(context_, *hold, *entry), *outcome);
-    context_.journal.write(draft);
+    RecordBuilder builder(context_.state);
+    builder.change.add_released_holds(hold->id());
+    rememberOutcome(context_, builder, hold->id(), mattersUntilMs(context_, *hold, *entry),
+                    *outcome);
+    context_.journal.write(builder);
   }
 
   v1::RecallResponse response;

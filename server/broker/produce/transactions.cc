@@ -38,7 +38,7 @@ record::ExpiringFact::Outcome outcomeOf(const Hold& half, v1::Decision decision,
 
 /// A committed message keeps its dedup key for a whole window from now, however long it was
 /// undecided, so that a sender who was told to try again finds it.
-void renewDedupKey(const BrokerContext& context, RecordBuilder& draft, const Hold& half,
+void renewDedupKey(const BrokerContext& context, RecordBuilder& builder, const Hold& half,
                    std::string_view entry) {
   const std::string_view dedupKey = viewChecked(store::decodeEntry(entry).message).dedupKey;
   if (dedupKey.empty()) return;
@@ -47,7 +47,7 @@ void renewDedupKey(const BrokerContext& context, RecordBuilder& draft, const Hol
   const std::optional<Hold> owner = fact ? findUndecided(context, fact->receipt()) : std::nullopt;
   if (!owner || owner->id() != half.id()) return;
   const std::int64_t windowMs = context.state.topic(half.topic())->def.settings().dedup_window_ms();
-  *draft.remember(std::move(key), context.journal.timeMs() + windowMs).mutable_receipt() =
+  *builder.remember(std::move(key), context.journal.timeMs() + windowMs).mutable_receipt() =
       fact->receipt();
 }
 
@@ -61,8 +61,8 @@ Transactions::Transactions(const BrokerContext& context)
       rewind_(context.alarms, Timeline::kSteady, [this] { rewind(); }),
       pause_(context.alarms, Timeline::kSteady, [this] { handOverDue(); }),
       rolledBack_(context, Hold::ABANDONED,
-                  [](RecordBuilder& draft, const Hold& hold, std::string_view) {
-                    draft.change.add_released_holds(hold.id());
+                  [](RecordBuilder& builder, const Hold& hold, std::string_view) {
+                    builder.change.add_released_holds(hold.id());
                   }) {}
 
 void Transactions::poll() {
@@ -92,7 +92,7 @@ void Transactions::handOverDue() {
     return pause_.armNoLaterThan(context_.clock.steadyMs() + kHandOverPauseMs);
   }
   using Lane = ProducerGroup::Lane;
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   const std::int64_t nowMs = context_.clock.nowMs();
   const std::vector<Hold> due =
       context_.journal.state().dueHalves(handedOver_, nowMs, kHalvesPerTurn);
@@ -103,8 +103,8 @@ void Transactions::handOverDue() {
   for (const Hold& half : due) {
     handedOver_ = std::max(handedOver_, {half.due_time_ms(), half.id() + 1});
     if (context_.state.topic(half.topic()) == nullptr) {
-      draft.change.add_released_holds(half.id());
-    } else if (!abandonIfExhausted(context_, draft, half)) {
+      builder.change.add_released_holds(half.id());
+    } else if (!abandonIfExhausted(context_, builder, half)) {
       if (!hasRoomIn(half.producer_group())) {
         passedOver_ = true;
         warnOfMemory("Some checks come late");
@@ -119,7 +119,7 @@ void Transactions::handOverDue() {
       ++handedOverSinceTally_;
     }
   }
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   // Only now, or a long schedule would be rewound before its end had had its turn.
   if (passedOver_ && next.first > nowMs) {
     rewind_.armNoLaterThan(context_.clock.steadyMs() + checkIntervalMs(context_.options));
@@ -218,9 +218,10 @@ std::optional<Status> Transactions::endOne(const v1::EndTransactionRequest& requ
   // The message was recalled before its transaction was decided.
   record::ExpiringFact::Outcome outcome = fact->outcome();
   outcome.set_decision(decision);
-  RecordBuilder draft(context_.state);
-  rememberOutcome(context_, draft, handle->hold, fact->expire_time_ms() - kOutcomeKeptMs, outcome);
-  context_.journal.write(draft);
+  RecordBuilder builder(context_.state);
+  rememberOutcome(context_, builder, handle->hold, fact->expire_time_ms() - kOutcomeKeptMs,
+                  outcome);
+  context_.journal.write(builder);
   return Status();
 }
 
@@ -287,20 +288,20 @@ std::optional<Status> Transactions::endUndecided(const Hold& half,
     });
     return std::nullopt;
   }
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   const auto group = groups_.find(half.producer_group());
-  const bool answersCheck = group != groups_.end() && group->second.hear(draft, half, request);
+  const bool answersCheck = group != groups_.end() && group->second.hear(builder, half, request);
   Status ended;
   if (entry) {
-    ended = *entry ? decide(draft, half, **entry, request.decision()) : entry->status();
+    ended = *entry ? decide(builder, half, **entry, request.decision()) : entry->status();
   } else if (request.decision() == v1::DECISION_UNKNOWN) {
     const std::uint32_t number = request.check_number();
     if (number == 0 ? answersCheck : number == half.checks() + 1) {
-      countUnknown(context_, draft, half.id());
+      countUnknown(context_, builder, half.id());
     }
   }
   const bool decided = ended && isFinal(request.decision());
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   if (decided) {
     decidedBytes_ += half.size();
     context_.journal.afterCommit([this, bytes = half.size()] {
@@ -311,21 +312,21 @@ std::optional<Status> Transactions::endUndecided(const Hold& half,
   return ended;
 }
 
-Status Transactions::decide(RecordBuilder& draft, const Hold& half, std::string_view entry,
+Status Transactions::decide(RecordBuilder& builder, const Hold& half, std::string_view entry,
                             v1::Decision decision) {
   if (decision == v1::DECISION_ROLLBACK) {
-    draft.change.add_released_holds(half.id());
+    builder.change.add_released_holds(half.id());
   } else if (deliveryTimeOf(half) > context_.clock.nowMs()) {
-    Hold& timer = postpone(draft, half, deliveryTimeOf(half));
+    Hold& timer = postpone(builder, half, deliveryTimeOf(half));
     timer.set_kind(Hold::TIMER);
     timer.clear_abandoned();
   } else {
     if (Status room = context_.journal.checkRoom(Claim::kDecision, entry.size()); !room)
       return room;
-    publishHold(context_, draft, half, entry);
+    publishHold(context_, builder, half, entry);
   }
-  if (decision == v1::DECISION_COMMIT) renewDedupKey(context_, draft, half, entry);
-  rememberOutcome(context_, draft, half.id(), mattersUntilMs(context_, half, entry),
+  if (decision == v1::DECISION_COMMIT) renewDedupKey(context_, builder, half, entry);
+  rememberOutcome(context_, builder, half.id(), mattersUntilMs(context_, half, entry),
                   outcomeOf(half, decision, entry));
   ++(decision == v1::DECISION_COMMIT ? context_.meters.totals.commits
                                      : context_.meters.totals.rollbacks);

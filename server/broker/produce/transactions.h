@@ -43,7 +43,7 @@ class Transactions {
   void endWaiting(Slice& slice);
   std::optional<Status> endUndecided(const record::Hold& half,
                                      const v1::EndTransactionRequest& request);
-  Status decide(RecordBuilder& draft, const record::Hold& half, std::string_view entry,
+  Status decide(RecordBuilder& builder, const record::Hold& half, std::string_view entry,
                 v1::Decision decision);
   ProducerGroup& groupNamed(const std::string& name);
   void handOverDue();

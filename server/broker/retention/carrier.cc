@@ -113,19 +113,19 @@ Result<Carrier::LiveRecords> Carrier::collect(const store::CommitLog& log, LogOf
 void Carrier::carryLive(Slice& slice) {
   std::optional<store::Location> onDisk;
   const std::size_t count = live_.holds.size() + live_.facts.size();
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   for (; nextLive_ < count && !slice.spent(); ++nextLive_) {
-    const std::size_t before = draft.bytes();
+    const std::size_t before = builder.bytes();
     if (nextLive_ >= live_.holds.size()) {
       const auto& [key, record] = live_.facts[nextLive_ - live_.holds.size()];
-      carry(draft, key, record);
-    } else if (const Status carried = carry(draft, live_.holds[nextLive_], onDisk); !carried) {
+      carry(builder, key, record);
+    } else if (const Status carried = carry(builder, live_.holds[nextLive_], onDisk); !carried) {
       return done_(carried.error());
     }
     if (onDisk) break;
-    slice.spend(kStepsPerLiveRecord, draft.bytes() - before);
+    slice.spend(kStepsPerLiveRecord, builder.bytes() - before);
   }
-  if (const Status written = write(draft); !written) return done_(written.error());
+  if (const Status written = write(builder); !written) return done_(written.error());
   if (nextLive_ == count) return sweep(live_.end);
   if (!onDisk) return later([this] { carryLive(context_.alarms.slice()); });
   context_.logReader.fetch({*onDisk}, [this] {
@@ -134,37 +134,37 @@ void Carrier::carryLive(Slice& slice) {
   });
 }
 
-Status Carrier::carry(RecordBuilder& draft, const LiveRecords::Held& held,
+Status Carrier::carry(RecordBuilder& builder, const LiveRecords::Held& held,
                       std::optional<store::Location>& onDisk) {
   std::optional<record::Hold> hold = context_.state.holds().find(held.id);
   if (!hold) return {};
   const store::Location location = locationOf(*hold);
   if (location.offset < held.location.offset || location.end() > held.location.end()) return {};
   if (context_.state.topic(hold->topic()) == nullptr) {
-    draft.change.add_released_holds(held.id);
+    builder.change.add_released_holds(held.id);
   } else if (!held.message.empty()) {
-    draft.hold(std::move(*hold), held.message, held.origin);
+    builder.hold(std::move(*hold), held.message, held.origin);
   } else if (auto read = context_.logReader.tryRead(location)) {
     if (!*read) return read->error();
-    const store::Entry entry = store::decodeEntry(draft.keep(std::move(**read)));
-    draft.hold(std::move(*hold), entry.message, entry.origin);
+    const store::Entry entry = store::decodeEntry(builder.keep(std::move(**read)));
+    builder.hold(std::move(*hold), entry.message, entry.origin);
   } else {
     onDisk = location;
   }
   return {};
 }
 
-void Carrier::carry(RecordBuilder& draft, const std::string& factKey, LogOffset record) {
+void Carrier::carry(RecordBuilder& builder, const std::string& factKey, LogOffset record) {
   std::optional<record::ExpiringFact> fact = context_.state.facts().find(factKey);
   if (!fact || fact->log_offset() != raw(record)) return;
   // A dedup key lasts for as long as its transaction is undecided.
   if (fact->expire_time_ms() <= context_.journal.timeMs() &&
       !findUndecided(context_, fact->receipt())) {
-    draft.change.add_forgotten_facts(factKey);
+    builder.change.add_forgotten_facts(factKey);
   } else {
     fact->set_key(factKey);
     fact->clear_log_offset();
-    *draft.change.add_facts() = std::move(*fact);
+    *builder.change.add_facts() = std::move(*fact);
   }
 }
 
@@ -207,7 +207,7 @@ bool Carrier::readLetters(const Topic& letters, std::uint64_t offset) {
 Status Carrier::carryLetters(std::uint32_t topic, const EntryBatch& read) {
   const Topic* letters = context_.state.topic(topic);
   if (letters == nullptr) return {};
-  RecordBuilder draft(context_.state);
+  RecordBuilder builder(context_.state);
   for (const Result<std::string_view>& entry : read.entries()) {
     if (!entry) return entry.error();
     const store::Entry letter = store::decodeEntry(*entry);
@@ -223,22 +223,22 @@ Status Carrier::carryLetters(std::uint32_t topic, const EntryBatch& read) {
                    "once every replica has been upgraded");
     }
     if (origin.dead_time_ms() == 0) origin.set_dead_time_ms(letter.storeTimeMs);
-    draft.publish(*letters, 0, letter.message, draft.keep(origin.SerializeAsString()));
-    markLetter(draft, topic, letter.queueOffset).set_carried(true);
+    builder.publish(*letters, 0, letter.message, builder.keep(origin.SerializeAsString()));
+    markLetter(builder, topic, letter.queueOffset).set_carried(true);
   }
-  return write(draft);
+  return write(builder);
 }
 
-Status Carrier::write(RecordBuilder& draft) {
-  if (draft.empty()) return {};
-  const std::uint64_t bytes =
-      draft.bytes() + draft.change.ByteSizeLong() + (draft.entries().size() + 1) * kFramingBytes;
+Status Carrier::write(RecordBuilder& builder) {
+  if (builder.empty()) return {};
+  const std::uint64_t bytes = builder.bytes() + builder.change.ByteSizeLong() +
+                              (builder.entries().size() + 1) * kFramingBytes;
   if (measuredBytes_) {
     *measuredBytes_ += bytes;
     return {};
   }
   if (Status room = checkRoom(bytes); !room) return room;
-  context_.journal.write(draft);
+  context_.journal.write(builder);
   return {};
 }
 

@@ -53,15 +53,15 @@ class Carrier {
   /// Carries the next slice of `live_`.
   void carryLive(Slice& slice);
   /// Sets `onDisk`, and carries nothing, if the message must be fetched first.
-  Status carry(RecordBuilder& draft, const LiveRecords::Held& held,
+  Status carry(RecordBuilder& builder, const LiveRecords::Held& held,
                std::optional<store::Location>& onDisk);
-  void carry(RecordBuilder& draft, const std::string& factKey, store::LogOffset record);
+  void carry(RecordBuilder& builder, const std::string& factKey, store::LogOffset record);
   /// Goes on with the dead letters from this topic and offset.
   void sweepLetters(std::uint32_t topic, std::uint64_t offset);
   /// Starts to read the next awaiting letters from `offset` on, and returns whether there are any.
   bool readLetters(const Topic& letters, std::uint64_t offset);
   Status carryLetters(std::uint32_t topic, const EntryBatch& read);
-  Status write(RecordBuilder& draft);
+  Status write(RecordBuilder& builder);
   Status checkRoom(std::uint64_t bytes);
 
   const BrokerContext& context_;

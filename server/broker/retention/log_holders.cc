@@ -75,9 +75,9 @@ bool holdsLogPastAge(const BrokerContext& context, const Subscription& subscript
 }
 
 bool takeRoomToMoveOut(const BrokerContext& context, store::Location message,
-                       std::size_t draftedBytes) {
+                       std::size_t pendingBytes) {
   // Each message is written now, and again when it falls due or is carried forward.
-  const std::uint64_t bytes = draftedBytes + message.size;
+  const std::uint64_t bytes = pendingBytes + message.size;
   if (context.journal.checkRoom(Claim::kCopy, 2 * bytes)) return true;
   if (!context.oldest.heldPastAge ||
       raw(message.offset) >= context.state.segments()[1].log_offset() ||

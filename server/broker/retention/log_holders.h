@@ -23,11 +23,11 @@ std::optional<HeldLane> findHeldLane(const BrokerContext& context, const HeldLan
 
 bool holdsLogPastAge(const BrokerContext& context, const Subscription& subscription);
 
-/// Whether the disk can take a failed message as a retry or a dead letter, beside `draftedBytes` of
+/// Whether the disk can take a failed message as a retry or a dead letter, beside `pendingBytes` of
 /// others. A few of the messages that keep the oldest segment past its age may use the last of the
 /// disk.
 bool takeRoomToMoveOut(const BrokerContext& context, store::Location message,
-                       std::size_t draftedBytes);
+                       std::size_t pendingBytes);
 
 /// For people: who keeps the oldest segment, and the ways out. Empty if no group does.
 std::string describeHolders(const BrokerContext& context);

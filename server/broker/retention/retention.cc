@@ -34,9 +34,9 @@ void writeTrim(const BrokerContext& context, record::Trim trim) {
       expiredBefore.emplace_back(&subscription, subscription.def.expired());
     }
   }
-  RecordBuilder draft(context.state);
-  *draft.change.mutable_trim() = std::move(trim);
-  context.journal.write(draft);
+  RecordBuilder builder(context.state);
+  *builder.change.mutable_trim() = std::move(trim);
+  context.journal.write(builder);
   for (const auto& [subscription, before] : expiredBefore) {
     const record::Subscription& def = subscription->def;
     if (def.expired() == before) continue;

@@ -28,20 +28,20 @@ const Value* byName(const absl::flat_hash_map<std::string, Value*>& values, std:
   return found == values.end() ? nullptr : found->second;
 }
 
-record::TraceIndexEntry trailOf(record::TraceIndexEntry::Kind kind, const store::Entry& entry,
-                                std::string_view id) {
-  record::TraceIndexEntry trail;
-  trail.set_kind(kind);
-  trail.set_size(entry.location.size);
-  trail.set_time_ms(entry.storeTimeMs);
-  trail.set_id_hash(TraceIndex::hashId(id));
-  trail.set_queue(entry.queue);
-  trail.set_offset(entry.queueOffset);
+record::TraceIndexEntry traceEntryOf(record::TraceIndexEntry::Kind kind, const store::Entry& entry,
+                                     std::string_view id) {
+  record::TraceIndexEntry traced;
+  traced.set_kind(kind);
+  traced.set_size(entry.location.size);
+  traced.set_time_ms(entry.storeTimeMs);
+  traced.set_id_hash(TraceIndex::hashId(id));
+  traced.set_queue(entry.queue);
+  traced.set_offset(entry.queueOffset);
   if (!entry.origin.empty()) {
     const int size = static_cast<int>(entry.origin.size());
-    check(trail.mutable_origin()->ParseFromArray(entry.origin.data(), size), "an origin parses");
+    check(traced.mutable_origin()->ParseFromArray(entry.origin.data(), size), "an origin parses");
   }
-  return trail;
+  return traced;
 }
 
 }  // namespace
@@ -330,12 +330,12 @@ void State::indexHeld(const record::Hold& hold, const store::RecordView& record)
   check(wire::parseMessage(entry.message, message), "a held message parses");
   const KeyIndex::Hit hit{record.segment, entry.location, hold.topic(), /*held=*/true};
   index(message, hit);
-  record::TraceIndexEntry trail = trailOf(record::TraceIndexEntry::HELD, entry, message.id);
-  if (hold.store_time_ms() != 0) trail.set_time_ms(hold.store_time_ms());
-  *trail.mutable_hold() = hold;
-  trail.mutable_hold()->clear_producer();
-  trail.mutable_hold()->clear_account();
-  traceIndex_.add(hit, trail);
+  record::TraceIndexEntry traced = traceEntryOf(record::TraceIndexEntry::HELD, entry, message.id);
+  if (hold.store_time_ms() != 0) traced.set_time_ms(hold.store_time_ms());
+  *traced.mutable_hold() = hold;
+  traced.mutable_hold()->clear_producer();
+  traced.mutable_hold()->clear_account();
+  traceIndex_.add(hit, traced);
 }
 
 void State::publish(Topic& topic, std::span<const store::Entry> entries,
@@ -359,12 +359,12 @@ void State::publish(Topic& topic, std::span<const store::Entry> entries,
     if (copies && !entry.lost()) {
       const bool dead = topic.def.name().starts_with(wire::kDeadLetterPrefix);
       if (dead) countForCarrying(entry.location.size);
-      record::TraceIndexEntry trail =
-          trailOf(dead ? record::TraceIndexEntry::DEAD : record::TraceIndexEntry::QUEUED, entry,
-                  message.id);
+      record::TraceIndexEntry traced =
+          traceEntryOf(dead ? record::TraceIndexEntry::DEAD : record::TraceIndexEntry::QUEUED,
+                       entry, message.id);
       // Broadcast members share their dead letters, so only the progress tells whose this is.
-      if (!change.progress().empty()) trail.set_group(change.progress(0).group());
-      traceIndex_.add(hit, trail);
+      if (!change.progress().empty()) traced.set_group(change.progress(0).group());
+      traceIndex_.add(hit, traced);
     }
     if (i + 1 == entries.size() || entries[i + 1].queue != entry.queue) {
       uncommitted_.push_back({record.end, id, entry.queue, queue.end()});

@@ -149,7 +149,7 @@ class State {
   [[nodiscard]] const RecentIds& recentIds() const { return recentIds_; }
   [[nodiscard]] const Sequences& sequences() const { return sequences_; }
   [[nodiscard]] const KeyIndex& keyIndex() const { return keyIndex_; }
-  [[nodiscard]] const TraceIndex& trails() const { return traceIndex_; }
+  [[nodiscard]] const TraceIndex& traceIndex() const { return traceIndex_; }
   [[nodiscard]] const Shelves& shelves() const { return shelves_; }
 
   void apply(const record::Change& change, const store::RecordView& record);

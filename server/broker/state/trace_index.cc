@@ -7,7 +7,7 @@ namespace {
 
 using store::LogOffset;
 
-std::string trailKey(const KeyIndex::Hit& entry) {
+std::string traceEntryKey(const KeyIndex::Hit& entry) {
   return viewKey(View::kTraceIndex, raw(entry.segment), entry.topic, raw(entry.location.offset));
 }
 
@@ -27,8 +27,8 @@ struct Gathered {
   std::optional<std::uint64_t> rest;
 };
 
-void TraceIndex::add(const KeyIndex::Hit& entry, const record::TraceIndexEntry& trail) {
-  views_.insert(trailKey(entry), trail.SerializeAsString());
+void TraceIndex::add(const KeyIndex::Hit& entry, const record::TraceIndexEntry& traced) {
+  views_.insert(traceEntryKey(entry), traced.SerializeAsString());
 }
 
 void TraceIndex::add(LogOffset segment, std::uint32_t topic, LogOffset record,
@@ -48,7 +48,7 @@ TraceIndex::Lookup<std::vector<std::optional<record::TraceIndexEntry>>> TraceInd
   std::vector<std::pair<std::string, std::optional<std::string>>> rows;
   rows.reserve(entries.size());
   for (const KeyIndex::Hit& entry : entries) {
-    auto& row = rows.emplace_back(trailKey(entry), std::nullopt);
+    auto& row = rows.emplace_back(traceEntryKey(entry), std::nullopt);
     views_.scanRecent({row.first, row.first + '\0'}, [&](std::string_view, std::string_view value) {
       row.second = value;
       return false;
@@ -56,14 +56,14 @@ TraceIndex::Lookup<std::vector<std::optional<record::TraceIndexEntry>>> TraceInd
   }
   return [&disk = views_.disk(),
           rows = std::move(rows)]() -> Result<std::vector<std::optional<record::TraceIndexEntry>>> {
-    std::vector<std::optional<record::TraceIndexEntry>> trails;
+    std::vector<std::optional<record::TraceIndexEntry>> traceEntries;
     for (const auto& [key, recent] : rows) {
       const Result<std::optional<std::string>> bytes = recent ? recent : disk.get(key);
       if (!bytes) return bytes.error();
-      std::optional<record::TraceIndexEntry>& trail = trails.emplace_back();
-      if (*bytes && !trail.emplace().ParseFromString(**bytes)) trail.reset();
+      std::optional<record::TraceIndexEntry>& traced = traceEntries.emplace_back();
+      if (*bytes && !traced.emplace().ParseFromString(**bytes)) traced.reset();
     }
-    return trails;
+    return traceEntries;
   };
 }
 
@@ -105,7 +105,7 @@ TraceIndex::Lookup<TraceIndex::Rows<Row>> TraceIndex::list(View view, std::uint3
   };
 }
 
-TraceIndex::Lookup<TraceIndex::Rows<record::TraceIndexEntry>> TraceIndex::trailsOf(
+TraceIndex::Lookup<TraceIndex::Rows<record::TraceIndexEntry>> TraceIndex::entriesOf(
     std::uint32_t topic, const Reach& reach) const {
   return list<record::TraceIndexEntry>(View::kTraceIndex, topic, reach);
 }

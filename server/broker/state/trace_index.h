@@ -15,7 +15,7 @@
 
 namespace gantry::broker {
 
-/// What only traces read: a TraceIndexEntry (a trail) for each entry that a hold, a retry or a dead
+/// What only traces read: a TraceIndexEntry for each entry that a hold, a retry or a dead
 /// letter adds, and the milestones of subscriptions. They never change, and die with their segment.
 class TraceIndex {
  public:
@@ -42,17 +42,17 @@ class TraceIndex {
     return KeyIndex::hash(KeyIndex::Field::kId, id);
   }
 
-  void add(const KeyIndex::Hit& entry, const record::TraceIndexEntry& trail);
+  void add(const KeyIndex::Hit& entry, const record::TraceIndexEntry& traced);
   void add(store::LogOffset segment, std::uint32_t topic, store::LogOffset record,
            const record::Milestone& milestone);
   /// Drops the rows of the segments before this one.
   void trim(store::LogOffset segment);
 
-  /// Looks up the trail of each entry. An entry without one gives nothing.
+  /// Looks up the trace entry of each entry. An entry without one gives nothing.
   [[nodiscard]] Lookup<std::vector<std::optional<record::TraceIndexEntry>>> find(
       const std::vector<KeyIndex::Hit>& entries) const;
-  [[nodiscard]] Lookup<Rows<record::TraceIndexEntry>> trailsOf(std::uint32_t topic,
-                                                               const Reach& reach) const;
+  [[nodiscard]] Lookup<Rows<record::TraceIndexEntry>> entriesOf(std::uint32_t topic,
+                                                                const Reach& reach) const;
   [[nodiscard]] Lookup<Rows<record::Milestone>> milestonesOf(std::uint32_t topic,
                                                              const Reach& reach) const;
 

@@ -114,9 +114,9 @@ void setFinished(Passage passage, GroupTrace& out) {
 
 /// Leases and their holders are in the dispatcher. The log lags behind it after a restart.
 const Slot* addLive(const Dispatcher& dispatcher, const LanePlace& place, GroupTrace& out) {
-  const auto lane = dispatcher.book().lanes().find(place.lane);
+  const auto lane = dispatcher.leaseTable().lanes().find(place.lane);
   const Slot* slot =
-      lane == dispatcher.book().lanes().end() ? nullptr : lane->second.find(place.offset);
+      lane == dispatcher.leaseTable().lanes().end() ? nullptr : lane->second.find(place.offset);
   if (slot == nullptr) return nullptr;
   if (!slot->leased && !lane->second.leads(place.offset, *slot)) {
     out.set_reason("an earlier message with its key is unfinished");
@@ -193,20 +193,20 @@ std::optional<GroupTrace> unfinishedIn(const Evidence& evidence, const LanePlace
 }
 
 LanePlace placeInRetries(const Copy& copy) {
-  return {wire::kRetryLane, copy.trail.offset(), copy.hit.location.offset};
+  return {wire::kRetryLane, copy.traced.offset(), copy.hit.location.offset};
 }
 
 /// Whether the copy is a retry in a queue that a reset has since taken from the subscription.
 bool inFormerRetries(const Evidence& evidence, const Copy& copy) {
-  const record::TraceIndexEntry& trail = copy.trail;
-  if (trail.kind() == record::TraceIndexEntry::DEAD) return false;
-  const bool held = trail.kind() == record::TraceIndexEntry::HELD;
-  return (held ? trail.hold().queue() : trail.queue()) != evidence.subscription.def.retry_queue();
+  const record::TraceIndexEntry& traced = copy.traced;
+  if (traced.kind() == record::TraceIndexEntry::DEAD) return false;
+  const bool held = traced.kind() == record::TraceIndexEntry::HELD;
+  return (held ? traced.hold().queue() : traced.queue()) != evidence.subscription.def.retry_queue();
 }
 
 /// For a retry that is inFormerRetries(): whether the group had finished it before the reset.
 bool finishedBeforeReset(const Evidence& evidence, const Copy& copy) {
-  if (copy.trail.kind() != record::TraceIndexEntry::QUEUED) return false;
+  if (copy.traced.kind() != record::TraceIndexEntry::QUEUED) return false;
   const LanePlace place = placeInRetries(copy);
   for (const auto& [at, milestone] : evidence.milestones) {
     if (at < place.stored || !milestone.moves().contains(place.lane)) continue;
@@ -216,14 +216,14 @@ bool finishedBeforeReset(const Evidence& evidence, const Copy& copy) {
 }
 
 std::optional<GroupTrace> unfinishedCopy(const Evidence& evidence, const Copy& copy) {
-  const std::uint32_t failed = copy.trail.origin().attempts();
-  if (copy.trail.kind() == record::TraceIndexEntry::DEAD || inFormerRetries(evidence, copy)) {
+  const std::uint32_t failed = copy.traced.origin().attempts();
+  if (copy.traced.kind() == record::TraceIndexEntry::DEAD || inFormerRetries(evidence, copy)) {
     return std::nullopt;
   }
-  if (copy.trail.kind() == record::TraceIndexEntry::QUEUED) {
+  if (copy.traced.kind() == record::TraceIndexEntry::QUEUED) {
     return unfinishedIn(evidence, placeInRetries(copy), failed);
   }
-  const std::optional<record::Hold> hold = evidence.state.holds().find(copy.trail.hold().id());
+  const std::optional<record::Hold> hold = evidence.state.holds().find(copy.traced.hold().id());
   if (!hold) return std::nullopt;
   GroupTrace out;
   out.set_state(GroupTrace::STATE_RETRYING);
@@ -240,10 +240,10 @@ std::optional<GroupTrace> unfinished(const Evidence& evidence, const LanePlace& 
     if (found && found->state() == GroupTrace::STATE_IN_FLIGHT) break;
     const Copy& copy = *evidence.copies[i];
     // This spares a lookup in the views for each retry that has been made.
-    if (copy.trail.kind() == record::TraceIndexEntry::HELD && i + 1 < evidence.copies.size()) {
-      const record::TraceIndexEntry& next = evidence.copies[i + 1]->trail;
+    if (copy.traced.kind() == record::TraceIndexEntry::HELD && i + 1 < evidence.copies.size()) {
+      const record::TraceIndexEntry& next = evidence.copies[i + 1]->traced;
       if (next.kind() == record::TraceIndexEntry::QUEUED &&
-          next.origin().attempts() == copy.trail.origin().attempts()) {
+          next.origin().attempts() == copy.traced.origin().attempts()) {
         continue;
       }
     }
@@ -267,16 +267,17 @@ GroupTrace finished(const Evidence& evidence, const LanePlace& first) {
     }
     return out;
   }
-  out.set_attempts(last->trail.origin().attempts());
+  out.set_attempts(last->traced.origin().attempts());
   if (inFormerRetries(evidence, *last)) {
     setFinished(finishedBeforeReset(evidence, *last) ? Passage::kDelivered : Passage::kSkipped,
                 out);
-  } else if (last->trail.kind() == record::TraceIndexEntry::QUEUED) {
+  } else if (last->traced.kind() == record::TraceIndexEntry::QUEUED) {
     setFinished(finishOf(evidence, placeInRetries(*last)).passage, out);
   } else {
     // A retry that is no longer held has a later copy, unless the history is truncated.
-    out.set_state(last->trail.kind() == record::TraceIndexEntry::DEAD ? GroupTrace::STATE_DEAD
-                                                                      : GroupTrace::STATE_RETRYING);
+    out.set_state(last->traced.kind() == record::TraceIndexEntry::DEAD
+                      ? GroupTrace::STATE_DEAD
+                      : GroupTrace::STATE_RETRYING);
   }
   if (out.state() == GroupTrace::STATE_CONSUMED) out.set_attempts(out.attempts() + 1);
   return out;
@@ -330,15 +331,15 @@ GroupTrace traceInGroup(const Evidence& evidence) {
   }
   const bool failsInPlace = !out.last_error().empty();
   for (const Copy* copy : evidence.copies) {
-    const record::TraceIndexEntry& trail = copy->trail;
-    if (trail.kind() == record::TraceIndexEntry::DEAD) {
-      out.set_dead_time_ms(trail.time_ms());
+    const record::TraceIndexEntry& traced = copy->traced;
+    if (traced.kind() == record::TraceIndexEntry::DEAD) {
+      out.set_dead_time_ms(traced.time_ms());
       out.set_resent(false);
     }
-    if (isResend(trail)) {
+    if (isResend(traced)) {
       out.set_resent(true);
     } else if (!failsInPlace) {
-      out.set_last_error(trail.origin().last_error());
+      out.set_last_error(traced.origin().last_error());
     }
   }
   return out;

@@ -59,8 +59,8 @@ struct Evidence {
 v1::GroupTrace traceInGroup(const Evidence& evidence);
 
 /// Whether an operator, rather than a failure, put the message among a group's retries.
-inline bool isResend(const record::TraceIndexEntry& trail) {
-  return trail.kind() == record::TraceIndexEntry::QUEUED && trail.origin().attempts() == 0;
+inline bool isResend(const record::TraceIndexEntry& traced) {
+  return traced.kind() == record::TraceIndexEntry::QUEUED && traced.origin().attempts() == 0;
 }
 
 }  // namespace gantry::broker

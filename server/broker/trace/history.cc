@@ -116,26 +116,26 @@ class Gathering : public std::enable_shared_from_this<Gathering> {
       store::LogOffset& start = starts.try_emplace(message.topic, message.from).first->second;
       start = std::max(std::min(start, message.from), lookedUpTo_);
     }
-    const TraceIndex& trails = context_.state.trails();
+    const TraceIndex& traceEntries = context_.state.traceIndex();
     MilestoneLookups milestones;
     for (const auto& [topic, from] : starts) {
-      milestones[topic] = trails.milestonesOf(
+      milestones[topic] = traceEntries.milestonesOf(
           topic, {segmentsFrom(context_.state, from), from, kMaxMilestoneBytes});
     }
     lookedUpTo_ = context_.journal.log().end();
-    return [self = shared_from_this(), copies = trails.find(hits_),
+    return [self = shared_from_this(), copies = traceEntries.find(hits_),
             milestones = std::move(milestones)] {
       const Status added = self->addCopies(copies());
       return added ? self->addMilestones(milestones) : added;
     };
   }
 
-  Status addCopies(Result<std::vector<std::optional<record::TraceIndexEntry>>> trails) {
-    if (!trails) return trails.error();
+  Status addCopies(Result<std::vector<std::optional<record::TraceIndexEntry>>> traceEntries) {
+    if (!traceEntries) return traceEntries.error();
     for (std::size_t i = 0; i < hits_.size(); ++i) {
-      std::optional<record::TraceIndexEntry>& trail = (*trails)[i];
-      if (!trail || trail->id_hash() != TraceIndex::hashId(wanted_[owners_[i]].id)) continue;
-      histories_.messages[owners_[i]].copies.push_back({hits_[i], std::move(*trail)});
+      std::optional<record::TraceIndexEntry>& traced = (*traceEntries)[i];
+      if (!traced || traced->id_hash() != TraceIndex::hashId(wanted_[owners_[i]].id)) continue;
+      histories_.messages[owners_[i]].copies.push_back({hits_[i], std::move(*traced)});
     }
     return {};
   }

@@ -13,7 +13,7 @@ namespace gantry::broker {
 /// An entry that a hold, a retry or a dead letter has added.
 struct Copy {
   KeyIndex::Hit hit;
-  record::TraceIndexEntry trail;
+  record::TraceIndexEntry traced;
 };
 
 /// What the log has under one message id, beside the messages in its own topic's queues.

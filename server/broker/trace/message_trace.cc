@@ -26,7 +26,7 @@ v1::TraceEvent& addEvent(MessageTrace& trace, const char* name, std::int64_t tim
 
 /// Null for a group that has been deleted.
 const Group* groupOfCopy(const State& state, const Copy& copy) {
-  if (copy.trail.kind() == record::TraceIndexEntry::DEAD) return state.group(copy.trail.group());
+  if (copy.traced.kind() == record::TraceIndexEntry::DEAD) return state.group(copy.traced.group());
   const Topic* retries = state.topic(copy.hit.topic);
   if (retries == nullptr) return nullptr;
   return state.group(std::string_view(retries->def.name()).substr(wire::kRetryPrefix.size()));
@@ -36,7 +36,7 @@ const Group* groupOfCopy(const State& state, const Copy& copy) {
 std::vector<const Copy*> copiesOf(const History& history, const MessageTrace& trace) {
   std::vector<const Copy*> copies;
   for (const Copy& copy : history.copies) {
-    const v1::Origin& origin = copy.trail.origin();
+    const v1::Origin& origin = copy.traced.origin();
     if (origin.topic() == trace.topic() && origin.queue() == trace.stored().queue() &&
         origin.offset() == trace.stored().offset()) {
       copies.push_back(&copy);
@@ -57,11 +57,11 @@ bool isFirstCopy(const State& state, const std::vector<const Copy*>& copies,
 void addCopyEvents(const State& state, const std::vector<const Copy*>& copies, MessageTrace& out) {
   absl::flat_hash_set<std::uint64_t> holds;  // Retention may have carried one forward.
   for (const Copy* copy : copies) {
-    const record::TraceIndexEntry& trail = copy->trail;
-    const bool dead = trail.kind() == record::TraceIndexEntry::DEAD;
+    const record::TraceIndexEntry& traced = copy->traced;
+    const bool dead = traced.kind() == record::TraceIndexEntry::DEAD;
     const bool retry =
-        trail.kind() == record::TraceIndexEntry::HELD && holds.insert(trail.hold().id()).second;
-    if (!dead && !retry && !isResend(trail)) continue;
+        traced.kind() == record::TraceIndexEntry::HELD && holds.insert(traced.hold().id()).second;
+    if (!dead && !retry && !isResend(traced)) continue;
     std::string name;
     if (const Group* group = groupOfCopy(state, *copy)) {
       name = group->def.name();
@@ -71,10 +71,10 @@ void addCopyEvents(const State& state, const std::vector<const Copy*>& copies, M
       continue;
     }
     const char* failure = dead ? "dead" : "retry";
-    v1::TraceEvent& event = addEvent(out, isResend(trail) ? "resent" : failure, trail.time_ms());
+    v1::TraceEvent& event = addEvent(out, isResend(traced) ? "resent" : failure, traced.time_ms());
     event.set_group(std::move(name));
-    event.set_attempt(trail.origin().attempts());
-    event.set_error(trail.origin().last_error());
+    event.set_attempt(traced.origin().attempts());
+    event.set_error(traced.origin().last_error());
   }
 }
 
@@ -196,11 +196,11 @@ std::optional<MessageTrace> TraceWriter::write(Subject& subject, const History& 
 }
 
 bool TraceWriter::addHeld(const Subject& subject, const History& history, MessageTrace& out) const {
-  const record::Hold& hold = subject.trail.hold();
+  const record::Hold& hold = subject.traced.hold();
   const std::optional<MessageTrace::State> state = stateOfHeld(context_.state, hold);
   // Retention keeps an entry for a while after it has carried it forward.
   const auto earlier = [&](const Copy& copy) {
-    return copy.trail.hold().id() == hold.id() &&
+    return copy.traced.hold().id() == hold.id() &&
            copy.hit.location.offset < subject.location.offset;
   };
   if (!state || std::ranges::any_of(history.copies, earlier)) return false;
@@ -209,7 +209,7 @@ bool TraceWriter::addHeld(const Subject& subject, const History& history, Messag
   origin.set_due_time_ms(hold.deliver_time_ms());
   const bool transactional = !hold.producer_group().empty();
   if (transactional) origin.set_transaction_id(Handle::ofTransaction(hold).text(context_));
-  addEvent(out, transactional ? "half" : "scheduled", subject.trail.time_ms());
+  addEvent(out, transactional ? "half" : "scheduled", subject.traced.time_ms());
 
   const bool pending = state == MessageTrace::STATE_HALF || state == MessageTrace::STATE_SCHEDULED;
   if (pending && hold.deliver_time_ms() != 0) {
@@ -248,9 +248,9 @@ void TraceWriter::addWait(const Subject& subject, const History& history, Messag
   }
   const auto timer = std::ranges::find_if(history.copies, [&](const Copy& copy) {
     return copy.hit.topic == subject.topic && origin.due_time_ms() != 0 &&
-           copy.trail.hold().deliver_time_ms() == origin.due_time_ms();
+           copy.traced.hold().deliver_time_ms() == origin.due_time_ms();
   });
-  if (timer != history.copies.end()) addEvent(out, "scheduled", timer->trail.time_ms());
+  if (timer != history.copies.end()) addEvent(out, "scheduled", timer->traced.time_ms());
 }
 
 void TraceWriter::addGroups(const Subject& subject, const std::vector<const Copy*>& copies,

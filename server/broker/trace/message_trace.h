@@ -20,7 +20,7 @@ struct Subject {
   Kind kind = Kind::kStored;
   std::uint32_t topic = 0;  ///< The topic that the message was sent to.
   store::Location location;
-  record::TraceIndexEntry trail;  ///< Unless kStored.
+  record::TraceIndexEntry traced;  ///< Unless kStored.
   v1::StoredMessage stored;
 };
 

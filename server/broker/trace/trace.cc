@@ -52,8 +52,8 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
     step(context_.state.keyIndex().search(page_.hash(), std::move(scope)),
          [this](std::vector<KeyIndex::Hit> hits) {
            if (hits.size() == kCandidatesPerPage) endAt(hits.back().location.end());
-           auto trails = context_.state.trails().find(hits);
-           step(std::move(trails), [this, hits = std::move(hits)](auto found) {
+           auto traceEntries = context_.state.traceIndex().find(hits);
+           step(std::move(traceEntries), [this, hits = std::move(hits)](auto found) {
              for (std::size_t i = 0; i < hits.size(); ++i) {
                if (!consider(hits[i].topic, hits[i].location, std::move(found[i]))) break;
              }
@@ -64,11 +64,11 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
 
   void byTime() {
     auto held =
-        context_.state.trails().trailsOf(topic_, {segments_, page_.from(), kHeldBytesPerPage});
+        context_.state.traceIndex().entriesOf(topic_, {segments_, page_.from(), kHeldBytesPerPage});
     findByTime(context_, topic_, page_, max_ + 1,
                [self = shared_from_this(), held = std::move(held)](auto stored) {
-                 self->step(held, [self, stored = std::move(stored)](auto trails) {
-                   self->merge(stored, std::move(trails));
+                 self->step(held, [self, stored = std::move(stored)](auto traceEntries) {
+                   self->merge(stored, std::move(traceEntries));
                  });
                });
   }
@@ -95,11 +95,11 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
              TraceIndex::Rows<record::TraceIndexEntry> held) {
     if (held.rest) endAt(*held.rest);
     auto next = stored.begin();
-    for (auto& [offset, trail] : held.rows) {
-      if (trail.kind() != record::TraceIndexEntry::HELD) continue;
+    for (auto& [offset, traced] : held.rows) {
+      if (traced.kind() != record::TraceIndexEntry::HELD) continue;
       for (; next != stored.end() && next->offset < offset; ++next) consider(topic_, *next, {});
-      const store::Location location{offset, trail.size()};
-      consider(topic_, location, std::move(trail));
+      const store::Location location{offset, traced.size()};
+      consider(topic_, location, std::move(traced));
     }
     for (; next != stored.end(); ++next) consider(topic_, *next, {});
     read();
@@ -107,35 +107,35 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
 
   /// Calls come in log order. Returns false once the page is full.
   bool consider(std::uint32_t topic, store::Location location,
-                std::optional<record::TraceIndexEntry> trail) {
+                std::optional<record::TraceIndexEntry> traced) {
     if (subjects_.size() == max_) endAt(location.offset);
     if (location.offset >= end_.value_or(logEnd_)) return false;
     const Topic* holder = context_.state.topic(topic);
     if (holder == nullptr) return true;
     Subject subject{.topic = topic, .location = location};
     if (!searches(*holder)) {
-      const Topic* source = trail ? context_.state.topic(trail->origin().topic()) : nullptr;
-      if (source == nullptr || !searches(*source) || !isFirstRemnant(*source, *trail)) return true;
+      const Topic* source = traced ? context_.state.topic(traced->origin().topic()) : nullptr;
+      if (source == nullptr || !searches(*source) || !isFirstRemnant(*source, *traced)) return true;
       subject.kind = Subject::Kind::kRemnant;
       subject.topic = source->def.id();
-    } else if (trail && trail->kind() == record::TraceIndexEntry::HELD) {
-      if (trail->hold().kind() == record::Hold::RETRY ||
-          !page_.covers(trail->time_ms(), location)) {
+    } else if (traced && traced->kind() == record::TraceIndexEntry::HELD) {
+      if (traced->hold().kind() == record::Hold::RETRY ||
+          !page_.covers(traced->time_ms(), location)) {
         return true;
       }
-      if (!stateOfHeld(context_.state, trail->hold())) {
+      if (!stateOfHeld(context_.state, traced->hold())) {
         passedPublished_ = true;
         return true;
       }
       subject.kind = Subject::Kind::kHeld;
     }
-    if (trail) subject.trail = std::move(*trail);
+    if (traced) subject.traced = std::move(*traced);
     subjects_.push_back(std::move(subject));
     return true;
   }
 
-  bool isFirstRemnant(const Topic& source, const record::TraceIndexEntry& trail) {
-    const v1::Origin& origin = trail.origin();
+  bool isFirstRemnant(const Topic& source, const record::TraceIndexEntry& traced) {
+    const v1::Origin& origin = traced.origin();
     return origin.queue() < source.queues.size() &&
            origin.offset() < source.queues[origin.queue()].first() &&
            remnants_.emplace(source.def.id(), origin.queue(), origin.offset()).second;
@@ -162,7 +162,7 @@ class Tracing : public std::enable_shared_from_this<Tracing> {
       if (!*stored) continue;
       subject.stored = std::move(**stored);
       if (subject.kind != Subject::Kind::kStored) {
-        subject.stored.set_store_time_ms(subject.trail.time_ms());
+        subject.stored.set_store_time_ms(subject.traced.time_ms());
       }
       if (page_.matches(subject.stored, subject.location)) matches.push_back(std::move(subject));
     }

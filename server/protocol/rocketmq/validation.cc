@@ -59,7 +59,8 @@ std::pair<mq::Code, std::string> wordingOf(wire::MessageRule rule, std::size_t m
     case kIdSize: return {mq::ILLEGAL_MESSAGE_ID, "message id exceed the max size"};
     case kGroupSize: return {mq::ILLEGAL_MESSAGE_GROUP, "message group exceed the max size"};
     case kTagSpace:
-      return {mq::ILLEGAL_MESSAGE_TAG, "tag cannot be the char sequence of whitespace"};
+      return {mq::ILLEGAL_MESSAGE_TAG,
+              "tag cannot be the char sequence of whitespace, or have a space at an end"};
     case kTagControl: return {mq::ILLEGAL_MESSAGE_TAG, "tag cannot contain control character"};
     case kTagSeparator: return {mq::ILLEGAL_MESSAGE_TAG, "tag cannot contain '|'"};
     case kPropertyName:

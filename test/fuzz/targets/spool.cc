@@ -19,27 +19,27 @@ namespace {
 
 using sdk::SpoolFiles;
 
-std::string encodeParcels(const std::deque<sdk::SpooledBatch>& parcels) {
+std::string encodeBatches(const std::deque<sdk::SpooledBatch>& batches) {
   std::string bytes;
-  for (const sdk::SpooledBatch& parcel : parcels) sdk::appendParcel(parcel, bytes);
+  for (const sdk::SpooledBatch& batch : batches) sdk::appendSpooledBatch(batch, bytes);
   return bytes;
 }
 
-void checkParcels(std::string_view payload) {
+void checkBatches(std::string_view payload) {
   const QuietProtobuf quiet;
-  std::deque<sdk::SpooledBatch> parcels;
-  if (!sdk::parseParcels(payload, parcels)) return;
-  const std::string bytes = encodeParcels(parcels);
+  std::deque<sdk::SpooledBatch> batches;
+  if (!sdk::parseSpooledBatches(payload, batches)) return;
+  const std::string bytes = encodeBatches(batches);
   std::deque<sdk::SpooledBatch> again;
-  require(sdk::parseParcels(bytes, again) && encodeParcels(again) == bytes,
-          "parcels survive being saved in the head");
-  for (const sdk::SpooledBatch& parcel : parcels) {
-    for (const sdk::SpooledBatch::Item& item : parcel.items) {
+  require(sdk::parseSpooledBatches(bytes, again) && encodeBatches(again) == bytes,
+          "batches survive being saved in the head");
+  for (const sdk::SpooledBatch& batch : batches) {
+    for (const sdk::SpooledBatch::Item& item : batch.items) {
       require(item.selector < sdk::Selection::Kind::kCustom &&
                   item.affinity.kind <= sdk::Affinity::Kind::kMessageGroup,
-              "a parcel holds only known kinds");
-      const RejectedSend send = toRejectedSend(parcel.topic, item, {ErrorCode::kConflict, ""});
-      require(send.message.topic() == parcel.topic, "a message can be handed back");
+              "a batch holds only known kinds");
+      const RejectedSend send = toRejectedSend(batch.topic, item, {ErrorCode::kConflict, ""});
+      require(send.message.topic() == batch.topic, "a message can be handed back");
     }
   }
 }
@@ -170,7 +170,7 @@ void spool(std::string_view input) {
   Input steps(input);
   if (steps.byte() % 2 != 0) return SpoolStory(steps).run();
   const std::string_view payload = steps.rest();
-  checkParcels(payload);
+  checkBatches(payload);
   checkUnfinished(payload);
 }
 

@@ -339,11 +339,11 @@ TEST_F(SpoolTest, AMessageInTheRejectedFolderIsNotAlsoSentAfterACrash) {
 }
 
 TEST_F(SpoolTest, WhatFollowsARejectedMessageIsFoundWhateverItsBornTime) {
-  const auto parcelOf = [](const wire::MessageView& message) {
-    sdk::SpooledBatch parcel{.topic = "t", .items = {{.affinity = sdk::Affinity::of(message)}}};
-    wire::appendToBatch(message, parcel.items[0].encoded);
+  const auto encodedBatchOf = [](const wire::MessageView& message) {
+    sdk::SpooledBatch spooled{.topic = "t", .items = {{.affinity = sdk::Affinity::of(message)}}};
+    wire::appendToBatch(message, spooled.items[0].encoded);
     std::string bytes;
-    sdk::appendParcel(parcel, bytes);
+    sdk::appendSpooledBatch(spooled, bytes);
     return bytes;
   };
   const std::int64_t farAheadMs =
@@ -362,8 +362,8 @@ TEST_F(SpoolTest, WhatFollowsARejectedMessageIsFoundWhateverItsBornTime) {
   {
     sdk::SpoolFiles::Head head;
     const auto files = must(sdk::SpoolFiles::open(options.spool.directory, 16 << 20, head));
-    ASSERT_OK(files->append(parcelOf(refused) + parcelOf(filler)));
-    ASSERT_OK(files->append(parcelOf(follower)));
+    ASSERT_OK(files->append(encodedBatchOf(refused) + encodedBatchOf(filler)));
+    ASSERT_OK(files->append(encodedBatchOf(follower)));
   }
   EXPECT_REFUSED(startProducer(options).awaitSpool(kPatience), kInvalidArgument, "400 days");
   EXPECT_EQ(stored(broker, "t").size(), 1U);

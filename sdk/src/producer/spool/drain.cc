@@ -45,7 +45,7 @@ bool isBehind(const std::map<Unfinished::Order, std::uint64_t>& cutOffs, const s
 Status Drain::resume(const SpoolFiles::Head& head) {
   position_ = head.position;
   roundBytes = head.unfinished.size();
-  const bool parsed = head.format == 1 ? parseParcels(head.unfinished, round.batches)
+  const bool parsed = head.format == 1 ? parseSpooledBatches(head.unfinished, round.batches)
                                        : parseUnfinished(head.unfinished, round);
   return parsed ? Status() : unreadable();
 }
@@ -96,7 +96,7 @@ Status Drain::beginRound() {
   while (taken < kRoundBytes && position_ + taken < setup.files.end()) {
     const Result<std::string> frame = setup.files.read(position_ + taken);
     const std::size_t before = round.batches.size();
-    if (!frame || !parseParcels(*frame, round.batches)) {
+    if (!frame || !parseSpooledBatches(*frame, round.batches)) {
       round.batches.resize(before);
       status = frame ? unreadable() : frame.error();
       break;

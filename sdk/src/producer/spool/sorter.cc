@@ -51,7 +51,7 @@ Status Sorter::sort() {
 Status Sorter::sortFirst(Sorted& sorted) {
   SpooledBatch& batch = round.batches.front();
   if (batch.ticket) {
-    appendParcel(batch, sorted[batch.ticket->broker]);
+    appendSpooledBatch(batch, sorted[batch.ticket->broker]);
     return {};
   }
   std::erase_if(batch.items, [](const SpooledBatch::Item& item) { return item.withdrawn; });
@@ -68,7 +68,7 @@ Status Sorter::sortFirst(Sorted& sorted) {
     routes = *found;
   }
   if (routes->size() == 1) {
-    appendParcel(batch, sorted[routes->front().broker]);
+    appendSpooledBatch(batch, sorted[routes->front().broker]);
     return {};
   }
   const Result<TopicLayout> layout = TopicLayout::make(*routes);
@@ -86,7 +86,7 @@ Status Sorter::sortFirst(Sorted& sorted) {
         pieces.try_emplace(name, SpooledBatch{batch.topic, batch.atomic}).first->second;
     std::ranges::move(unit, std::back_inserter(piece.items));
   }
-  for (const auto& [name, piece] : pieces) appendParcel(piece, sorted[name]);
+  for (const auto& [name, piece] : pieces) appendSpooledBatch(piece, sorted[name]);
   return {};
 }
 

@@ -128,7 +128,7 @@ void Spool::close(Deadline deadline) {
 
 Status Spool::append(const SpooledBatch& batch, const std::string& broker) {
   std::string encoded;
-  appendParcel(batch, encoded);
+  appendSpooledBatch(batch, encoded);
   const Lock lock(mutex_);
   if (const std::uint64_t used = totalBytes(); used + encoded.size() > options_.maxBytes) {
     return Error(ErrorCode::kResourceExhausted,

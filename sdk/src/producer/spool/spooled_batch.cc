@@ -92,7 +92,7 @@ v1::SendRequest SpooledBatch::request() const {
   return request;
 }
 
-void appendParcel(const SpooledBatch& batch, std::string& bytes) {
+void appendSpooledBatch(const SpooledBatch& batch, std::string& bytes) {
   putText(batch.topic, bytes);
   putNumber((batch.atomic ? kAtomicBatch : 0) | (batch.rejection ? kRejectedBatch : 0), bytes);
   if (batch.rejection) {
@@ -119,7 +119,7 @@ void appendParcel(const SpooledBatch& batch, std::string& bytes) {
   }
 }
 
-bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& batches) {
+bool parseSpooledBatches(std::string_view bytes, std::deque<SpooledBatch>& batches) {
   Reader reader(bytes);
   while (!reader.atEnd()) {
     SpooledBatch batch;
@@ -175,8 +175,8 @@ std::string encodeUnfinished(const Unfinished& unfinished) {
     putNumber(order.second, bytes);
     putNumber(cutOff, bytes);
   }
-  for (const SpooledBatch& batch : unfinished.rejected) appendParcel(batch, bytes);
-  for (const SpooledBatch& batch : unfinished.batches) appendParcel(batch, bytes);
+  for (const SpooledBatch& batch : unfinished.rejected) appendSpooledBatch(batch, bytes);
+  for (const SpooledBatch& batch : unfinished.batches) appendSpooledBatch(batch, bytes);
   return bytes;
 }
 
@@ -191,7 +191,7 @@ bool parseUnfinished(std::string_view bytes, Unfinished& unfinished) {
     unfinished.cutOffs[order] = reader.number();
   }
   std::deque<SpooledBatch> all;
-  if (!reader.ok() || !parseParcels(bytes.substr(reader.position()), all)) return false;
+  if (!reader.ok() || !parseSpooledBatches(bytes.substr(reader.position()), all)) return false;
   for (SpooledBatch& batch : all) {
     std::deque<SpooledBatch>& list = batch.rejection ? unfinished.rejected : unfinished.batches;
     list.push_back(std::move(batch));

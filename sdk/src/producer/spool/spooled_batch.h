@@ -81,9 +81,9 @@ struct Unfinished {
 std::string encodeUnfinished(const Unfinished& unfinished);
 [[nodiscard]] bool parseUnfinished(std::string_view bytes, Unfinished& unfinished);
 
-void appendParcel(const SpooledBatch& batch, std::string& bytes);
+void appendSpooledBatch(const SpooledBatch& batch, std::string& bytes);
 /// Adds the batches in `bytes`, or returns false.
-[[nodiscard]] bool parseParcels(std::string_view bytes, std::deque<SpooledBatch>& batches);
+[[nodiscard]] bool parseSpooledBatches(std::string_view bytes, std::deque<SpooledBatch>& batches);
 
 /// The message as the application sent it.
 RejectedSend toRejectedSend(const std::string& topic, const SpooledBatch::Item& item, Error error);
