@@ -5,6 +5,7 @@
 #include "server/base/same_proto.h"
 #include "server/broker/limits.h"
 #include "server/broker/state/view_key.h"
+#include "server/model/defaults.h"
 #include "server/model/placement.h"
 #include "server/model/settings.h"
 #include "wire/rules.h"

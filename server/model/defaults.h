@@ -1,10 +1,15 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <vector>
 
 /// The defaults of topics and groups.
 namespace gantry::inline model {
+
+inline constexpr std::uint32_t kDefaultPriorityLevels = 10;
+inline constexpr std::int64_t kDefaultDedupWindowMs = 10 * 60'000L;
+inline constexpr std::uint32_t kDefaultMaxRetries = 16;
 
 inline std::vector<std::chrono::milliseconds> defaultDelayLevels() {
   using namespace std::chrono_literals;

@@ -62,8 +62,8 @@ v1::GroupSettings defaultGroupSettings() {
   settings.set_max_retries(kDefaultMaxRetries);
   settings.set_dead_letter_ordered(false);
   const std::vector<std::chrono::milliseconds> levels = defaultDelayLevels();
-  for (const auto delay : std::span(levels).last(kDefaultMaxRetries))
-    settings.add_retry_delays_ms(delay.count());
+  // As in RocketMQ, the first retry waits for the third level.
+  for (const auto delay : std::span(levels).subspan(2)) settings.add_retry_delays_ms(delay.count());
   return settings;
 }
 

@@ -11,9 +11,6 @@
 namespace gantry::inline model {
 
 inline constexpr std::uint32_t kMaxQueues = 65'536;
-inline constexpr std::uint32_t kDefaultPriorityLevels = 10;
-inline constexpr std::int64_t kDefaultDedupWindowMs = 10 * 60'000L;
-inline constexpr std::uint32_t kDefaultMaxRetries = 16;
 
 /// Fails unless each field that is set is within its limits.
 Status checkSettings(const v1::TopicSettings& settings);

@@ -7,6 +7,7 @@
 #include "server/base/errors.h"
 #include "server/base/logging.h"
 #include "server/model/broker_name.h"
+#include "server/model/defaults.h"
 #include "server/model/placement.h"
 #include "server/model/settings.h"
 #include "wire/address.h"

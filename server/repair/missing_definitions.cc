@@ -6,6 +6,7 @@
 #include <map>
 
 #include "server/base/same_proto.h"
+#include "server/model/defaults.h"
 #include "server/model/settings.h"
 #include "wire/rules.h"
 

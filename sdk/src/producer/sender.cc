@@ -193,7 +193,7 @@ void Sender::expire() {
   const Deadline now = runtime.now();
   Deadline next = Deadline::max();
   handoff_.spoolOrFail([&](const Batch& batch, const PendingSend& send, Stage stage) -> Status {
-    // A send that is due may have to wait for the spool, behind a selector that has not run.
+    // With a spool, an expired send may stay queued behind a selector, so the timer stays armed.
     if (send.deadline > now || handoff_.spool) next = std::min(next, send.deadline);
     return send.deadline > now ? Status() : timeout(batch, stage);
   });

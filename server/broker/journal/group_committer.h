@@ -43,7 +43,7 @@ class GroupCommitter {
   void setLeading(bool leading, store::LogOffset limit);
   [[nodiscard]] bool leading() const { return leading_; }
   void limitCommits(store::LogOffset limit);
-  /// Moves committed() without running any waiter, for recovery and for closing.
+  /// Advances committed(), and runs no waiter.
   void markCommitted(store::LogOffset offset) { committed_ = std::max(committed_, offset); }
 
   [[nodiscard]] store::LogOffset committed() const { return committed_; }

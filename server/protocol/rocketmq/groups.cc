@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/model/defaults.h"
 #include "server/model/settings.h"
 
 namespace gantry::rpc::rocketmq {
