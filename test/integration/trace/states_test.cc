@@ -398,9 +398,11 @@ TEST_F(ClusterTraceTest, ASlaveTellsWhatItsLostMasterDid) {
   cluster.master("a").kill();
 
   // A command that waited for the master would outlast the test.
-  const Words patiently = {"--timeout", "1h", "-k", "order"};
-  const Json fromSlave = traces(patiently).at(0);
-  EXPECT_EQ(traces(patiently + Words{"-t", deadLetterTopic("given-up")}).size(), 1U);
+  const auto patiently = [&](const Words& scope) {
+    return parseLines(run(command(Words{"trace", "--json", "-k", "order"} + scope, "1h")).output);
+  };
+  const Json fromSlave = patiently({}).at(0);
+  EXPECT_EQ(patiently({"-t", deadLetterTopic("given-up")}).size(), 1U);
   EXPECT_EQ(states(fromSlave), kEveryGroupState);
   EXPECT_EQ(fromSlave.at("timeline"), stored.at("timeline"));
   for (const char* group : {"busy", "given-up", "late", "picky", "unlucky"}) {

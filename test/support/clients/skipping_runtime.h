@@ -18,16 +18,21 @@ class SkippingRuntime final : public sdk::Runtime {
     return all->emplace_back();
   }
 
-  /// Lets time pass at once, after the tasks that have been posted.
+  /// Lets time pass without waiting, after the tasks that have been posted. It goes in steps and
+  /// runs the timers of each, since the SDK takes one long step for a pause of its own process.
   void skip(std::chrono::milliseconds time) {
-    std::promise<void> done;
-    post([&] {
-      const std::scoped_lock lock(mutex_);
-      skipped_ = skipped_.load() + time;
-      for (const auto& [timer, task] : timers_) arm(timer);
-      done.set_value();
-    });
-    done.get_future().wait();
+    constexpr std::chrono::milliseconds kStep{10};
+    for (; time.count() > 0; time -= kStep) {
+      std::promise<void> done;
+      post([&] {
+        skipped_ = skipped_.load() + kStep;
+        while (sdk::Task task = takeDue()) task();
+        done.set_value();
+      });
+      done.get_future().wait();
+    }
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [timer, task] : timers_) arm(timer);
   }
   /// How many of the application's threads wait in a call of the SDK.
   [[nodiscard]] int blockedThreads() const { return blocked_; }
@@ -78,6 +83,11 @@ class SkippingRuntime final : public sdk::Runtime {
     const std::scoped_lock lock(mutex_);
     auto found = timers_.extract(timer);
     return found ? std::move(found.mapped()) : nullptr;
+  }
+  sdk::Task takeDue() {
+    const std::scoped_lock lock(mutex_);
+    if (timers_.empty() || timers_.begin()->first.due > now()) return nullptr;
+    return std::move(timers_.extract(timers_.begin()).mapped());
   }
 
   Runtime& real_ = system();
