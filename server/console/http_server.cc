@@ -188,8 +188,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     place_.reset();
     std::exchange(request_, {});
     std::exchange(response_, {});
-    error_code ignored;
-    socket_.socket().shutdown(tcp::socket::shutdown_send, ignored);
+    shutdown(socket_.socket().native_handle(), SHUT_WR);
     socket_.expires_after(1s);
     discard();
   }

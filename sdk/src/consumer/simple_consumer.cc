@@ -135,6 +135,7 @@ class SimpleConsumer::Impl : public sdk::ConsumerLifecycle,
     // Where this fails, the membership ends by silence.
     const auto caller = std::make_shared<sdk::Caller>(runtime_);
     std::vector<std::future<Result<v1::Done>>> answers;
+    answers.reserve(replicas.size());
     for (const sdk::ChannelPtr& replica : replicas) {
       answers.push_back(sdk::futureOf<v1::Done>([&](auto done) {
         caller->callAsync<v1::Done>(
