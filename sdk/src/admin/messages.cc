@@ -3,6 +3,7 @@
 #include "sdk/src/admin/admin_types.h"
 #include "sdk/src/admin/merged_listing.h"
 #include "sdk/src/admin/operations.h"
+#include "wire/rules.h"
 
 namespace gantry::sdk::admin {
 namespace {

@@ -190,7 +190,7 @@ std::optional<Status> Transactions::endOne(const v1::EndTransactionRequest& requ
   if (!v1::Decision_IsValid(decision)) return invalidArgument("the decision is not a known one");
   const auto handle =
       Handle::parse(context_, Handle::Purpose::kTransaction, request.transaction_id());
-  const Status current = handle ? handle->checkNotAhead(context_.state) : Status();
+  Status current = handle ? handle->checkNotAhead(context_.state) : Status();
   if (!current) return current;
   const Topic* topic = handle ? context_.state.topic(handle->topic) : nullptr;
   if (topic == nullptr) return unknown();
