@@ -5,6 +5,7 @@
 #include "sdk/src/admin/admin_types.h"
 #include "sdk/src/admin/operations.h"
 #include "sdk/src/admin/topic_parts.h"
+#include "wire/rules.h"
 
 namespace gantry::sdk::admin {
 

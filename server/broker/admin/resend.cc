@@ -169,8 +169,7 @@ class Resending : public std::enable_shared_from_this<Resending> {
       const Result<const Subscription*> subscription = subscriptionFor(message);
       if (!subscription) return subscription.error();
       const Topic* letters = context_.state.topic(topic_);
-      const Status placed =
-          once_ ? checkInPlace(context_.state, letters, message.offset) : Status();
+      Status placed = once_ ? checkInPlace(context_.state, letters, message.offset) : Status();
       if (!placed) return placed;
       if (once_ && handlingOf(context_.state, *letters, message.offset) == Handling::kResent) {
         counts.set_passed_over(counts.passed_over() + 1);
