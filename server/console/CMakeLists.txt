@@ -1,4 +1,8 @@
 gantry_library(gantry_console gantry_reports OpenSSL::SSL Boost::headers)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC warns that ThreadSanitizer cannot see Asio's fences.
+  target_compile_options(gantry_console PRIVATE -Wno-tsan)
+endif()
 
 set(web ${CMAKE_CURRENT_SOURCE_DIR}/web)
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${web}
